@@ -1,0 +1,22 @@
+"""What the compiler hands to the launcher."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from tilewright.dsl import ir
+from tilewright.dsl.diagnostics import TileError
+
+
+class Program(NamedTuple):
+    """One translation unit, to follow `runtime.h`. Its entry point is
+
+        int tw_kernel(tw_worker *worker, void *const *tensors, const int64_t *geometry, const tw_scalar *scalars)
+
+    which returns 0, or not 0 once `tw_stopped` is true.
+    """
+
+    source: str
+    failures: Sequence[Callable[[Sequence[int]], TileError]]  # by `tw_fail`'s site, from its values
+    prints: Sequence[ir.Print]  # by `tw_print`'s site

@@ -1,0 +1,1 @@
+"""From text to checked IR. Knows no backend and no op."""

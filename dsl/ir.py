@@ -1,0 +1,345 @@
+"""The typed IR that both backends start from.
+
+A `Kernel` is monomorphic: element types, layouts, constants, optional and `fn` arguments are fixed, and every `fn` and
+kernel that it calls is inlined. Only sizes and scalars are left for run time. Nodes compare by identity.
+
+Expressions have no effects besides bounds errors, and all of their operands are evaluated. An expression's `dtype` is
+never narrow, and its `axes` are ordered by `Axis.serial`. Operands broadcast by axis; conversions are explicit.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from tilewright.dsl.diagnostics import Label, Span, TileError
+from tilewright.dsl.types import DType, Layout
+
+_serials = itertools.count()
+
+Number: TypeAlias = bool | int | float
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """A run of coordinates, bound by a `DefineAxis` or a `Tiles`."""
+
+    name: str
+    serial: int = field(default_factory=_serials.__next__)
+
+
+Axes: TypeAlias = tuple[Axis, ...]
+
+
+def union(*groups: Iterable[Axis]) -> Axes:
+    return tuple(sorted({axis for group in groups for axis in group}, key=lambda axis: axis.serial))
+
+
+@dataclass(frozen=True, eq=False)
+class Var:
+    """A scalar or tile variable. It is set before it is read on every path, perhaps in both arms of an `If`."""
+
+    name: str  # empty for the checker's own temporaries
+    dtype: DType
+    axes: Axes = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """Memory, indexed logically. A `*B` group is one dimension.
+
+    Parameters and outputs are stored as the caller's geometry says, whatever `layout` is.
+    """
+
+    name: str
+    dtype: DType
+    shape: tuple[Expr | Axis, ...]  # i64 scalars that never change; an Axis only in scratch
+    role: Literal["input", "mut", "output", "scratch", "view", "table"]
+    layout: Layout | None = None  # for scratch, None is row-major
+    values: tuple[Number, ...] = ()  # a table's elements, row-major
+
+
+# Expressions
+
+
+@dataclass(frozen=True, eq=False)
+class Expr:
+    dtype: DType
+    axes: Axes
+    span: Span
+
+
+@dataclass(frozen=True, eq=False)
+class Const(Expr):
+    value: Number  # fits an integer dtype; a float is rounded to its dtype where it is used
+
+
+@dataclass(frozen=True, eq=False)
+class Read(Expr):
+    var: Var
+
+
+@dataclass(frozen=True, eq=False)
+class Coord(Expr):
+    """The i64 tile of an axis's own coordinates."""
+
+    axis: Axis
+
+
+@dataclass(frozen=True, eq=False)
+class Bound(Expr):
+    """An axis's `.start` or `.stop`. `stop` is never less than `start`."""
+
+    axis: Axis
+    side: Literal["start", "stop"]
+
+
+@dataclass(frozen=True, eq=False)
+class Extent(Expr):
+    """The size of a dimension of the argument given for a tensor parameter. Only in the prologue."""
+
+    tensor: Tensor
+    dim: int
+
+
+@dataclass(frozen=True, eq=False)
+class Apply(Expr):
+    """An elementwise primitive. All operands have one dtype, but for the bool condition of `where`.
+
+    Numbers: add sub mul neg abs floordiv mod pow minimum maximum, and lt le gt ge eq ne (which give bool).
+    Integers: shl shr. Integers and bool: and or xor not (bitwise). Bool: eq ne. Any type: where.
+    Floats: div floor ceil round fma sqrt rsqrt exp exp2 expm1 log log2 log1p sin cos tanh erf sigmoid, isnan (bool).
+    """
+
+    op: str
+    args: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Cast(Expr):
+    """Converts to `to`, which may be narrow, rounding once; `dtype` is `to.compute`."""
+
+    value: Expr
+    to: DType
+
+
+@dataclass(frozen=True, eq=False)
+class Bitcast(Expr):
+    """Converts `value` to `source` as a store would, and loads those bits as `to`, a type of the same width."""
+
+    value: Expr
+    source: DType
+    to: DType
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Expr):
+    """Indices are i64. `fallback` stands in for elements outside the tensor, and its axes count among the load's."""
+
+    tensor: Tensor
+    indices: tuple[Expr, ...]
+    fallback: Expr | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Expr):
+    """`value` has this node's dtype, but for argmax and argmin, which run over one axis and give i64."""
+
+    op: Literal["sum", "prod", "max", "min", "any", "all", "argmax", "argmin"]
+    value: Expr
+    over: Axes
+
+
+@dataclass(frozen=True, eq=False)
+class Cumsum(Expr):
+    value: Expr
+    over: Axis
+
+
+@dataclass(frozen=True, eq=False)
+class Dot(Expr):
+    """The sum of products over `over`, each of which is an axis of one operand at least."""
+
+    left: Expr
+    right: Expr
+    over: Axes
+
+
+# Statements
+
+
+@dataclass(frozen=True, eq=False)
+class Stmt:
+    span: Span
+
+
+Block: TypeAlias = tuple[Stmt, ...]
+Text: TypeAlias = tuple[str | Expr, ...]  # pieces of a message, joined without spaces
+
+
+@dataclass(frozen=True, eq=False)
+class Assign(Stmt):
+    """`value` has the variable's dtype, and is broadcast to its axes."""
+
+    var: Var
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Size(Stmt):
+    """Sets an i64 variable once, in exact arithmetic: overflow, a zero divisor or a negative size is a ShapeError."""
+
+    var: Var
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class DefineAxis(Stmt):
+    axis: Axis
+    start: Expr
+    stop: Expr  # the axis is empty if this is not above `start`
+
+
+@dataclass(frozen=True, eq=False)
+class Store(Stmt):
+    """`value` has `tensor.dtype.compute`, and is rounded or wrapped. It and `condition` have no axes but the indices'."""
+
+    tensor: Tensor
+    indices: tuple[Expr, ...]
+    value: Expr
+    condition: Expr | None = None
+    atomic: str | None = None  # the `Apply` op that combines the old element with `value`
+
+
+@dataclass(frozen=True, eq=False)
+class Alloc(Stmt):
+    """Makes a scratch tensor of zeros, which lives to the end of the enclosing loop body."""
+
+    tensor: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class View(Stmt):
+    """Makes `tensor` another name for the elements of `source`, in logical order.
+
+    Each group `(m, n)` turns the next m dimensions of the source into the next n of the view; either may be 0 for
+    dimensions of size 1. A `strict` view comes from `reshape`: each group but `(1, 1)` must be evenly strided.
+    Otherwise n is 1, and any storage will do.
+    """
+
+    tensor: Tensor
+    source: Tensor
+    groups: tuple[tuple[int, int], ...]
+    strict: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Copy(Stmt):
+    """Fills a tensor from another of the same dtype and shape, with which it shares no memory."""
+
+    tensor: Tensor
+    source: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Range:
+    """Python's `range`, except that a step of 0 gives nothing. The body never assigns `var`."""
+
+    var: Var
+    start: Expr
+    stop: Expr
+    step: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Tiles:
+    """Cuts `start` to `stop` into axes of at most `size` coordinates. `size` is positive; None lets a backend pick."""
+
+    axis: Axis
+    start: Expr
+    stop: Expr
+    size: Expr | None
+
+
+@dataclass(frozen=True, eq=False)
+class Loop(Stmt):
+    """Nested ranges, outermost first. A range's bounds are evaluated each time that it starts."""
+
+    ranges: tuple[Range | Tiles, ...]
+    body: Block
+    parallel: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Forever(Stmt):
+    """`while`: the body holds the test."""
+
+    body: Block
+
+
+@dataclass(frozen=True, eq=False)
+class Break(Stmt):
+    """Leaves the nearest `Forever`, or all ranges of the nearest `Loop`, which is not parallel."""
+
+
+@dataclass(frozen=True, eq=False)
+class If(Stmt):
+    """Only variables outlive an arm: axes and tensors made in one do not."""
+
+    condition: Expr
+    then: Block
+    otherwise: Block
+
+
+@dataclass(frozen=True, eq=False)
+class Require(Stmt):
+    """Raises `error` unless every element of `condition` holds. Also stands for `assert`. Messages hold scalars."""
+
+    condition: Expr
+    error: type[TileError]
+    message: Text
+    labels: tuple[tuple[Span, Text], ...] = ()
+    notes: tuple[str, ...] = ()
+
+    def failure(self, values: Iterable[object]) -> TileError:
+        """The error, given the values of `operands`."""
+        remaining = iter(values)
+
+        def fill(text: Text) -> str:
+            return "".join(piece if isinstance(piece, str) else str(next(remaining)) for piece in text)
+
+        message = fill(self.message)
+        return self.error(message, self.span, [Label(span, fill(text)) for span, text in self.labels], self.notes)
+
+    @property
+    def operands(self) -> list[Expr]:
+        texts = (self.message, *(text for _, text in self.labels))
+        return [piece for text in texts for piece in text if isinstance(piece, Expr)]
+
+
+@dataclass(frozen=True, eq=False)
+class Print(Stmt):
+    items: tuple[str | Expr, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Breakpoint(Stmt):
+    names: tuple[tuple[str, Var | Axis | Tensor], ...] = ()  # what the user can see here
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """`prologue` runs before outputs exist: it finds every size from `Extent`s and scalars, and checks them.
+
+    It holds only `Size`, `Assign` and `Require` on scalars, each variable is set once and for all, and it reads no
+    tensor's elements. After it, each of `tensors` has the shape that it declares. Outputs start as zeros.
+    """
+
+    name: str
+    span: Span
+    tensors: tuple[Tensor, ...]  # the tensor parameters that were given, in order, then the outputs
+    scalars: tuple[Var, ...]  # the run-time scalar parameters, in order; never assigned
+    prologue: Block
+    body: Block

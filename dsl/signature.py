@@ -1,0 +1,57 @@
+"""What a caller needs to know of a kernel, and what it must decide before the kernel has an IR."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Literal, NamedTuple
+
+from tilewright.dsl.diagnostics import Span
+from tilewright.dsl.types import DType, Layout
+
+
+class Dimension(NamedTuple):
+    text: str  # as written: "2 * H"
+    name: str | None  # the size name, if the dimension is `N`, `*B` or `P = ...`
+    is_group: bool
+
+
+class Parameter(NamedTuple):
+    """A parameter or an output."""
+
+    name: str
+    span: Span
+    text: str  # its type, as written
+    kind: Literal["tensor", "scalar", "const", "fn"]
+    dtype: DType | str | None = None  # a string names a type variable; None for `fn`
+    dims: tuple[Dimension, ...] = ()
+    layout_axes: tuple[str, ...] | None = None  # the axis names of its `in` clause, if it has one
+    layout_variable: str | None = None
+    fixed_layout: bool = False  # `in NHWC`; the layout itself may depend on T, so it is read from the IR
+    mutable: bool = False
+    optional: bool = False
+    required: bool = True
+    default: Hashable = None  # for `fn`, a function as `Choice.arguments` takes it
+
+
+class Signature(NamedTuple):
+    name: str
+    span: Span
+    text: str  # on one line
+    doc: str | None
+    type_variables: tuple[tuple[str, Literal["float", "integer", "number"]], ...]
+    layout_variables: tuple[tuple[str, tuple[str, ...]], ...]
+    parameters: tuple[Parameter, ...]
+    outputs: tuple[Parameter, ...]
+
+
+class Choice(NamedTuple):
+    """All that one call fixes at compile time."""
+
+    types: tuple[tuple[str, DType], ...] = ()
+    layouts: tuple[tuple[str, Layout], ...] = ()  # of layout variables
+    # The layout of the argument for each tensor parameter that has neither a fixed layout nor a layout variable, where
+    # it has exactly one (it is dense, and has no `*B` group of another rank than 1).
+    argument_layouts: tuple[tuple[str, Layout], ...] = ()
+    arguments: tuple[tuple[str, Hashable], ...] = ()  # of every `const` and `fn` parameter
+    absent: frozenset[str] = frozenset()  # optional parameters that are None
+    vector_bytes: int = 32  # for `lanes(T)`

@@ -1,0 +1,1 @@
+"""Tilewright: a tile language for CPUs."""
