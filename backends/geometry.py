@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tilewright.dsl.ir import Number
+from tilewright.dsl.diagnostics import LayoutError
+from tilewright.dsl.ir import Number, View
+from tilewright.dsl.types import DType
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
@@ -27,3 +30,67 @@ Geometry: TypeAlias = tuple[Dim, ...]
 # What a backend's `prepare(kernel, geometries, sizes)` returns. It takes one array for each of `kernel.tensors`, whose
 # data pointer is the element at coordinate zero, and a value for each of `kernel.scalars`. Outputs arrive unfilled.
 Runner: TypeAlias = Callable[[Sequence[Array], Sequence[Number]], None]
+
+
+def numpy_dtype(dtype: DType) -> np.dtype[Any]:
+    if dtype is DType.bf16:
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(f"{dtype.kind}{dtype.size}")
+
+
+def extent(dim: Dim) -> int:
+    return math.prod(strand.extent for strand in dim)
+
+
+def digit_counts(size: int, blocks: tuple[int, ...]) -> tuple[int, ...]:
+    """How many values each digit of an axis has in memory, padding included."""
+    return (-(-size // math.prod(blocks)), *blocks)
+
+
+def row_major(shape: Sequence[int], stride: int = 1) -> Geometry:
+    """Dimensions that follow one another, the last with the given stride."""
+    return tuple((Strand(size, (stride * math.prod(shape[dim + 1 :]),)),) for dim, size in enumerate(shape))
+
+
+def even_stride(strands: Sequence[Strand]) -> int | None:
+    """The distance between neighbours when the strands are read as one axis, or None if that varies."""
+    if any(strand.extent == 0 for strand in strands):
+        return 1
+    step: int | None = None
+    covered = 1
+    for strand in reversed(strands):
+        weight = 1
+        for stride, count in zip(reversed(strand.strides), (*reversed(strand.blocks), strand.extent)):
+            if weight < strand.extent and count > 1:
+                step = stride if step is None else step
+                if stride != step * covered * weight:
+                    return None
+            weight *= count
+        covered *= strand.extent
+    return 1 if step is None else step
+
+
+def view_geometry(view: View, source: Geometry, shape: Sequence[int]) -> Geometry:
+    """The geometry of `view.tensor`, which has this shape. Raises LayoutError if the source's strides give no view."""
+    if 0 in shape:
+        return row_major(shape)
+    dims: list[Dim] = []
+    first = 0
+    for taken, given in view.groups:
+        strands = tuple(strand for dim in source[first : first + taken] for strand in dim)
+        first += taken
+        if given == 1 and (taken == 1 or not view.strict):
+            dims.append(strands)
+            continue
+        stride = even_stride(strands)
+        if stride is None:
+            raise LayoutError(
+                f"cannot view {view.source.name}, of shape {tuple(map(extent, source))}, as {tuple(shape)}: "
+                "the axes to be reshaped are not evenly spaced in memory",
+                view.span,
+                notes=["copy it first: relayout(...) in the kernel, or np.ascontiguousarray(...) at the call"],
+            )
+        dims += row_major(shape[len(dims) : len(dims) + given], stride)
+    return tuple(dims)

@@ -1,0 +1,103 @@
+"""The one place where other people's objects become NumPy arrays, and results go back."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from tilewright.backends.geometry import Array, numpy_dtype
+from tilewright.dsl.diagnostics import TileTypeError
+from tilewright.dsl.types import DType
+
+_ELEMENT_TYPES = {(dtype.kind, dtype.size): dtype for dtype in DType if dtype is not DType.bf16}
+_DLPACK_CPU = 1
+
+
+def element_type(dtype: np.dtype[Any], what: str) -> DType:
+    found = _ELEMENT_TYPES.get((dtype.kind, dtype.itemsize)) if dtype.type.__module__ == "numpy" else None
+    if found is not None:
+        return found
+    if dtype.name == "bfloat16":
+        return DType.bf16
+    raise TileTypeError(
+        f"{what} has elements of type {dtype}, which kernels cannot use",
+        notes=[f"the element types are {' '.join(known.name for known in DType)}; convert with .astype(...)"],
+    )
+
+
+def as_dtype(dtype: Any) -> np.dtype[Any]:
+    """A NumPy dtype from anything that NumPy takes, or from the language's name for it."""
+    if isinstance(dtype, str) and dtype in DType.__members__:
+        return numpy_dtype(DType[dtype])
+    try:
+        result: np.dtype[Any] = np.dtype(dtype)
+    except TypeError:
+        raise TileTypeError(f"{dtype!r} is not an element type") from None
+    return numpy_dtype(element_type(result, "the tensor"))
+
+
+def is_torch(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def as_array(value: Any, what: str) -> Array:
+    """A plain array over the same memory."""
+    if isinstance(value, np.ndarray):
+        if "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray):
+            raise TileTypeError(f"{what} is a masked array", notes=["kernels cannot see a mask: pass .filled(value)"])
+        return np.asarray(value)
+    if isinstance(value, np.generic):
+        array = np.asarray(value)
+        array.flags.writeable = False  # a copy, so a store to it would be lost
+        return array
+    if is_torch(value):
+        return _from_torch(value, what)
+    if hasattr(value, "__dlpack__"):
+        if value.__dlpack_device__()[0] != _DLPACK_CPU:
+            raise TileTypeError(f"{what} is not in the CPU's memory", notes=["copy it to the CPU first"])
+        try:
+            return np.from_dlpack(value)
+        except (BufferError, RuntimeError, TypeError) as error:
+            raise TileTypeError(f"{what} cannot be read through DLPack: {error}") from None
+    given = "None" if value is None else f"a Python {type(value).__name__}"
+    fix = ["make one with np.asarray(values, dtype=np.float32), or the element type that you need"]
+    raise TileTypeError(f"{what} must be an array or a tw.Tensor, and got {given}", notes=[] if value is None else fix)
+
+
+def _from_torch(value: Any, what: str) -> Array:
+    torch = sys.modules["torch"]
+    if value.device.type != "cpu":
+        raise TileTypeError(f"{what} is on the device {value.device}", notes=["kernels run on the CPU: pass .cpu()"])
+    if value.requires_grad and torch.is_grad_enabled():
+        raise TileTypeError(
+            f"{what} needs a gradient, which a kernel call does not record",
+            notes=["pass .detach(), or call under torch.no_grad()"],
+        )
+    try:
+        array: Array = (value.detach().view(torch.int16) if value.dtype == torch.bfloat16 else value.detach()).numpy()
+    except (RuntimeError, TypeError) as error:
+        raise TileTypeError(f"{what} cannot be read as an array: {error}") from None
+    return array.view(numpy_dtype(DType.bf16)) if value.dtype == torch.bfloat16 else array
+
+
+def to_torch(array: Array) -> Any:
+    torch = sys.modules["torch"]
+    if array.dtype.name == "bfloat16":
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def is_native(array: Array) -> bool:
+    """Whether a backend can use the array where it lies."""
+    return (
+        array.dtype.isnative
+        and array.flags.aligned
+        and all(stride % array.itemsize == 0 for size, stride in zip(array.shape, array.strides) if size > 1)
+    )
+
+
+def native_copy(array: Array) -> Array:
+    return array.astype(array.dtype.newbyteorder("="), order="K")
