@@ -1,0 +1,124 @@
+"""Rules for the elementwise primitives that differ between scalars and vectors. `arithmetic.h` has the others."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from tilewright.backends.c.vectors.coefficients import HALF_PI, SERIES
+from tilewright.backends.c.vectors.constants import literal
+from tilewright.backends.c.vectors.instructions import HAS_FMA, choices, guarded
+from tilewright.backends.c.vectors.unit import RULES, Unit, Vec, from_lanes, function, rule
+from tilewright.dsl.types import DType
+
+INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
+_COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
+
+
+def _infix(symbol: str, unit: Unit, vec: Vec) -> str:
+    wraps = vec.dtype.kind == "i" and symbol in "+-*"
+    return function("$V", "$V a, $V b", f"return ($V)(($U)a {symbol} ($U)b);" if wraps else f"return a {symbol} b;")
+
+
+def _comparison(symbol: str, unit: Unit, vec: Vec) -> str:
+    test = f"a {symbol} b"
+    if vec.lanes > 1 and vec.dtype is DType.bool:
+        test = f"b {symbol} a"  # true is -1
+    elif vec.lanes > 1 and vec.dtype.bits == 64:
+        test = f"$convert.I:i32(($I)({test}))"
+    return function("$M", "$V a, $V b", f"return {test};")
+
+
+def _series(name: str, unit: Unit, vec: Vec) -> str:
+    """Horner's rule."""
+    last, *others = (f"$splat({literal(term, vec.dtype)})" for term in reversed(SERIES[name, vec.dtype.bits]))
+    return function("$V", "$V x", f"$V y = {last};", *(f"y = $muladd(y, x, {term});" for term in others), "return y;")
+
+
+def _libm(name: str, operands: str, unit: Unit, vec: Vec) -> str:
+    arguments = ", ".join(f"{operand}[@]" if vec.lanes > 1 else operand for operand in operands)
+    lane = f"__builtin_{name}{'f' if vec.dtype is DType.f32 else ''}({arguments})"
+    options = choices(name, vec) if name in ("fma", "sqrt") else []
+    parameters = ", ".join(f"$V {operand}" for operand in operands)
+    return function("$V", parameters, *guarded(options, f"return {from_lanes(vec, lane)};"))
+
+
+def _lane_by_lane(name: str, unit: Unit, vec: Vec) -> str:
+    """For a binary op whose template is `<name>_lane`."""
+    lane = unit.use(f"{name}_lane", vec.by(1)) + ("(a[@], b[@])" if vec.lanes > 1 else "(a, b)")
+    return function("$V", "$V a, $V b", f"return {from_lanes(vec, lane)};")
+
+
+def _bound(op: str, unit: Unit, vec: Vec) -> str:
+    """The greater or lesser of two floats in one instruction. It is NaN if b is, and a must not be."""
+    options = choices("x86_extreme", vec, op=op) + choices("arm_extreme", vec, op=op)
+    return function("$V", "$V a, $V b", *guarded(options, f"return $select(a {'>' if op == 'max' else '<'} b, a, b);"))
+
+
+def _extreme(op: str, unit: Unit, vec: Vec) -> str:
+    test = f"a {'>' if op == 'max' else '<'} b"
+    if vec.dtype is DType.bool:
+        lines = [f"return a {'|' if op == 'max' else '&'} b;"]
+    elif not vec.dtype.is_float:
+        lines = [f"return $select({test}, a, b);"]
+    elif vec.lanes == 1:
+        lines = [f"$V chosen = {test} ? a : b;", "return a != a ? a : chosen;"]
+    else:
+        # A mask of ones is a NaN.
+        lines = guarded(choices("arm_extreme", vec, op=op), f"return ($V)(($I)${op}_bound(a, b) | ($I)(a != a));")
+    return function("$V", "$V a, $V b", *lines)
+
+
+RULES.update({name: partial(_infix, symbol) for name, symbol in INFIX.items()})
+RULES.update({name: partial(_comparison, symbol) for name, symbol in _COMPARISONS.items()})
+RULES.update({f"{name}_series": partial(_series, name) for name, _ in SERIES})
+RULES.update({name: partial(_libm, name, "a") for name in ("sqrt", "erf")})
+RULES.update({name: partial(_lane_by_lane, name) for name in ("floordiv", "mod", "pow")})
+RULES.update({f"libm_{name}": partial(_libm, name, "a") for name in ("sin", "cos")})
+RULES.update(fma=partial(_libm, "fma", "abc"), pow_lane=partial(_libm, "pow", "ab"), fmod=partial(_libm, "fmod", "ab"))
+RULES.update(max_bound=partial(_bound, "max"), min_bound=partial(_bound, "min"))
+RULES.update(maximum=partial(_extreme, "max"), minimum=partial(_extreme, "min"))
+
+
+@rule
+def select(unit: Unit, vec: Vec) -> str:
+    """Chooses by the result of a C comparison of values as wide as these."""
+    chosen = "($V)((mask & ($I)a) | (~mask & ($I)b))" if vec.lanes > 1 else "mask ? a : b"
+    return function("$V", "$I mask, $V a, $V b", f"return {chosen};")
+
+
+@rule
+def where(unit: Unit, vec: Vec) -> str:
+    mask = "$convert.i32:i64(mask)" if vec.dtype.bits == 64 and vec.lanes > 1 else "mask"
+    return function("$V", "$M mask, $V a, $V b", f"return $select({mask}, a, b);")
+
+
+@rule
+def not_(unit: Unit, vec: Vec) -> str:
+    return function("$V", "$V a", "return !a;" if vec == Vec(DType.bool, 1) else "return ~a;")
+
+
+@rule
+def muladd(unit: Unit, vec: Vec) -> str:
+    options = [(HAS_FMA, "return $fma(a, b, c);")] if vec.dtype.is_float else []
+    unfused = "a * b + c" if vec.dtype.is_float else "$add($mul(a, b), c)"
+    return function("$V", "$V a, $V b, $V c", *guarded(options, f"return {unfused};"))
+
+
+@rule
+def quarter_turns(unit: Unit, vec: Vec) -> str:
+    """x - n * pi / 2 for a whole n. Sets `limit` to the greatest x for which that is accurate."""
+
+    def steps(fused: bool) -> list[str]:
+        limit, pieces = HALF_PI[fused, vec.dtype.bits]
+        terms = (f"x = $muladd(n, $splat({literal(-piece, vec.dtype)}), x);" for piece in pieces)
+        return [f"*limit = {literal(limit, vec.dtype)};", *terms]
+
+    lines = [f"#if {HAS_FMA}", *steps(True), "#else", *steps(False), "#endif", "return x;"]
+    return function("$V", "$V x, $V n, $S *limit", *lines)
+
+
+@rule
+def scalar(unit: Unit, vec: Vec, op: str) -> str:
+    """A math function of a scalar runs the vector code, and so gives the same bits."""
+    whole = vec.by(16 // vec.dtype.size)
+    return function("$V", "$V a", f"return {unit.call(op, whole, unit.call('splat', whole, 'a'))}[0];")
