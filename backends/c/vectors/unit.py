@@ -145,13 +145,14 @@ class Unit:
         name, other, parameter = match.groups()
         if name == "self":
             return symbol
+        parameters = [_related(vec, parameter).dtype] if parameter else []
         if other:
             vec = _related(vec, other)
         if len(name) == 1 and name.isupper():
             return self.ctype(_related(vec, name))
         if name.isupper():
             return named_constant(name, vec.value.dtype)
-        return self.use(name, vec, *([_related(vec, parameter).dtype] if parameter else []))
+        return self.use(name, vec, *parameters)
 
 
 def _related(vec: Vec, name: str) -> Vec:
