@@ -82,11 +82,15 @@ def cast_inputs(dtype):
     """With values just beside the ties of narrow floats, which rounding twice gets wrong."""
     values = [awkward(dtype), random_bits(dtype, 100)]
     if dtype.is_float:
-        ties = [odd * 2.0**power for odd in (1, 3, 257, 259, 511, 2049, 2051, 4095) for power in (-134, -25, -8, 4, 119)]
+        ties = [
+            odd * 2.0**power for odd in (1, 3, 257, 259, 511, 2049, 2051, 4095) for power in (-134, -25, -8, 4, 119)
+        ]
         ties = np.array(ties, "f8").astype(numpy_type(dtype))
         values += [ties, -np.nextafter(ties, 0), np.nextafter(ties, np.inf)]
     elif dtype.is_integer:
-        ties = [(odd << shift) + step for odd in (257, 259) for shift in (16, 22, 23, 45, 54, 55) for step in (-1, 0, 1)]
+        ties = [
+            (odd << shift) + step for odd in (257, 259) for shift in (16, 22, 23, 45, 54, 55) for step in (-1, 0, 1)
+        ]
         values.append(np.array([sign * x % 2**64 for x in ties for sign in (1, -1)], "u8").astype(numpy_type(dtype)))
     return np.concatenate(values)
 
@@ -123,7 +127,9 @@ def test_casts(build, tmp_path):
                 add(v.bitcast, source, to, values, wanted)
     for dtype in (DType.f16, DType.bf16):
         every = np.arange(2**16, dtype="u2").view(numpy_type(dtype))
-        cases.append((f"load {dtype}", program.elementwise(lambda _, x: x, DType.f32, dtype), every, every.astype("f4")))
+        cases.append(
+            (f"load {dtype}", program.elementwise(lambda _, x: x, DType.f32, dtype), every, every.astype("f4"))
+        )
         values = np.concatenate([every.astype("f4"), random_bits(DType.f32, 2**16)])
         run = program.elementwise(lambda _, x: x, dtype, DType.f32)
         cases.append((f"store {dtype}", run, values, values.astype(every.dtype)))

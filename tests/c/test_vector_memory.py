@@ -123,7 +123,11 @@ def check_atomic(program, dtype, op, reference):
     run = program.add(f"for (int i = 0; i < 24; i++) {statement}", y=dtype, x=dtype.compute)
     yield
     wanted = y = data(dtype, 8)
-    x = data(dtype.compute, 24, seed=1) if dtype.bits > 16 else data(dtype, 24, seed=1).astype(numpy_type(dtype.compute))
+    x = (
+        data(dtype.compute, 24, seed=1)
+        if dtype.bits > 16
+        else data(dtype, 24, seed=1).astype(numpy_type(dtype.compute))
+    )
     for row in x.reshape(3, 8):
         wanted = reference(wanted.astype(x.dtype), row).astype(y.dtype)
     assert_same(run(y, x), wanted, f"atomic {op} {dtype}")

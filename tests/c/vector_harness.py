@@ -87,7 +87,9 @@ every_build = pytest.mark.parametrize("build", builds(), ids=str)
 
 
 def numpy_type(dtype):
-    return np.dtype(ml_dtypes.bfloat16 if dtype is DType.bf16 else "?" if dtype is DType.bool else dtype.kind + str(dtype.size))
+    return np.dtype(
+        ml_dtypes.bfloat16 if dtype is DType.bf16 else "?" if dtype is DType.bool else dtype.kind + str(dtype.size)
+    )
 
 
 def assert_same(got, wanted, what, signed_zeros=True):
@@ -109,7 +111,9 @@ def awkward(dtype):
     edges = [2**bits + step for bits in (7, 8, 15, 16, 24, 31, 32, 53, 63) for step in (-1, 0, 1)]
     whole = [0, 1, 2, 3, 5, 7, 31, 32, 33, 63, 64, 65, 510, *edges]
     if dtype.is_integer:
-        return np.unique(np.array([sign * x % 2**64 for x in whole for sign in (1, -1)], "u8").astype(numpy_type(dtype)))
+        return np.unique(
+            np.array([sign * x % 2**64 for x in whole for sign in (1, -1)], "u8").astype(numpy_type(dtype))
+        )
     info = ml_dtypes.finfo(numpy_type(dtype))
     extremes = [info.smallest_subnormal, info.smallest_normal, info.max, np.inf, np.nan]
     sizes = np.array([*whole, 0.1, 0.3, 0.5, 0.7, 1.5, 2.5, 2**23 - 0.5, 2**52 - 0.5, 2.0**64, *extremes], "f8")
@@ -141,7 +145,9 @@ class Program:
             f"{self.vectors.element(dtype)} *{name} = (void *)arrays[{index}]; "
             for index, (name, dtype) in enumerate(arrays.items())
         )
-        self.snippets.append(f"static void snippet{number}(char **arrays, int64_t m, int64_t n) {{ {pointers}{body}; }}")
+        self.snippets.append(
+            f"static void snippet{number}(char **arrays, int64_t m, int64_t n) {{ {pointers}{body}; }}"
+        )
         return lambda *values, m=0, n=0, at_end=True: self._call(number, values, m, n, at_end)
 
     def elementwise(self, expression, result, *operands):

@@ -78,20 +78,20 @@ TW_INLINE $V $self($V a, $V b) {
     return power;
 }
 
-//: round
+//: portable_round
 TW_INLINE $V $self($V a) {
     $V size = $abs(a);
     return $select(size < $WHOLE, $copysign((size + $WHOLE) - $WHOLE, a), a);
 }
 
-//: floor
+//: portable_floor
 TW_INLINE $V $self($V a) {
-    $V nearest = $round(a);
+    $V nearest = $portable_round(a);
     return $select(nearest > a, nearest - 1, nearest);
 }
 
-//: ceil
-TW_INLINE $V $self($V a) { return -$floor(-a); }
+//: portable_ceil
+TW_INLINE $V $self($V a) { return -$portable_floor(-a); }
 
 //: rsqrt
 TW_INLINE $V $self($V a) { return 1 / $sqrt(a); }

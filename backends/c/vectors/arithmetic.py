@@ -12,6 +12,7 @@ from tilewright.dsl.types import DType
 
 INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
 _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
+_ROUNDINGS = (("round", 0, "roundeven"), ("floor", 1, "floor"), ("ceil", 2, "ceil"))  # with x86's mode and Arm's name
 
 
 def _infix(symbol: str, unit: Unit, vec: Vec) -> str:
@@ -48,6 +49,11 @@ def _lane_by_lane(name: str, unit: Unit, vec: Vec) -> str:
     return function("$V", "$V a, $V b", f"return {from_lanes(vec, lane)};")
 
 
+def _rounding(op: str, mode: int, arm_name: str, unit: Unit, vec: Vec) -> str:
+    options = choices("round", vec, mode=str(mode | 8), op=arm_name)  # 8 keeps the inexact flag quiet
+    return function("$V", "$V a", *guarded(options, f"return $portable_{op}(a);"))
+
+
 def _bound(op: str, unit: Unit, vec: Vec) -> str:
     """The greater or lesser of two floats in one instruction. It is NaN if b is, and a must not be."""
     options = choices("x86_extreme", vec, op=op) + choices("arm_extreme", vec, op=op)
@@ -75,6 +81,7 @@ RULES.update({name: partial(_libm, name, "a") for name in ("sqrt", "erf")})
 RULES.update({name: partial(_lane_by_lane, name) for name in ("floordiv", "mod", "pow")})
 RULES.update({f"libm_{name}": partial(_libm, name, "a") for name in ("sin", "cos")})
 RULES.update(fma=partial(_libm, "fma", "abc"), pow_lane=partial(_libm, "pow", "ab"), fmod=partial(_libm, "fmod", "ab"))
+RULES.update({row[0]: partial(_rounding, *row) for row in _ROUNDINGS})
 RULES.update(max_bound=partial(_bound, "max"), min_bound=partial(_bound, "min"))
 RULES.update(maximum=partial(_extreme, "max"), minimum=partial(_extreme, "min"))
 
@@ -102,6 +109,17 @@ def muladd(unit: Unit, vec: Vec) -> str:
     options = [(HAS_FMA, "return $fma(a, b, c);")] if vec.dtype.is_float else []
     unfused = "a * b + c" if vec.dtype.is_float else "$add($mul(a, b), c)"
     return function("$V", "$V a, $V b, $V c", *guarded(options, f"return {unfused};"))
+
+
+@rule
+def exp(unit: Unit, vec: Vec) -> str:
+    """AVX-512 scales in one instruction, to the same bits."""
+    reduced = (
+        "$V low = $splat($EXP_LOW), biased, r = $exp_reduce($min_bound($splat($EXP_HIGH), x), $BIAS - 1, &biased);\n"
+        "    $V y = $exp_series(r), n = biased - ($ROUNDER + ($BIAS - 1));\n"
+        "    return @;"
+    )
+    return function("$V", "$V x", *guarded(choices("scale", vec, reduced), "return $portable_exp(x);"))
 
 
 @rule

@@ -3,11 +3,15 @@
 //: widen bf16
 TW_INLINE $V $self($R a) { return $from_bits.V($convert.u16:u32(a) << 16); }
 
-//: narrow bf16
-TW_INLINE $R $self($V a) {
+//: round_bits bf16
+/* The high half of the result is the bf16. */
+TW_INLINE $U $self($V a) {
     $U bits = $bits.V(a);
-    return $convert.u32:u16($select.U(a != a, bits | 0x400000, bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+    return $select.U(a != a, bits | 0x400000, bits + 0x7fff + (bits >> 16 & 1));
 }
+
+//: narrow bf16
+TW_INLINE $R $self($V a) { return $convert.u32:u16($round_bits(a) >> 16); }
 
 //: decode f16
 TW_INLINE $V $self($R a) {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tilewright.backends.c.vectors.constants import literal
 from tilewright.backends.c.vectors.instructions import choices, guarded
-from tilewright.backends.c.vectors.unit import Unit, Vec, function, rule
+from tilewright.backends.c.vectors.unit import Unit, Vec, from_lanes, function, rule
 from tilewright.dsl.types import DType
 
 
@@ -14,7 +14,21 @@ def convert(unit: Unit, vec: Vec, to: DType) -> str:
     result = unit.ctype(vec.of(to))
     if vec.lanes == 1:
         return function(result, "$R a", f"return ({result})a;")
-    return function(result, "$R a", f"return __builtin_convertvector(a, {result});")
+    whole = f"return __builtin_convertvector(a, {result});"
+    if to.bits == vec.dtype.bits or (vec.dtype.is_float and to.bits < vec.dtype.bits):
+        return function(result, "$R a", whole)
+    # gcc splits or scalarises that builtin when widths differ, but it knows each of these forms.
+    options = [("defined(__clang__)", whole)]
+    if to.is_integer and to.bits < vec.dtype.bits:
+        ratio = vec.dtype.bits // to.bits
+        pieces = f"({unit.ctype(Vec(to, vec.lanes * ratio))})a"
+        picks = ", ".join(str(lane * ratio) for lane in range(vec.lanes))
+        condition = "!defined(__AVX512F__) && __has_builtin(__builtin_shufflevector)"
+        options.append((condition, f"return __builtin_shufflevector({pieces}, {pieces}, {picks});"))
+    elif vec.dtype.bits == 8 and vec.lanes == 4:
+        on_top = "$splat.u32((uint32_t)a) << ($V.u32){24, 16, 8, 0}"
+        options.append(("defined(__aarch64__)", f"return ({result})(($V.{vec.dtype.kind}32)({on_top}) >> 24);"))
+    return function(result, "$R a", *guarded(options, f"return {from_lanes(vec, 'a[@]', result)};"))
 
 
 @rule
@@ -61,6 +75,8 @@ def cast(unit: Unit, vec: Vec, to: DType) -> str:
         spare = 32 - to.bits
         wrapped = f"($V.i32)(bits << {spare}) >> {spare}" if to.kind == "i" else f"($V.i32)(bits & {to.limits[1]})"
         lines = ["$V.u32 bits = $convert:u32(a);", f"return {wrapped};"]
+    elif to is DType.bf16:
+        lines = [f"return $from_bits.f32($round_bits.bf16({_as_f32(source)}) & 0xffff0000);"]
     else:
         lines = [f"return $widen.{to}($narrow.{to}({_as_f32(source)}));"]
     return function(f"$V.{to}", "$V a", *lines)

@@ -84,7 +84,9 @@ def main() -> None:
         for name, terms in series(bits).items():
             rows = (", ".join(map(repr, terms[start : start + 4])) for start in range(0, len(terms), 4))
             print(f'    ("{name}", {bits}): (', *(f"        {row}," for row in rows), "    ),", sep="\n")
-    print("}\n\n# By whether multiply-add is fused, and bits: the greatest angle served, and pieces that sum to pi / 2.")
+    print(
+        "}\n\n# By whether multiply-add is fused, and bits: the greatest angle served, and pieces that sum to pi / 2."
+    )
     print("HALF_PI: dict[tuple[bool, int], tuple[float, tuple[float, ...]]] = {")
     # Unfused, all pieces but the last are so short that their multiples are exact.
     for key, limit, precisions in (

@@ -16,7 +16,7 @@ TW_INLINE $V $self($V y, $V biased, $V x) {
     return y * ($V)(($U)$splat(2) - lift) * ($V)((($U)biased << $MANTISSA) + lift);
 }
 
-//: exp
+//: portable_exp
 TW_INLINE $V $self($V x) {
     $V biased;
     x = $min_bound($splat($EXP_HIGH), $max_bound($splat($EXP_LOW), x));

@@ -32,6 +32,22 @@ _BUILTINS = {
         Builtin((64,), "__AVX512F__", "ia32_sqrt{p}512(a, 4)"),
         Builtin((8, 16), "__aarch64__", "aarch64_sqrt{m}(a)"),
     ),
+    "round": (
+        Builtin((16,), "__SSE4_1__", "ia32_round{p}(a, {mode})"),
+        Builtin((32,), "__AVX__", "ia32_round{p}256(a, {mode})"),
+        Builtin((64,), "__AVX512F__", "ia32_rndscale{p}_mask(a, {mode}, a, -1, 4)"),
+        Builtin((8, 16), "__aarch64__", "aarch64_{op}{m}(a)"),
+    ),
+    # y * 2^n, but 0 where x <= low. Comparison 6 is "not less or equal".
+    "scale": (
+        Builtin(
+            (64,),
+            "__AVX512F__",
+            "ia32_scalef{p}512_mask(y, n, ({floats}){{0}}, __builtin_ia32_cmp{p}512_mask(x, low, 6, -1, 4), 4)",
+        ),
+    ),
+    # gcc does not fold a load into the insertion unless it is spelled so.
+    "join": (Builtin((32,), "__AVX__", "ia32_vinsertf128_{p}256(__builtin_ia32_{p}256_{p}(a), b, 1)"),),
     # These give b if either is NaN.
     "x86_extreme": (
         Builtin((16,), "__SSE2__", "ia32_{op}{p}(a, b)"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from tilewright.backends.c.vectors.instructions import choices, guarded
+from tilewright.backends.c.vectors.instructions import Choice, choices, guarded
 from tilewright.backends.c.vectors.unit import Unit, Vec, from_lanes, function, rule
 from tilewright.dsl.types import DType
 
@@ -49,20 +49,21 @@ def shuffled(unit: Unit, vec: Vec, a: str, b: str, picks: Iterable[int]) -> str:
     return unit.call("shuffle", vec, a, b, *map(str, picks))
 
 
-def _resized(unit: Unit, result: Vec, parameters: str, operands: str, picks: range, lanes: Sequence[str]) -> str:
-    ctype = unit.ctype(result)
-    if result.lanes == 1:
-        return function(ctype, parameters, f"return {lanes[0]};")
+def _resized(ctype: str, operands: str, picks: range, lanes: Sequence[str], *better: Choice) -> list[str]:
+    """A shuffle that changes the lane count, for which gcc 11 has no builtin."""
+    if len(lanes) == 1:
+        return [f"return {lanes[0]};"]
     fast = f"return __builtin_shufflevector({operands}, {', '.join(map(str, picks))});"
     slow = f"return ({ctype}){{{', '.join(lanes)}}};"
-    return function(ctype, parameters, *guarded([("__has_builtin(__builtin_shufflevector)", fast)], slow))
+    return guarded([*better, ("__has_builtin(__builtin_shufflevector)", fast)], slow)
 
 
 @rule
 def half(unit: Unit, vec: Vec, which: int) -> str:
     count = vec.lanes // 2
     picks = range(which * count, (which + 1) * count)
-    return _resized(unit, vec.by(count), "$R a", "a, a", picks, [f"a[{pick}]" for pick in picks])
+    part = unit.ctype(vec.by(count))
+    return function(part, "$R a", *_resized(part, "a, a", picks, [f"a[{pick}]" for pick in picks]))
 
 
 @rule
@@ -71,7 +72,9 @@ def join(unit: Unit, vec: Vec) -> str:
     count = vec.lanes // 2
     part = unit.ctype(vec.by(count))
     lanes = [f"{name}[{index}]" for name in "ab" for index in range(count)]
-    return _resized(unit, vec, f"{part} a, {part} b", "a, b", range(vec.lanes), lanes)
+    options = choices("join", vec) if vec.dtype.is_float else []
+    options = [(f"{condition} && !defined(__clang__)", statement) for condition, statement in options]
+    return function("$R", f"{part} a, {part} b", *_resized("$R", "a, b", range(vec.lanes), lanes, *options))
 
 
 def joined(unit: Unit, vec: Vec, parts: Sequence[str]) -> str:

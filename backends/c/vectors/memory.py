@@ -12,28 +12,39 @@ def _lane(vec: Vec, name: str) -> str:
     return f"{name}[@]" if vec.lanes > 1 else name
 
 
+def _widened(vec: Vec, raw: str) -> str:
+    return raw if vec.dtype.bits >= 32 else f"$widen({raw})"
+
+
+def _narrowed(vec: Vec) -> str:
+    return "v" if vec.dtype.bits >= 32 else "$narrow(v)"
+
+
 def _read(vec: Vec, element: str, condition: str | None = None) -> str:
     lane = f"{condition} ? {element} : 0" if condition else element
-    return f"return $widen({from_lanes(vec, lane, '$R')});"
+    return f"return {_widened(vec, from_lanes(vec, lane, '$R'))};"
 
 
 def _write(vec: Vec, element: str, condition: str | None = None) -> list[str]:
     statement = f"{f'if ({condition}) ' if condition else ''}{element} = {_lane(vec, 'raw')};"
-    return ["$R raw = $narrow(v);", *(statement.replace("@", str(lane)) for lane in range(vec.lanes))]
+    return [f"$R raw = {_narrowed(vec)};", *(statement.replace("@", str(lane)) for lane in range(vec.lanes))]
+
+
+@rule
+def unaligned(unit: Unit, vec: Vec) -> str:
+    """A type, for gcc turns a `memcpy` into an integer access and then loses sight of the lanes."""
+    return "typedef $R $self __attribute__((aligned(1), may_alias));"
 
 
 @rule
 def load(unit: Unit, vec: Vec) -> str:
-    if vec.lanes == 1:
-        return function("$V", "const $E *p", "return $widen(*p);")
-    return function("$V", "const $E *p", "$R raw;", "__builtin_memcpy(&raw, p, sizeof raw);", "return $widen(raw);")
+    raw = "*(const $unaligned.R *)p" if vec.lanes > 1 else "*p"
+    return function("$V", "const $E *p", f"return {_widened(vec, raw)};")
 
 
 @rule
 def store(unit: Unit, vec: Vec) -> str:
-    if vec.lanes == 1:
-        return function("void", "$E *p, $V v", "*p = $narrow(v);")
-    return function("void", "$E *p, $V v", "$R raw = $narrow(v);", "__builtin_memcpy(p, &raw, sizeof raw);")
+    return function("void", "$E *p, $V v", f"{'*($unaligned.R *)p' if vec.lanes > 1 else '*p'} = {_narrowed(vec)};")
 
 
 @rule
@@ -47,7 +58,9 @@ def load_lanes(unit: Unit, vec: Vec) -> str:
 def load_first(unit: Unit, vec: Vec) -> str:
     options = choices("load", vec, bits="(1u << count) - 1", mask="$iota.I() < $splat.I(count)")
     whole = f"count == {vec.lanes} ? $load(p)"
-    return function("$V", "const $E *p, int64_t count", *guarded(options, f"return {whole} : $load_lanes(p, 0, count);"))
+    return function(
+        "$V", "const $E *p, int64_t count", *guarded(options, f"return {whole} : $load_lanes(p, 0, count);")
+    )
 
 
 @rule
@@ -62,17 +75,17 @@ def load_between(unit: Unit, vec: Vec) -> str:
 def store_first(unit: Unit, vec: Vec) -> str:
     """Stores a piece for each bit of the count, since AVX's masked store is slow on AMD."""
     part = vec.raw
-    lines = [
-        f"$R v{part.lanes} = $narrow(v);",
-        f"if (count == {part.lanes}) {{ __builtin_memcpy(p, &v{part.lanes}, {part.size}); return; }}",
-    ]
+    lines = [f"if (count == {part.lanes}) {{ $store(p, v); return; }}", f"$R v{part.lanes} = {_narrowed(vec)};"]
     while part.lanes > 1:
         low, high = (f"{unit.use('half', part, which)}(v{part.lanes})" for which in (0, 1))
         part = part.by(part.lanes // 2)
         name = f"v{part.lanes}"
-        advance = f" p += {part.lanes}; {name} = {high};" if part.lanes > 1 else ""
-        lines.append(f"{unit.ctype(part)} {name} = {low};")
-        lines.append(f"if (count & {part.lanes}) {{ __builtin_memcpy(p, &{name}, {part.size});{advance} }}")
+        if part.lanes == 1:
+            lines.append(f"if (count & 1) *p = {low};")
+        else:
+            put = f"*({unit.use('unaligned', part)} *)p = {name};"
+            lines.append(f"{unit.ctype(part)} {name} = {low};")
+            lines.append(f"if (count & {part.lanes}) {{ {put} p += {part.lanes}; {name} = {high}; }}")
     options = choices("store", vec, "@;", bits="(1u << count) - 1")
     return function("void", "$E *p, $V v, int64_t count", *guarded(options, *lines))
 

@@ -45,6 +45,24 @@ def _merged(unit: Unit, vec: Vec, picks: Sequence[tuple[str, int]]) -> str:
     return shuffle(placed[0], placed[1], [at + vec.lanes * (name in pairs[1]) for at, (name, _) in enumerate(picks)])
 
 
+def _transposed(unit: Unit, vec: Vec, rows: Sequence[str], lines: list[str]) -> list[str]:
+    """Transposes the square in each segment of two or four float vectors. Adds to `lines` what the results need."""
+    side, floats = len(rows), vec.twin("f")
+
+    def mix(a: str, b: str, pattern: Sequence[int]) -> str:
+        """The same shuffle in every segment; the pattern numbers b's lanes from `side`."""
+        lanes = (at + pick % side + pick // side * vec.lanes for at in range(0, vec.lanes, side) for pick in pattern)
+        return shuffled(unit, floats, a, b, lanes)
+
+    if side == 2:
+        return [mix(rows[0], rows[1], pattern) for pattern in ((0, 2), (1, 3))]
+    for half, pattern in (("low", (0, 4, 1, 5)), ("high", (2, 6, 3, 7))):
+        lines += [f"{unit.ctype(floats)} {half}{at} = {mix(rows[at], rows[at + 1], pattern)};" for at in (0, 2)]
+    return [
+        mix(f"{half}0", f"{half}2", pattern) for half in ("low", "high") for pattern in ((0, 1, 4, 5), (2, 3, 6, 7))
+    ]
+
+
 @rule
 def reverse(unit: Unit, vec: Vec) -> str:
     return function("$V", "$V a", f"return {shuffled(unit, vec.value, 'a', 'a', reversed(range(vec.lanes)))};")
@@ -81,10 +99,14 @@ def store_interleaved(unit: Unit, vec: Vec, count: int) -> str:
     if vec.lanes == 1:
         return function("void", parameters, *(f"$store(p + {index}, v{index});" for index in range(count)))
     reach, floats = _reach(vec), unit.ctype(vec.twin("f"))
-    lines = []
-    for index in range(count):
-        picks = [(f"({floats})v{at % count}", at // count) for at in range(index * reach, (index + 1) * reach)]
-        lines.append(f"{floats} mixed{index} = {_merged(unit, vec, picks)};")
+    lines: list[str] = []
+    names = [f"({floats})v{index}" for index in range(count)]
+    if count == reach == _segment(vec):
+        mixed = _transposed(unit, vec, names, lines)
+    else:
+        picks = [(names[at % count], at // count) for at in range(count * reach)]
+        mixed = [_merged(unit, vec, picks[start : start + reach]) for start in range(0, len(picks), reach)]
+    lines += [f"{floats} mixed{index} = {expression};" for index, expression in enumerate(mixed)]
     for index in range(count):
         whole = f"mixed{index}"
         if reach < vec.lanes:
@@ -98,24 +120,12 @@ def store_interleaved(unit: Unit, vec: Vec, count: int) -> str:
 
 def _transpose_loop(unit: Unit, vec: Vec, to: DType, count: str | None) -> list[str]:
     """Transposes from the pointers `row0`... in steps of one segment, which `along` is not less than."""
-    side, floats = _segment(vec), vec.twin("f")
-    ctype = unit.ctype(floats)
-
-    def mix(a: str, b: str, pattern: Sequence[int]) -> str:
-        """The same shuffle in every segment; the pattern numbers b's lanes from `side`."""
-        lanes = (at + pick % side + pick // side * vec.lanes for at in range(0, vec.lanes, side) for pick in pattern)
-        return shuffled(unit, floats, a, b, lanes)
-
+    side = _segment(vec)
     body = [f"if (k > along - {side}) k = along - {side};"]
     for index in range(side):
         pointers = [f"row{lane} + k" for lane in range(index, vec.lanes, side)]
-        body.append(f"{ctype} a{index} = {_load_parts(unit, vec, pointers)};")
-    if side == 2:
-        columns = [mix("a0", "a1", (0, 2)), mix("a0", "a1", (1, 3))]
-    else:
-        for index, pattern in enumerate(((0, 4, 1, 5), (2, 6, 3, 7))):
-            body.append(f"{ctype} b{index} = {mix('a0', 'a1', pattern)}, c{index} = {mix('a2', 'a3', pattern)};")
-        columns = [mix(f"b{index}", f"c{index}", pattern) for index in (0, 1) for pattern in ((0, 1, 4, 5), (2, 3, 6, 7))]
+        body.append(f"{unit.ctype(vec.twin('f'))} a{index} = {_load_parts(unit, vec, pointers)};")
+    columns = _transposed(unit, vec, [f"a{index}" for index in range(side)], body)
     for index, column in enumerate(columns):
         arguments = f"dst + dst_rows[k + {index}], ($V){column}"
         body.append(f"$store_first.{to}({arguments}, {count});" if count else f"$store.{to}({arguments});")
@@ -127,7 +137,9 @@ def _indented(lines: Sequence[str]) -> list[str]:
 
 
 def _transpose_parameters(to: DType) -> str:
-    return f"$E.{to} *dst, const int64_t *dst_rows, const $E *src, const int64_t *src_rows, int64_t across, int64_t along"
+    return (
+        f"$E.{to} *dst, const int64_t *dst_rows, const $E *src, const int64_t *src_rows, int64_t across, int64_t along"
+    )
 
 
 @rule
