@@ -1,1 +1,85 @@
-"""Tilewright: a tile language for CPUs."""
+"""A tile language for CPUs: write an op once, debug it on NumPy, run it as fast C."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tilewright.backends.c.threads import get_num_threads, set_num_threads
+from tilewright.dsl.diagnostics import (
+    AssertError,
+    BoundsError,
+    BuildError,
+    LayoutError,
+    ParseError,
+    RaceError,
+    ShapeError,
+    TileError,
+    TileTypeError,
+)
+from tilewright.kernel import Kernel
+from tilewright.layouts import BUILTIN as _BUILTIN
+from tilewright.layouts import Layout
+from tilewright.module import Module, compile, load
+from tilewright.settings import backend
+from tilewright.tensor import Tensor, empty_like, tensor
+
+if TYPE_CHECKING:
+    from tilewright import ops
+    from tilewright.comparison import compare
+
+RowMajor = _BUILTIN["RowMajor"]
+ColMajor = _BUILTIN["ColMajor"]
+NCHW = _BUILTIN["NCHW"]
+NHWC = _BUILTIN["NHWC"]
+nChw8c = _BUILTIN["nChw8c"]
+nChw16c = _BUILTIN["nChw16c"]
+OIHW = _BUILTIN["OIHW"]
+HWIO = _BUILTIN["HWIO"]
+OIhw16i16o = _BUILTIN["OIhw16i16o"]
+
+__all__ = [
+    "HWIO",
+    "NCHW",
+    "NHWC",
+    "OIHW",
+    "AssertError",
+    "BoundsError",
+    "BuildError",
+    "ColMajor",
+    "Kernel",
+    "Layout",
+    "LayoutError",
+    "Module",
+    "OIhw16i16o",
+    "ParseError",
+    "RaceError",
+    "RowMajor",
+    "ShapeError",
+    "Tensor",
+    "TileError",
+    "TileTypeError",
+    "backend",
+    "compare",
+    "compile",
+    "empty_like",
+    "get_num_threads",
+    "load",
+    "nChw8c",
+    "nChw16c",
+    "ops",
+    "set_num_threads",
+    "tensor",
+]
+
+
+def _import_on_use(name: str) -> Any:
+    if name == "ops":
+        return importlib.import_module("tilewright.ops")
+    if name == "compare":
+        return importlib.import_module("tilewright.comparison").compare
+    raise AttributeError(f"module 'tilewright' has no attribute {name!r}")
+
+
+if not TYPE_CHECKING:  # or a type checker would accept any attribute
+    __getattr__ = _import_on_use

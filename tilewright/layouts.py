@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from tilewright.backends.geometry import Strand, digit_counts
 from tilewright.dsl import types
-from tilewright.dsl.layouts import BUILTIN_LAYOUTS
+from tilewright.dsl.layouts import BUILTIN_LAYOUTS, format_order
 from tilewright.dsl.types import Digit
 
 Order: TypeAlias = tuple[Digit, ...]
@@ -41,10 +41,10 @@ class Layout(types.Layout):
         return hash(tuple(digit[1:] for digit in self.order))
 
     def __str__(self) -> str:
-        return self.name or format_order(self.axes, self.order)
+        return self.name or format_order(self)
 
     def __repr__(self) -> str:
-        return f"{self.name or 'layout'}({', '.join(self.axes)}) = {format_order(self.axes, self.order)}"
+        return f"{self.name or 'layout'}({', '.join(self.axes)}) = {format_order(self)}"
 
     def _repr_html_(self) -> str:
         from tilewright import picture
@@ -67,15 +67,6 @@ def layout_of(axes: tuple[str, ...], order: Order) -> Layout:
         if known == layout and (known.axes == axes or not known.is_positional):
             return known
     return layout
-
-
-def format_order(axes: Sequence[str], order: Order) -> str:
-    return f"[{', '.join(format_digit(axes[digit.axis], digit) for digit in order)}]"
-
-
-def format_digit(name: str, digit: Digit) -> str:
-    divided = name if digit.divisor == 1 else f"{name} // {digit.divisor}"
-    return divided if digit.modulus is None else f"{divided} % {digit.modulus}"
 
 
 def plain_order(axes: Sequence[int]) -> Order:

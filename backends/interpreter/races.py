@@ -1,0 +1,223 @@
+"""Finds races, by noting for each element which iterations of each running `parallel` have touched it."""
+
+from __future__ import annotations
+
+import bisect
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tilewright.backends import reports
+from tilewright.backends.geometry import Array
+from tilewright.backends.interpreter import tiles
+from tilewright.backends.interpreter.memory import Memory, Selection, Slices
+from tilewright.backends.numbers import Value
+from tilewright.dsl import ir
+from tilewright.dsl.diagnostics import Label, RaceError, Span
+
+Kind: TypeAlias = Literal["reads", "writes", "accumulates into"]
+Loops: TypeAlias = Sequence[tuple[str, reports.Place]]
+
+_CONFLICTS: dict[Kind, tuple[Kind, ...]] = {
+    "reads": ("writes", "accumulates into"),
+    "writes": ("writes", "reads", "accumulates into"),
+    "accumulates into": ("writes", "reads"),
+}
+_ADVICE = "iterations of a parallel run in any order: use `atomic` to accumulate, or a `for` to keep the order"
+
+# A stamp is an iteration's number and, in its low bits, an access's.
+_SITE_BITS = 20
+_NEVER = np.iinfo(np.int64).max
+
+
+class Access(NamedTuple):
+    kind: Kind
+    tensor: ir.Tensor
+    span: Span
+
+
+class _Iteration(NamedTuple):
+    """One pass through a loop's body. It has a number for each element of the axes whose size was left open."""
+
+    number: int
+    loops: Loops
+    picked: dict[ir.Axis, range]
+
+
+class _Parallel:
+    """One run of a `parallel` statement."""
+
+    def __init__(self, kinds: dict[ir.Tensor, set[Kind]], first: int) -> None:
+        self.kinds = kinds  # how the body touches each tensor that its iterations share
+        self.first = first  # lower numbers are left over from earlier runs
+        self.iterations: list[_Iteration] = []
+        self.in_body = False  # else the bounds of a range are being evaluated, which no iteration does
+
+    def describe(self, number: int) -> str:
+        iteration = self.iterations[bisect.bisect(self.iterations, number, key=lambda one: one.number) - 1]
+        loops = dict(iteration.loops)
+        position = np.unravel_index(number - iteration.number, [len(run) for run in iteration.picked.values()])
+        loops.update((axis.name, run[at]) for (axis, run), at in zip(iteration.picked.items(), position))
+        return reports.format_loops(list(loops.items()))
+
+
+class Races:
+    def __init__(self, runs: tiles.Runs) -> None:
+        self.runs = runs
+        self.active: list[_Parallel] = []
+        self.next_number = 1
+        self.sites: dict[Access, int] = {}
+        self.shared: dict[ir.Loop, dict[ir.Tensor, set[Kind]]] = {}
+        # By depth of nesting, tensor and kind of access: the least and the greatest stamp on each element.
+        self.stamps: dict[tuple[int, ir.Tensor, Kind], tuple[Array, Array]] = {}
+
+    def enter(self, loop: ir.Loop, memories: dict[ir.Tensor, Memory]) -> None:
+        if loop not in self.shared:
+            self.shared[loop] = _shared_accesses(loop, memories)
+        self.active.append(_Parallel(self.shared[loop], self.next_number))
+
+    def begin_iteration(self, loops: Loops, picked: Sequence[ir.Axis]) -> None:
+        if self.active[-1].kinds:
+            self.active[-1].in_body = True
+            self.active[-1].iterations.append(_Iteration(self.next_number, loops, {a: self.runs[a] for a in picked}))
+            self.next_number += math.prod(len(self.runs[axis]) for axis in picked)
+
+    def end_iteration(self) -> None:
+        self.active[-1].in_body = False
+
+    def leave(self) -> None:
+        self.active.pop()
+
+    def touch(self, access: Access, memory: Memory, selection: Selection, axes: ir.Axes, mask: Value = None) -> None:
+        """Notes an access to the elements where `mask` holds. Raises RaceError if another iteration's is in its way."""
+
+        def listed(value: Value) -> Value:
+            full = np.broadcast_to(value, selection.shape)
+            return full.ravel() if mask is None else full[np.broadcast_to(mask, selection.shape)]
+
+        for depth, parallel in enumerate(self.active):
+            kinds = parallel.kinds.get(memory.root, set())
+            rivals = [kind for kind in _CONFLICTS[access.kind] if kind in kinds]
+            if not parallel.in_body or not rivals or 0 in selection.shape:
+                continue
+            site = self.sites.setdefault(access, len(self.sites))
+            ranks = listed(memory.ranks(selection))
+            mine = [listed(number << _SITE_BITS | site) for number in self._numbers(parallel.iterations[-1], axes)]
+            floor = parallel.first << _SITE_BITS
+
+            # Noting the access first lets the comparison below find races within one tile too.
+            least, greatest = self._stamps(depth, memory, access.kind)
+            least[ranks[greatest[ranks] < floor]] = _NEVER
+            np.minimum.at(least, ranks, mine[0])
+            np.maximum.at(greatest, ranks, mine[1])
+
+            for kind in rivals:
+                theirs = [stamps[ranks] for stamps in self._stamps(depth, memory, kind)]
+                for own, other in ((mine[0], theirs[1]), (mine[1], theirs[0])):
+                    clash = (theirs[1] >= floor) & (own >> _SITE_BITS != other >> _SITE_BITS)
+                    if clash.any():
+                        at = clash.argmax()
+                        raise self._race(parallel, memory, int(ranks[at]), int(own[at]), int(other[at]))
+
+    def _numbers(self, iteration: _Iteration, axes: ir.Axes) -> tuple[Value, Value]:
+        """For each element of an access, the first and the last of the iterations that make it."""
+        first: Value = np.int64(0)
+        others = 0
+        for axis, run in iteration.picked.items():
+            first, others = first * len(run), others * len(run)
+            if axis in axes:
+                first = first + tiles.align(np.arange(len(run)), (axis,), axes)
+            else:
+                others += len(run) - 1
+        return first + iteration.number, first + (iteration.number + others)
+
+    def _stamps(self, depth: int, memory: Memory, kind: Kind) -> tuple[Array, Array]:
+        key, size = (depth, memory.root, kind), math.prod(memory.shape)
+        if key not in self.stamps or self.stamps[key][0].size < size:
+            self.stamps[key] = np.zeros(size, np.int64), np.zeros(size, np.int64)
+        return self.stamps[key]
+
+    def _race(self, parallel: _Parallel, memory: Memory, rank: int, own: int, other: int) -> RaceError:
+        accesses = list(self.sites)
+        (mine, my_loops), (theirs, their_loops) = (
+            (accesses[stamp % (1 << _SITE_BITS)], parallel.describe(stamp >> _SITE_BITS)) for stamp in (own, other)
+        )
+        element = reports.format_element(mine.tensor.name, memory.index_of(rank))
+        alias = "" if theirs.tensor.name == mine.tensor.name else f" through {theirs.tensor.name}"
+        return RaceError(
+            f"a race on {element}: iteration {my_loops} {mine.kind} it on line {mine.span.line}, "
+            f"and iteration {their_loops} {theirs.kind} it{alias} on line {theirs.span.line}",
+            mine.span,
+            [] if theirs.span == mine.span else [Label(theirs.span, f"{their_loops} {theirs.kind} it here")],
+            [_ADVICE],
+        )
+
+    def check_repeats(
+        self,
+        store: ir.Store,
+        memory: Memory,
+        selection: Selection,
+        axes: ir.Axes,
+        mask: Value,
+        loops: Callable[[], Loops],
+    ) -> None:
+        """Raises RaceError if a plain store names one element twice."""
+        if isinstance(selection, Slices):
+            alone = {line.steps.index(sum(line.steps)) for line in selection.lines if sum(map(bool, line.steps)) == 1}
+            if len(alone) == len(axes):
+                return
+        ranks = memory.ranks(selection)
+        stored = np.broadcast_to(True if mask is None else mask, selection.shape)
+        ordered = np.sort(ranks[stored])
+        repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+        if repeated.size:
+            first, second = (
+                reports.format_loops([(axis.name, self.runs[axis][at]) for axis, at in zip(axes, position)])
+                for position in np.argwhere(stored & (ranks == repeated[0]))[:2]
+            )
+            element = reports.format_element(store.tensor.name, memory.index_of(int(repeated[0])))
+            within = f", in iteration {reports.format_loops(loops())}" if loops() else ""
+            raise RaceError(
+                f"a race on {element}: the store on line {store.span.line} writes it for {first} and for {second}"
+                + within,
+                store.span,
+                notes=["a plain store must not repeat an index: use `atomic` to accumulate"],
+            )
+
+
+def walk(node: object) -> Iterator[ir.Stmt | ir.Expr]:
+    """The statements and expressions in a piece of IR, each before its parts."""
+    if isinstance(node, ir.Stmt | ir.Expr):
+        yield node
+    if isinstance(node, ir.Stmt | ir.Expr | ir.Range | ir.Tiles):
+        for field in dataclasses.fields(node):
+            yield from walk(getattr(node, field.name))
+    elif type(node) is tuple:
+        for item in node:
+            yield from walk(item)
+
+
+def _shared_accesses(loop: ir.Loop, memories: dict[ir.Tensor, Memory]) -> dict[ir.Tensor, set[Kind]]:
+    """How a loop's body touches each tensor from outside it, where that could be a race."""
+    roots = {tensor: memory.root for tensor, memory in memories.items()}
+    private = set()
+    kinds: dict[ir.Tensor, set[Kind]] = {}
+    for node in walk(loop.body):
+        touched: list[tuple[ir.Tensor, Kind]] = []
+        match node:
+            case ir.Alloc():
+                private.add(node.tensor)
+            case ir.View():
+                roots[node.tensor] = roots.get(node.source, node.source)
+            case ir.Load():
+                touched = [(node.tensor, "reads")]
+            case ir.Store():
+                touched = [(node.tensor, "accumulates into" if node.atomic else "writes")]
+            case ir.Copy():
+                touched = [(node.source, "reads"), (node.tensor, "writes")]
+        for tensor, kind in touched:
+            kinds.setdefault(roots.get(tensor, tensor), set()).add(kind)
+    return {root: own for root, own in kinds.items() if root not in private and ("writes" in own or len(own) > 1)}

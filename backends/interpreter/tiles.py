@@ -1,0 +1,68 @@
+"""Operations across axes. A tile is an array with a dimension for each of its axes, in their order."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from tilewright.backends import numbers
+from tilewright.backends.numbers import Value
+from tilewright.dsl import ir
+
+Runs = Mapping[ir.Axis, range]  # the coordinates that each axis has at the moment
+
+
+def shape_of(axes: ir.Axes, runs: Runs) -> tuple[int, ...]:
+    return tuple([len(runs[axis]) for axis in axes])
+
+
+def align(value: Value, own: ir.Axes, axes: ir.Axes) -> Value:
+    """Adds dimensions of size 1, so that NumPy broadcasts the value over `axes`."""
+    if not own or len(own) == len(axes):
+        return value
+    return value[tuple([slice(None) if axis in own else None for axis in axes])]
+
+
+def spread(value: Value, own: ir.Axes, axes: ir.Axes, runs: Runs) -> Value:
+    return value if len(own) == len(axes) else np.broadcast_to(align(value, own, axes), shape_of(axes, runs))
+
+
+def reduce(node: ir.Reduce, value: Value, runs: Runs) -> Value:
+    dims = tuple(node.value.axes.index(axis) for axis in node.over)
+    dtype = numbers.STORAGE[node.dtype]
+    match node.op:
+        case "sum":  # NumPy sums pairwise along one axis only, so f32 would drift along the others
+            return np.add.reduce(value, dims, np.float64 if node.dtype.is_float else dtype).astype(dtype)
+        case "prod":
+            return np.multiply.reduce(value, dims, dtype)
+        case "any":
+            return np.logical_or.reduce(value, dims)
+        case "all":
+            return np.logical_and.reduce(value, dims)
+        case "max" | "min":
+            low, high = (-np.inf, np.inf) if node.dtype.is_float else (0, 1) if dtype.kind == "b" else node.dtype.limits
+            return value.max(dims, initial=low) if node.op == "max" else value.min(dims, initial=high)
+    coordinates = runs[node.over[0]]
+    if not coordinates:
+        return np.full(shape_of(node.axes, runs), -1, dtype)
+    return (value.argmax(dims[0]) if node.op == "argmax" else value.argmin(dims[0])) + np.int64(coordinates.start)
+
+
+def dot(node: ir.Dot, left: Value, right: Value, runs: Runs) -> Value:
+    batch = tuple(axis for axis in node.axes if axis in node.left.axes and axis in node.right.axes)
+    rows = tuple(axis for axis in node.axes if axis not in node.right.axes)
+    columns = tuple(axis for axis in node.axes if axis not in node.left.axes)
+
+    def matrices(value: Value, own: ir.Axes, *groups: ir.Axes) -> Value:
+        axes = ir.union(own, node.over)
+        ordered = spread(value, own, axes, runs).transpose([axes.index(axis) for group in groups for axis in group])
+        return ordered.reshape([math.prod(shape_of(group, runs)) for group in groups])
+
+    product = np.matmul(
+        matrices(left, node.left.axes, batch, rows, node.over),
+        matrices(right, node.right.axes, batch, node.over, columns),
+    )
+    axes = batch + rows + columns
+    return product.reshape(shape_of(axes, runs)).transpose([axes.index(axis) for axis in node.axes])

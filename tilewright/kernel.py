@@ -1,0 +1,226 @@
+"""A kernel as a Python function."""
+
+from __future__ import annotations
+
+import inspect
+import keyword
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from tilewright import binding, dispatch, operands, overlap, scalars, settings
+from tilewright.backends import sizes
+from tilewright.dispatch import MISSING
+from tilewright.dsl.definitions import KernelDef
+from tilewright.dsl.diagnostics import TileError, TileTypeError, did_you_mean
+from tilewright.plan import Call, Plan, check_sharing, data_of, out_name
+from tilewright.tensor import Tensor, with_data
+
+MAX_PLANS = 512
+MAX_SPECIALISATIONS = 128
+
+
+class CallError(TileTypeError, TypeError):
+    """Arguments are missing, or there are too many. Python's own functions raise TypeError for that."""
+
+
+class Kernel:
+    """A kernel of a module. Besides its own parameters, a call takes `out=` and `backend=`."""
+
+    def __init__(self, definition: KernelDef, module: object, name: str) -> None:
+        self._module = module
+        self._signature = definition.signature
+        self._specialise = lru_cache(MAX_SPECIALISATIONS)(definition.specialise)
+        self._plans: dict[Hashable, Call] = {}
+        self._call = dispatch.generate(self._signature, self._plans, self._plan_and_call)
+        self.__name__ = self.__qualname__ = name
+        self.__doc__ = "\n\n".join(filter(None, [self._signature.text, self._signature.doc]))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return self._call(*args, **kwargs)
+        except TypeError as error:
+            if error.__traceback__ is None or error.__traceback__.tb_next is not None:
+                raise
+        # Python refused the arguments. Say why, unless a parameter's name is just one that Python cannot spell.
+        options = {name: kwargs.pop(name) for name in ("out", "backend") if name in kwargs}
+        return self._call(*self._positional(args, kwargs), **options)
+
+    def emit(self, /, *args: Any, stage: str = "c", **kwargs: Any) -> str:
+        """The C that these arguments compile to, or the program at an earlier stage: "ir" is the first."""
+        plan = self._plan_only(args, kwargs, "numpy" if stage == "ir" else "c")
+        if stage == "ir":
+            from tilewright.dsl.printer import format_kernel
+
+            return format_kernel(plan.binding.kernel)
+        from tilewright.backends.c.backend import stages
+
+        texts = stages(plan.binding.kernel, plan.geometries, plan.binding.sizes)
+        if stage not in texts:
+            raise TileTypeError(f"there is no stage {stage!r}: the stages are {', '.join({'ir': '', **texts})}")
+        return texts[stage]
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        """What the C backend does with each line, for these arguments."""
+        from tilewright.backends.c.backend import explain
+
+        plan = self._plan_only(args, kwargs, "c")
+        return explain(plan.binding.kernel, plan.geometries, plan.binding.sizes)
+
+    @cached_property
+    def __signature__(self) -> inspect.Signature:
+        make = inspect.Parameter
+        parameters = [
+            make(
+                one.name + "_" * keyword.iskeyword(one.name),
+                make.POSITIONAL_OR_KEYWORD,
+                default=make.empty if one.required else getattr(one.default, "name", one.default),
+                annotation=_Text(one.text),
+            )
+            for one in self._signature.parameters
+        ]
+        parameters += [make(name, make.KEYWORD_ONLY, default=None) for name in ("out", "backend")]
+        # Unlike Python, the language lets a required parameter follow one with a default.
+        return inspect.Signature(parameters, __validate_parameters__=False)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Kernel:
+        return self  # having this method makes help() show a kernel as a function
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self._module, self.__name__)
+
+    def __repr__(self) -> str:
+        return f"<{self._signature.text}>"
+
+    def _positional(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        parameters = self._signature.parameters
+        names = [one.name for one in parameters]
+        if len(args) > len(names):
+            count = f"{len(names)} argument{'s' * (len(names) != 1)}"
+            hint = ["outputs are returned, or written to out="] if self._signature.outputs else []
+            raise self._call_error(f"takes {count}, and got {len(args)}", hint)
+        values = dict(zip(names, args))
+        for given, value in kwargs.items():
+            name = given[:-1] if given not in names and given[-1:] == "_" and keyword.iskeyword(given[:-1]) else given
+            if name not in names:
+                raise self._call_error(f"has no parameter {name}", did_you_mean(name, [*names, "out", "backend"]))
+            if name in values:
+                raise self._call_error(f"got two values for {name}")
+            values[name] = value
+        return [values.get(one.name, MISSING if one.required else one.default) for one in parameters]
+
+    def _call_error(self, complaint: str, notes: Sequence[str] = ()) -> CallError:
+        return CallError(f"{self.__name__} {complaint}", notes=[*notes, self._signature.text])
+
+    def _outs(self, arguments: Sequence[Any], out: Any) -> list[Any]:
+        """A destination or None for each output, once the call is known to be complete."""
+        if missing := [one.name for one, value in zip(self._signature.parameters, arguments) if value is MISSING]:
+            raise self._call_error(f"needs a value for {' and '.join(missing)}")
+        names = [one.name for one in self._signature.outputs]
+        outs = [None] * len(names) if out is None else list(out) if isinstance(out, tuple | list) else [out]
+        if len(outs) != len(names):
+            wanted = "one array" if len(names) == 1 else f"a tuple of arrays for ({', '.join(names)})"
+            raise self._call_error(f"needs {wanted} as out=" if names else "has no outputs, so it takes no out=")
+        return outs
+
+    def _plan_only(self, args: Sequence[Any], kwargs: dict[str, Any], backend: str) -> Plan:
+        out = kwargs.pop("out", None)
+        arguments = self._positional(args, kwargs)
+        values = [*arguments, *self._outs(arguments, out)]
+        values = [_native(value) for value in self._views(values)]
+        return self._plan(values[: len(arguments)], values[len(arguments) :], backend)
+
+    def _plan(self, arguments: Sequence[Any], outs: Sequence[Any], backend: str) -> Plan:
+        bound = binding.bind(self._signature, self._specialise, arguments, outs, settings.vector_bytes(backend))
+        return Plan(bound, outs, backend)
+
+    def _views(self, values: Sequence[Any]) -> list[Any]:
+        """The arguments and destinations, with other libraries' tensors seen as arrays."""
+        views = list(values)
+        for at, (one, value) in enumerate(zip((*self._signature.parameters, *self._signature.outputs), values)):
+            is_output = at >= len(self._signature.parameters)
+            if one.kind == "tensor" and value is not None and not isinstance(value, Tensor):
+                try:
+                    views[at] = operands.as_array(value, "out" if is_output else one.name)
+                except TileError:
+                    if is_output:
+                        raise
+                    # Binding says the same about a parameter, and notices if arguments are swapped.
+        return views
+
+    def _plan_and_call(self, key: tuple[Hashable, ...], arguments: tuple[Any, ...], out: Any, backend: Any) -> Any:
+        parameters, outputs = self._signature.parameters, self._signature.outputs
+        tensors = tuple(value for one, value in zip(parameters, arguments) if one.kind == "tensor")
+        numbers = tuple(value for one, value in zip(parameters, arguments) if one.kind == "scalar")
+        # Where sizes depend on a float, its value belongs in the key, and the hot path never finds the plan.
+        key_with_floats = (key, *(repr(number) if scalars.is_float(number) else number for number in numbers))
+        call = None
+        with suppress(TypeError):
+            call = self._plans.get(key_with_floats)
+        if call is not None:
+            return call(tensors, numbers, out)
+
+        outs = self._outs(arguments, out)
+        given = [*arguments, *outs]
+        views = self._views(given)
+        for at, (one, view) in enumerate(zip((*parameters, *outputs), views)):
+            if (one.mutable or at >= len(parameters)) and isinstance(view, Tensor | np.ndarray):
+                name = one.name if one.mutable else out_name(one, len(outputs))
+                overlap.check_destination(name, one.span, data_of(view))
+        natives = [_native(view) for view in views]
+        if type(out) not in (tuple, type(None)) and isinstance(out, tuple | list):
+            return self._call(*arguments, out=tuple(out), backend=backend)
+        if any(native is not value for native, value in zip(natives, given)):
+            return self._call_converted(given, views, natives, backend)
+
+        plan = self._plan(arguments, outs, settings.choose_backend(backend))
+        call = plan.entry(tensors, numbers, out)
+        self._remember(key_with_floats if sizes.prologue_reads_floats(plan.binding.kernel) else key, call)
+        return call(tensors, numbers, out)
+
+    def _remember(self, key: Hashable, call: Call) -> None:
+        # Another thread may be evicting too, and an argument may be unhashable.
+        with suppress(KeyError, RuntimeError, TypeError):
+            while len(self._plans) >= MAX_PLANS:
+                del self._plans[next(iter(self._plans))]
+            self._plans[key] = call
+
+    def _call_converted(self, given: Sequence[Any], views: Sequence[Any], natives: Sequence[Any], backend: Any) -> Any:
+        """Calls with arrays that the backends can use, and gives the results back in the caller's terms."""
+        parameters, outputs = self._signature.parameters, self._signature.outputs
+        count = len(parameters)
+        memory = [data_of(view) if isinstance(view, Tensor | np.ndarray) else None for view in views]
+        check_sharing(
+            [(one, array) for one, array in zip(parameters, memory) if one.kind == "tensor" and array is not None],
+            [(one, array) for one, array in zip(outputs, memory[count:]) if array is not None],
+        )
+        outs = tuple(natives[count:]) if any(out is not None for out in natives[count:]) else None
+        returned = self._call(*natives[:count], out=outs, backend=backend)
+        for at, (array, view, native) in enumerate(zip(memory, views, natives)):
+            if array is not None and native is not view and (at >= count or parameters[at].mutable):
+                array[...] = data_of(native)
+
+        as_torch = any(map(operands.is_torch, given))
+        results = [
+            out if out is not None else operands.to_torch(one) if as_torch and isinstance(one, np.ndarray) else one
+            for one, out in zip([returned] if len(outputs) == 1 else returned or (), given[count:])
+        ]
+        return results[0] if len(results) == 1 else tuple(results) or None
+
+
+def _native(value: Any) -> Any:
+    """An aligned copy in this machine's byte order, of an array or Tensor that is not."""
+    if not isinstance(value, Tensor | np.ndarray) or operands.is_native(data_of(value)):
+        return value
+    copy = operands.native_copy(data_of(value))
+    return with_data(value, copy) if isinstance(value, Tensor) else copy
+
+
+class _Text(str):
+    """Prints without quotes in a signature."""
+
+    def __repr__(self) -> str:
+        return str(self)

@@ -1,0 +1,149 @@
+"""Matches the axes of one array or Tensor with the dimensions of one parameter."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tilewright import layouts
+from tilewright.backends.geometry import Array, Geometry, Strand, even_stride
+from tilewright.dsl import types
+from tilewright.dsl.diagnostics import LayoutError, ShapeError
+from tilewright.dsl.signature import Parameter
+from tilewright.layouts import Order
+from tilewright.tensor import Tensor, strands_of
+
+
+class Match(NamedTuple):
+    """An argument, with its axes in the parameter's order."""
+
+    parameter: Parameter
+    geometry: Geometry
+    names: tuple[tuple[str, ...], ...] | None  # a Tensor's axis names, for each dimension
+    stored: Order | None  # a Tensor's storage order, if each dimension is one axis
+
+    @property
+    def merged(self) -> list[Strand] | None:
+        """One strand for each dimension, unless a `*B` group is not evenly strided."""
+        strands = []
+        for dim in self.geometry:
+            stride = 0 if len(dim) == 1 else even_stride(dim)
+            if stride is None:
+                return None
+            strands.append(dim[0] if len(dim) == 1 else Strand(math.prod(one.extent for one in dim), (stride,)))
+        return strands
+
+    @property
+    def order(self) -> Order:
+        """The storage order that describes the argument best."""
+        if self.stored is not None:
+            return self.stored
+        strands = self.merged
+        if strands is None or any(strand.blocks for strand in strands):
+            return layouts.plain_order(range(len(self.geometry)))
+        shape, strides = tuple(one.extent for one in strands), tuple(one.strides[0] for one in strands)
+        return layouts.order_of_strides(shape, strides, self.parameter.layout_axes or ())
+
+    def is_dense(self, order: Order) -> bool:
+        strands = self.merged
+        return strands is not None and layouts.is_dense(strands, order)
+
+    def follows(self, order: Order) -> bool:
+        strands = self.merged
+        return order == self.order or (strands is not None and layouts.follows(strands, order))
+
+    def layout(self) -> types.Layout:
+        """`order` as the checker takes a layout."""
+        axes = self.parameter.layout_axes or tuple(f"d{dim}" for dim in range(len(self.geometry)))
+        return types.Layout(axes, self.order, layouts.layout_of(axes, self.order).name)
+
+    def describe(self) -> str:
+        layout = layouts.public(self.layout())
+        if self.is_dense(layout.order):
+            return repr(layout)
+        strides = tuple(stride for dim in self.geometry for strand in dim for stride in strand.strides)
+        return f"a view of {layout!r} with the strides {strides}, in elements"
+
+
+def layout_axes(parameter: Parameter) -> tuple[str, ...] | None:
+    """The axis names that a parameter's layout binds by."""
+    positional = parameter.layout_axes == ("r", "c") and re.search(r"\b(RowMajor|ColMajor)\b", parameter.text)
+    return None if positional else parameter.layout_axes
+
+
+def binds_by_name(parameter: Parameter, value: Tensor | Array) -> bool:
+    if not isinstance(value, Tensor):
+        return False
+    capitals = {name.upper() for name in value.axes}
+    sizes = [dim.name or "" for dim in parameter.dims]
+    return layout_axes(parameter) is not None or (len(capitals) == value.ndim and sorted(sizes) == sorted(capitals))
+
+
+def arrange(parameter: Parameter, value: Tensor | Array) -> Tensor | Array:
+    """The argument with its axes in the parameter's order."""
+    if not isinstance(value, Tensor) or not binds_by_name(parameter, value):
+        return value
+    wanted = layout_axes(parameter)
+    if wanted is None:
+        by_capitals = {name.upper(): name for name in value.axes}
+        wanted = tuple(by_capitals[dim.name or ""] for dim in parameter.dims)
+    elif sorted(wanted) != sorted(value.axes):
+        raise LayoutError(
+            f"{parameter.name} needs the axes ({', '.join(wanted)}), in any order, and got ({', '.join(value.axes)})",
+            parameter.span,
+            notes=["tw.tensor(array, names) names the axes as they stand in the array; it also renames a Tensor's"],
+        )
+    return value if wanted == value.axes else value.transpose(wanted)
+
+
+def dim_slices(parameter: Parameter, rank: int) -> list[slice]:
+    """Which of `rank` axes each of the parameter's dimensions takes."""
+    slices, first = [], 0
+    for dim in parameter.dims:
+        count = rank - len(parameter.dims) + 1 if dim.is_group else 1
+        slices.append(slice(first, first + count))
+        first += count
+    return slices
+
+
+def match(parameter: Parameter, arranged: Tensor | Array) -> Match:
+    grouped = any(dim.is_group for dim in parameter.dims)
+    least = len(parameter.dims) - grouped
+    if arranged.ndim < least or (arranged.ndim > least and not grouped):
+        raise ShapeError(
+            f"{parameter.name}: {parameter.text} needs {'at least ' * grouped}{_count_axes(least)}, "
+            f"and got {arranged.ndim}: the shape is {arranged.shape}",
+            parameter.span,
+        )
+    slices, strands = dim_slices(parameter, arranged.ndim), strands_of(arranged)
+    geometry = tuple(strands[part] for part in slices)
+    if not isinstance(arranged, Tensor):
+        return Match(parameter, geometry, None, None)
+    stored = arranged._order if arranged.ndim == len(parameter.dims) else None
+    return Match(parameter, geometry, tuple(arranged.axes[part] for part in slices), stored)
+
+
+def check_layout(given: Match, wanted: types.Layout) -> None:
+    if given.is_dense(wanted.order):
+        return
+    layout, name = layouts.public(wanted), given.parameter.name
+    value = f"tw.{layout}" if layout.name in layouts.BUILTIN else f"mod.{layout}"
+    if given.names is not None:
+        fix = f"{name}.to({value})"
+    else:
+        fix = f"tw.tensor({name}, {_spell(layout.axes)}).to({value})"
+    raise LayoutError(
+        f"{name} must be in {layout!r}, and got {given.describe()}",
+        given.parameter.span,
+        notes=[f"nothing is converted silently: pass {fix}, or use relayout({name}, {layout}) in a kernel"],
+    )
+
+
+def _spell(axes: Sequence[str]) -> str:
+    return f'"{"".join(axes)}"' if all(len(name) == 1 for name in axes) else repr(list(axes))
+
+
+def _count_axes(count: int) -> str:
+    return "1 axis" if count == 1 else f"{count} axes"

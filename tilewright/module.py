@@ -1,0 +1,138 @@
+"""A loaded `.tile` file, and its definitions as Python values."""
+
+from __future__ import annotations
+
+import os
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tilewright import layouts, settings
+from tilewright.backends import cache
+from tilewright.dsl import syntax
+from tilewright.dsl.diagnostics import TileTypeError, did_you_mean
+from tilewright.dsl.module import CheckedModule, FunctionDef, KernelDef, LayoutDef, load_file, load_text
+from tilewright.kernel import Kernel
+from tilewright.layouts import Layout
+
+syntax.use_cache(cache.read, cache.write)
+
+_LIBRARY = Path(__file__).parent / "ops"
+
+
+def load(path: str | os.PathLike[str], *, lazy: bool = False) -> Module:
+    """Parses and checks a `.tile` file. With `lazy`, each kernel is checked at its first call instead."""
+    if isinstance(path, str) and "\n" in path:
+        raise TileTypeError("tw.load takes the path of a file", notes=["for source in a string, use tw.compile"])
+    return Module(load_file(path, lazy))
+
+
+def compile(source: str, name: str = "<string>") -> Module:
+    """Parses and checks source text. Errors call it `name`, and its imports are looked for in the current folder."""
+    if not isinstance(source, str) or ("\n" not in source and source.endswith(".tile") and " " not in source):
+        raise TileTypeError(f"tw.compile takes source text, and got {source!r:.80}", notes=["for a file, use tw.load"])
+    return Module(load_text(source, name))
+
+
+class Module:
+    """Has an attribute for each kernel, fn, layout and constant of a file."""
+
+    def __init__(self, checked: CheckedModule) -> None:
+        self.__checked = checked  # mangled, so that it hides none of the user's names
+        self.__doc__ = checked.doc
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith(("__", "_Module__")):
+            raise AttributeError(name)
+        checked = self.__checked
+        value: Any = checked.definitions.get(name)
+        if isinstance(value, KernelDef):
+            value = Kernel(value, self, name)
+        elif isinstance(value, FunctionDef):
+            value = Function(value, self, name)
+        elif isinstance(value, LayoutDef):
+            value = LayoutFamily(value, self, name) if value.parameters else _instantiate(value)
+        elif name in checked.names:
+            value = checked.names[name]
+        else:
+            hint = did_you_mean(name, checked.names) or [f"it defines {', '.join(checked.names) or 'nothing'}"]
+            raise AttributeError(f"{checked.source.name} does not define {name}: {hint[0]}")
+        return vars(self).setdefault(name, value)
+
+    def __dir__(self) -> list[str]:
+        return list(self.__checked.names)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        name, text = self.__checked.source
+        if name.endswith(".tile") and Path(name).resolve().parent == _LIBRARY.resolve():
+            return _from_library, (Path(name).name,)
+        return _from_source, (name, text, tuple(self.__checked.imports.items()))
+
+    def __repr__(self) -> str:
+        return f"<tile module {self.__checked.source.name}: {', '.join(self.__checked.names)}>"
+
+
+# A worker is sent the same kernel with every task, and should check and plan it once.
+@lru_cache(maxsize=64)
+def _from_source(name: str, text: str, imports: tuple[tuple[str, str], ...]) -> Module:
+    return Module(load_text(text, name, imports=dict(imports)))
+
+
+@lru_cache(maxsize=64)
+def _from_library(file: str) -> Module:
+    return load(_LIBRARY / file, lazy=True)
+
+
+class Function:
+    """A `fn`, to be passed to a kernel that takes one."""
+
+    def __init__(self, definition: FunctionDef, module: Module, name: str) -> None:
+        self.__tile_fn__ = definition
+        self.__name__ = name
+        self.__doc__ = definition.doc
+        self._module = module
+
+    def __call__(self, *args: object, **kwargs: object) -> None:
+        raise TileTypeError(
+            f"{self.__name__} is a fn, which only tile code can call",
+            self.__tile_fn__.span,
+            notes=[f"call it from a kernel, or pass it to one that takes a fn: activation=mod.{self.__name__}"],
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self._module, self.__name__)
+
+    def __repr__(self) -> str:
+        return f"<fn {self.__name__}>"
+
+
+class LayoutFamily:
+    """A layout with parameters: `mod.Panels[64]` is a layout."""
+
+    def __init__(self, definition: LayoutDef, module: Module, name: str) -> None:
+        self._definition = definition
+        self._module = module
+        self._name = name
+
+    def __getitem__(self, arguments: int | tuple[int, ...]) -> Layout:
+        given = arguments if isinstance(arguments, tuple) else (arguments,)
+        integers = all(isinstance(one, int | np.integer) and not isinstance(one, bool) for one in given)
+        if not integers or len(given) != len(self._definition.parameters):
+            wanted = ", ".join(self._definition.parameters)
+            message = f"{self._name}[{wanted}] needs an integer for each parameter, and got {arguments!r}"
+            raise TileTypeError(message, self._definition.span)
+        return _instantiate(self._definition, *map(int, given))
+
+    __iter__ = None  # or Python would iterate by calling __getitem__ with 0, 1, 2...
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self._module, self._name)
+
+    def __repr__(self) -> str:
+        return f"<layout {self._name}[{', '.join(self._definition.parameters)}]>"
+
+
+def _instantiate(definition: LayoutDef, *arguments: int) -> Layout:
+    return layouts.public(definition.instantiate(*arguments, vector_bytes=settings.vector_bytes("numpy")))

@@ -1,0 +1,146 @@
+"""All that can be worked out once for calls with the same types, shapes and strides, and what is left for each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tilewright import matching, overlap, pool, scalars, settings
+from tilewright.backends import sizes
+from tilewright.backends.geometry import Array, Geometry, Runner
+from tilewright.binding import Binding
+from tilewright.dsl import ir
+from tilewright.dsl.diagnostics import LayoutError
+from tilewright.dsl.signature import Parameter
+from tilewright.outputs import Output
+from tilewright.tensor import Tensor, fill
+
+# Takes the arguments for the tensor parameters, those for the run-time scalars, and `out`.
+Call: TypeAlias = Callable[[tuple[Any, ...], tuple[Any, ...], Any], Any]
+
+_PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float}
+
+
+def data_of(value: Tensor | Array) -> Array:
+    return value._data if isinstance(value, Tensor) else value
+
+
+def out_name(output: Parameter, count: int) -> str:
+    return "out" if count == 1 else f"out ({output.name})"
+
+
+class Plan:
+    def __init__(self, binding: Binding, outs: Sequence[Any], backend: str) -> None:
+        self.binding = binding
+        self.backend = backend
+        kernel, declared = binding.kernel, binding.signature.outputs
+        self.outputs = [Output(binding, *pair) for pair in zip(declared, kernel.tensors[len(binding.inputs) :])]
+        self.scalars = [one for one in binding.signature.parameters if one.kind == "scalar"]
+        self.has_mut = any(one.parameter.mutable for one in binding.inputs)
+
+        given = [one.geometry for one in binding.inputs]
+        self.fresh_geometries = self.geometries = given + [output.geometry for output in self.outputs]
+        views = [statement for statement in sizes.statements(kernel.body) if isinstance(statement, ir.View)]
+        sizes.check_views(views, dict(zip(kernel.tensors, self.geometries)), binding.sizes)
+
+        self.writes_in_place = True
+        if any(out is not None for out in outs):
+            direct = given + [
+                output.geometry if out is None else matching.match(output.parameter, output.arrange(out)).geometry
+                for output, out in zip(self.outputs, outs)
+            ]
+            try:
+                sizes.check_views(views, dict(zip(kernel.tensors, direct)), binding.sizes)
+                self.geometries = direct
+            except LayoutError:  # the kernel reshapes an output, and these strides do not allow it
+                self.writes_in_place = False
+
+    @cached_property
+    def runner(self) -> Runner:
+        return self._prepare(self.geometries)
+
+    @cached_property
+    def fresh_runner(self) -> Runner:
+        """Runs with new outputs, whatever `out` is."""
+        return self.runner if self.geometries == self.fresh_geometries else self._prepare(self.fresh_geometries)
+
+    def _prepare(self, geometries: Sequence[Geometry]) -> Runner:
+        return settings.prepare(self.backend, self.binding.kernel, geometries, self.binding.sizes)
+
+    def entry(self, tensors: Sequence[Any], numbers: Sequence[Any], out: Any) -> Call:
+        """The cheapest way to run calls like this one."""
+        self.numbers_are_ready = all(
+            (dtype := self.binding.scalar_types.get(one.name)) is not None
+            and type(number) is _PYTHON_TYPES[dtype.kind]
+            and (dtype is dtype.compute or not dtype.is_float)
+            for one, number in zip(self.scalars, numbers)
+        )
+        plain = self.numbers_are_ready and all(type(value) is np.ndarray for value in tensors)
+        if not plain or out is not None or self.has_mut or len(self.outputs) != 1:
+            return self.call
+        [output], runner = self.outputs, self.runner
+        shape, dtype = output.stored, output.dtype
+        empty: Callable[..., Array] = np.empty if output.is_small else pool.empty
+        present = None if output.is_row_major_array else output.present
+
+        def call(tensors: tuple[Any, ...], numbers: tuple[Any, ...], out: None) -> Any:
+            result = empty(shape, dtype)
+            runner((*tensors, result), numbers)
+            return present(result) if present else result
+
+        return call
+
+    def call(self, tensors: tuple[Any, ...], numbers: Sequence[Any], out: Any) -> Any:
+        arrays = [value._data if isinstance(value, Tensor) else value for value in tensors if value is not None]
+        if not self.numbers_are_ready:
+            types = self.binding.scalar_types
+            pairs = [(one, number) for one, number in zip(self.scalars, numbers) if one.name in types]
+            numbers = [scalars.as_number(number, types[one.name], one) for one, number in pairs]
+        if out is None:
+            if self.has_mut:
+                self._check_sharing(arrays, ())
+            results = self._run_fresh(self.runner, arrays, numbers)
+        else:
+            results = self._run_into(out if isinstance(out, tuple | list) else (out,), arrays, numbers)
+        return results[0] if len(results) == 1 else tuple(results) or None
+
+    def _run_fresh(self, runner: Runner, arrays: list[Array], numbers: Sequence[Any]) -> list[Any]:
+        storage = [pool.empty(output.stored, output.dtype) for output in self.outputs]
+        runner(arrays + storage, numbers)
+        return list(map(Output.present, self.outputs, storage))
+
+    def _run_into(self, outs: Sequence[Any], arrays: list[Array], numbers: Sequence[Any]) -> list[Any]:
+        targets = [
+            pool.empty(output.stored, output.dtype) if out is None else data_of(out)
+            for output, out in zip(self.outputs, outs)
+        ]
+        if self.has_mut or len(targets) != 1 or not targets[0].flags.writeable:
+            self._check_sharing(arrays, targets)
+        if self.writes_in_place and not any(overlap.overlaps(one, other) for one in targets for other in arrays):
+            self.runner(arrays + targets, numbers)
+            return [
+                one.present(target) if out is None else out for one, target, out in zip(self.outputs, targets, outs)
+            ]
+
+        results = self._run_fresh(self.fresh_runner, arrays, numbers)
+        for output, result, out in zip(self.outputs, results, outs):
+            if isinstance(out, Tensor):
+                fill(output.arrange(out), output.declared(result))  # type: ignore[arg-type]
+            elif out is not None:
+                out[...] = np.asarray(result)
+        return [result if out is None else out for result, out in zip(results, outs)]
+
+    def _check_sharing(self, arrays: Sequence[Array], targets: Sequence[Array]) -> None:
+        given = [(one.parameter, array) for one, array in zip(self.binding.inputs, arrays)]
+        check_sharing(given, list(zip(self.binding.signature.outputs, targets)))
+
+
+def check_sharing(inputs: Sequence[tuple[Parameter, Array]], outs: Sequence[tuple[Parameter, Array]]) -> None:
+    overlap.check_sharing(
+        [(one.name, one.span, array) for one, array in inputs if not one.mutable],
+        [(one.name, one.span, array) for one, array in inputs if one.mutable],
+        [(out_name(one, len(outs)), one.span, array) for one, array in outs],
+    )

@@ -1,0 +1,77 @@
+"""Which backend a call uses."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from tilewright.backends import watches
+from tilewright.backends.c.target import current_target
+from tilewright.backends.geometry import Geometry, Runner
+from tilewright.dsl import ir
+from tilewright.dsl.diagnostics import BuildError, TileTypeError
+from tilewright.dsl.signature import Choice
+
+BACKENDS = ("c", "numpy")
+SCOPE: ContextVar[str | None] = ContextVar("tilewright_backend", default=None)
+
+# Every call reads these variables. `os.environ.get` would take a third of a small call's time, so where `os.environ`
+# is a wrapper around a dict of encoded names, as in CPython, they are read from that dict.
+read_raw_environment: Callable[[Any], object] = getattr(os.environ, "_data", os.environ).get
+RAW_NAMES = tuple(
+    os.environ.encodekey(name) if hasattr(os.environ, "_data") else name
+    for name in ("TILEWRIGHT_BACKEND", "TILEWRIGHT_TARGET", "CC")
+)
+
+
+@contextmanager
+def backend(name: str, *, check_finite: bool = False) -> Iterator[None]:
+    """Within `with tw.backend("numpy"):`, this thread's or task's calls use that backend unless they name one.
+
+    With `check_finite`, the interpreter raises AssertError where finite values first make a NaN or an infinity.
+    """
+    if _checked(name, "the backend") != "numpy" and check_finite:
+        raise TileTypeError('only the interpreter can check_finite: use tw.backend("numpy", check_finite=True)')
+    scope = SCOPE.set(name)
+    watch = watches.CURRENT.set(watches.CURRENT.get()._replace(check_finite=check_finite))
+    try:
+        yield
+    finally:
+        watches.CURRENT.reset(watch)
+        SCOPE.reset(scope)
+
+
+def choose_backend(requested: object) -> str:
+    if requested is not None:
+        return _checked(requested, "the backend")
+    return SCOPE.get() or _checked(os.environ.get("TILEWRIGHT_BACKEND") or "c", "TILEWRIGHT_BACKEND")
+
+
+def _checked(name: object, what: str) -> str:
+    if not isinstance(name, str) or name not in BACKENDS:
+        raise TileTypeError(f'{what} must be "c" (compiled) or "numpy" (the interpreter), and got {name!r}')
+    return name
+
+
+def vector_bytes(backend_name: str) -> int:
+    try:
+        return current_target().vector_bytes
+    except BuildError:
+        if backend_name == "c":
+            raise
+        return Choice().vector_bytes
+
+
+def prepare(
+    backend_name: str, kernel: ir.Kernel, geometries: Sequence[Geometry], sizes: Mapping[ir.Var, ir.Number]
+) -> Runner:
+    if backend_name == "numpy":
+        from tilewright.backends import interpreter
+
+        return interpreter.prepare(kernel, geometries, sizes)
+    from tilewright.backends.c import backend as compiled
+
+    return compiled.prepare(kernel, geometries, sizes)
