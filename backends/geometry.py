@@ -36,7 +36,8 @@ def numpy_dtype(dtype: DType) -> np.dtype[Any]:
     if dtype is DType.bf16:
         import ml_dtypes
 
-        return np.dtype(ml_dtypes.bfloat16)
+        bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return bfloat16
     return np.dtype(f"{dtype.kind}{dtype.size}")
 
 

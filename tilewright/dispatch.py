@@ -29,7 +29,7 @@ def call({parameters}*, out=None, backend=None):
 """
 
 
-def describe(value: Any) -> Hashable:
+def describe(value: Any) -> object:
     """All that a plan depends on in a tensor argument. No plan is ever filed under any other object's type."""
     if type(value) is np.ndarray:
         return value.dtype, value.shape, value.strides, value.flags.aligned

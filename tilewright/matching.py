@@ -130,14 +130,13 @@ def check_layout(given: Match, wanted: types.Layout) -> None:
         return
     layout, name = layouts.public(wanted), given.parameter.name
     value = f"tw.{layout}" if layout.name in layouts.BUILTIN else f"mod.{layout}"
-    if given.names is not None:
-        fix = f"{name}.to({value})"
-    else:
-        fix = f"tw.tensor({name}, {_spell(layout.axes)}).to({value})"
+    named = name if given.names is not None else f"tw.tensor({name}, {_spell(layout.axes)})"
     raise LayoutError(
         f"{name} must be in {layout!r}, and got {given.describe()}",
         given.parameter.span,
-        notes=[f"nothing is converted silently: pass {fix}, or use relayout({name}, {layout}) in a kernel"],
+        notes=[
+            f"nothing is converted silently: pass {named}.to({value}), or use relayout({name}, {layout}) in a kernel"
+        ],
     )
 
 

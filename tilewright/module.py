@@ -74,6 +74,11 @@ class Module:
         return f"<tile module {self.__checked.source.name}: {', '.join(self.__checked.names)}>"
 
 
+def checked_module(module: Module) -> CheckedModule:
+    checked: CheckedModule = vars(module)["_Module__checked"]
+    return checked
+
+
 # A worker is sent the same kernel with every task, and should check and plan it once.
 @lru_cache(maxsize=64)
 def _from_source(name: str, text: str, imports: tuple[tuple[str, str], ...]) -> Module:

@@ -82,12 +82,12 @@ class Plan:
         if not plain or out is not None or self.has_mut or len(self.outputs) != 1:
             return self.call
         [output], runner = self.outputs, self.runner
-        shape, dtype = output.stored, output.dtype
+        shape, element = output.stored, output.dtype
         empty: Callable[..., Array] = np.empty if output.is_small else pool.empty
         present = None if output.is_row_major_array else output.present
 
         def call(tensors: tuple[Any, ...], numbers: tuple[Any, ...], out: None) -> Any:
-            result = empty(shape, dtype)
+            result = empty(shape, element)
             runner((*tensors, result), numbers)
             return present(result) if present else result
 

@@ -92,7 +92,7 @@ class Evaluator:
     def load(self, load: ir.Load) -> Value:
         memory = self.memory(load.tensor)
         selection, inside = self.select(load, load.axes)
-        fallback = None if load.fallback is None else self.aligned(load.fallback, load.axes)
+        fallback: Value = None if load.fallback is None else self.aligned(load.fallback, load.axes)
         if inside is not None and fallback is None:
             raise self.out_of_bounds(load, selection, ~inside)
         if inside is not None:

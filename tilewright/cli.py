@@ -1,0 +1,198 @@
+"""The `tilewright` command."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+import tilewright as tw
+from tilewright import layouts, picture, settings
+from tilewright.backends import cache
+from tilewright.dsl.diagnostics import TileError, TileTypeError
+from tilewright.samples import Sample, find_layout, parse_shape
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    options, rest = parser.parse_known_args(argv)
+    # argparse stops collecting positional arguments at the first option.
+    if rest and (not hasattr(options, "values") or any(word.startswith("--") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:
+        options.values += rest
+    try:
+        return int(options.command(options) or 0)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
+        return 1
+    except (TileError, OSError, MemoryError) as error:
+        _report(error)
+        return 1
+
+
+def _report(error: Exception) -> None:
+    located = isinstance(error, TileError) and error.span is not None
+    kind = type(error).__name__ if isinstance(error, TileError | MemoryError) else "error"
+    print(error if located else f"tilewright: {kind}: {error}", file=sys.stderr)
+
+
+def _check(options: argparse.Namespace) -> int:
+    status = 0
+    for file in options.files:
+        try:
+            tw.load(file)
+        except (TileError, OSError) as error:
+            _report(error)
+            status = 1
+    return status
+
+
+def _sample(options: argparse.Namespace) -> Sample:
+    module = tw.load(options.file)
+    kernels = [name for name in dir(module) if isinstance(getattr(module, name), tw.Kernel)]
+    if options.kernel not in kernels:
+        raise TileTypeError(f"{options.file} has no kernel {options.kernel}: it has {', '.join(kernels) or 'none'}")
+    return Sample(module, options.kernel, options.values, options.shape, options.size, options.type, options.layout)
+
+
+def _emit(options: argparse.Namespace) -> None:
+    sample = _sample(options)
+    print(sample.kernel.emit(*sample.arguments(filled=False), stage=options.stage).rstrip("\n"))
+
+
+def _explain(options: argparse.Namespace) -> None:
+    sample = _sample(options)
+    arguments = sample.arguments(filled=False)
+    print(sample.describe(arguments))
+    print(sample.kernel.explain(*arguments).rstrip("\n"))
+
+
+def _run(options: argparse.Namespace) -> None:
+    sample = _sample(options)
+    signature = sample.signature
+    changed = [at for at, one in enumerate(signature.parameters) if one.mutable and one.name in sample.values]
+    names = [one.name for one in (*signature.outputs, *(signature.parameters[at] for at in changed))]
+    archive = len(options.output) == 1 and options.output[0].endswith(".npz")
+    if options.output and not archive and len(options.output) != len(names):
+        raise TileTypeError(f"{signature.name} writes ({', '.join(names)}): give -o once for each, or one .npz file")
+
+    with tw.backend(settings.choose_backend(options.backend), check_finite=options.check_finite):
+        arguments = sample.given()
+        returned = sample.kernel(*arguments)
+    results = [*([returned] if len(signature.outputs) == 1 else returned or ()), *(arguments[at] for at in changed)]
+    arrays: dict[str, Any] = {name: np.asarray(result) for name, result in zip(names, results)}
+    if not options.output:
+        for name, array in arrays.items():
+            print(f"{name}: {array.dtype}{list(array.shape)}\n{array}")
+        return
+    # The .npy format has no bf16, and f32 holds every such value.
+    arrays = {name: one.astype(np.float32) if one.dtype.name == "bfloat16" else one for name, one in arrays.items()}
+    if archive:
+        np.savez(options.output[0], **arrays)
+    else:
+        for path, array in zip(options.output, arrays.values()):
+            np.save(path, array)
+
+
+def _bench(options: argparse.Namespace) -> None:
+    if options.threads is not None:
+        tw.set_num_threads(options.threads)
+    sample = _sample(options)
+    backend = settings.choose_backend(options.backend)
+    with tw.backend(backend):
+        arguments = sample.arguments(filled=True)
+        print(sample.describe(arguments))
+
+        def lap(calls: int) -> float:
+            start = time.perf_counter()
+            for _ in range(calls):
+                sample.kernel(*arguments)
+            return (time.perf_counter() - start) / calls
+
+        first = lap(1)
+        calls = max(1, int(1e-3 / lap(1)))  # enough to hide the clock
+        laps: list[float] = []
+        while len(laps) < 3 or sum(laps) * calls < options.seconds:
+            laps.append(lap(calls))
+    threads = f", {tw.get_num_threads()} threads" if backend == "c" else ""
+    print(
+        f"{_duration(min(laps))} best, {_duration(float(np.median(laps)))} median of {len(laps) * calls} calls "
+        f"({backend}{threads}); the first took {_duration(first)}"
+    )
+
+
+def _duration(seconds: float) -> str:
+    unit, scale = next((pair for pair in (("s", 1.0), ("ms", 1e-3)) if seconds >= pair[1]), ("us", 1e-6))
+    return f"{seconds / scale:.4g} {unit}"
+
+
+def _layout(options: argparse.Namespace) -> None:
+    layout = find_layout(options.name, tw.load(options.file) if options.file else None)
+    shape = picture.sample_shape(layout) if options.shape is None else parse_shape(options.shape)
+    print(picture.as_html(layout, shape) if options.html else picture.as_text(layout, shape, options.rows))
+
+
+def _cache(options: argparse.Namespace) -> None:
+    print(cache.info() if options.action == "info" else f"removed {cache.clear()} entries")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="tilewright", description="Checks, runs and inspects tile kernels.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(name: str, command: Callable[[argparse.Namespace], int | None], summary: str) -> argparse.ArgumentParser:
+        own = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:] + ".")
+        own.set_defaults(command=command)
+        return own
+
+    def add_call(
+        name: str, command: Callable[[argparse.Namespace], None], summary: str, invents: bool = True
+    ) -> argparse.ArgumentParser:
+        own = add(name, command, summary)
+        own.add_argument("file", metavar="FILE")
+        own.add_argument("kernel", metavar="KERNEL")
+        own.add_argument(
+            "values", nargs="*", metavar="[NAME=]VALUE", help="arguments: .npy files, numbers, true, false, fn names"
+        )
+        own.set_defaults(shape=[], size=[], type=[], layout=[])
+        own.add_argument("--type", action="append", metavar="T=f64", help="of a type variable or a tensor")
+        own.add_argument("--layout", action="append", metavar="x=NHWC", help="of a tensor or a layout variable")
+        if invents:
+            own.add_argument("--shape", action="append", metavar="x=8,128", help="of a tensor")
+            own.add_argument("--size", action="append", metavar="N=128", help="the value of a size name")
+        return own
+
+    add("check", _check, "parse and check files").add_argument("files", nargs="+", metavar="FILE")
+
+    emit = add_call("emit", _emit, "print a kernel's C, or an earlier stage of it")
+    emit.add_argument("--stage", default="c", help="`ir` is the first and `c`, the default, is the last")
+
+    run = add_call("run", _run, "run a kernel on .npy files", invents=False)
+    run.add_argument(
+        "-o", "--output", action="append", default=[], metavar="FILE", help="a .npy for each result, or one .npz"
+    )
+    run.add_argument("--backend", choices=settings.BACKENDS)
+    run.add_argument("--check-finite", action="store_true", help="stop the interpreter at the first NaN or infinity")
+
+    add_call("explain", _explain, "say what the C backend does with each line of a kernel")
+
+    bench = add_call("bench", _bench, "time a kernel")
+    bench.add_argument("--backend", choices=settings.BACKENDS)
+    bench.add_argument("--threads", type=int)
+    bench.add_argument("--seconds", type=float, default=0.5, help="how long to measure")
+
+    layout = add("layout", _layout, "draw where a layout puts each element")
+    layout.add_argument("name", metavar="LAYOUT", help=f"{', '.join(layouts.BUILTIN)}, or one from --file: Panels[4]")
+    layout.add_argument("--shape", metavar="1,3,4,4")
+    layout.add_argument("--file", metavar="FILE", help="the .tile file that defines the layout")
+    layout.add_argument("--rows", type=int, default=picture.MAX_ROWS, help="the most rows to draw")
+    layout.add_argument("--html", action="store_true", help="print the picture that a notebook shows")
+
+    add("cache", _cache, "inspect or empty the build cache").add_argument("action", choices=["info", "clear"])
+    return parser
