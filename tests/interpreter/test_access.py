@@ -1,0 +1,93 @@
+"""Loads and stores: bounds, snapshots, atomics and strides."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import tilewright as tw
+
+
+@pytest.fixture(autouse=True)
+def interpreter():
+    with tw.backend("numpy"):
+        yield
+
+
+def test_a_bounds_error_gives_tensor_index_shape_and_loops():
+    kernel = tw.compile("""
+kernel k(x: f32[R, C]) -> (y: f32[R, C]):
+    parallel r in range(R), c in tiles(C, 2):
+        y[r, c] = x[r, c + r]
+""").k
+    with pytest.raises(tw.BoundsError) as error:
+        kernel(np.zeros((2, 5), np.float32))
+    assert error.value.line == 4
+    assert error.value.message == "x[1, 5] is outside x, whose shape is (2, 5), at r = 1, c = 4:5"
+
+
+def test_scratch_sized_by_an_axis_is_bounded_by_its_coordinates():
+    kernel = tw.compile("""
+kernel k(at: int) -> (y: f32[1]):
+    i = axis(-2, 3)
+    scratch t: f32[i]
+    t[i] = f32(i)
+    y[0] = t[at]
+""").k
+    assert kernel(-2)[0] == -2
+    with pytest.raises(tw.BoundsError, match=r"t\[3\] is outside t, whose shape is \(-2:3,\)"):
+        kernel(3)
+
+
+def test_indices_wrap_before_they_are_checked():
+    kernel = tw.compile("""
+kernel k(x: f32[N], step: int) -> (y: f32[N]):
+    i = axis(N)
+    y[i] = x[i * step * 4 + i] else -1
+""").k
+    x = np.arange(3, dtype=np.float32)
+    assert kernel(x, 2**62).tolist() == [0, 1, 2]
+    assert kernel(x, 2**60).tolist() == [0, -1, -1]
+
+
+def test_a_load_is_a_snapshot():
+    y = np.arange(4, dtype=np.float32)
+    tw.compile("""
+kernel k(mut y: f32[N]):
+    i = axis(N)
+    old = y[i]
+    y[i] = y[N - 1 - i]
+    y[i] += 10 * old
+""").k(y)
+    assert y.tolist() == [3, 12, 21, 30]
+
+
+@pytest.mark.parametrize("dtype, total", [(np.float16, 2048), (ml_dtypes.bfloat16, 256), (np.uint8, 3000 % 256)])
+def test_a_narrow_atomic_rounds_at_every_step(dtype, total):
+    kernel = tw.compile("""
+kernel k[T: number](x: T[N]) -> (y: T[2]):
+    i = axis(N)
+    atomic y[i % 2] += x[i]
+""").k
+    assert kernel(np.ones(6000, dtype)).tolist() == [total, total]
+
+
+def test_long_sums_do_not_drift_along_any_axis():
+    kernel = tw.compile("""
+kernel k(x: f32[R, C]) -> (y: f32[C]):
+    r, c = axis(R), axis(C)
+    y[c] = sum(x[r, c], r)
+""").k
+    np.testing.assert_allclose(kernel(np.full((10**6, 2), 0.1, np.float32)), 10**5, rtol=1e-6)
+
+
+def test_numpy_never_warns_and_its_settings_are_kept():
+    kernel = tw.compile("""
+kernel k(x: f32[N]) -> (y: f16[N], n: i32[N]):
+    i = axis(N)
+    y[i] = log(x[i]) + 1e30 / x[i]
+    n[i] = i32(y[i]) * 2147483647 // i32(x[i])
+""").k
+    with np.errstate(all="raise"):
+        y, n = kernel(np.array([0, -1, 1], np.float32))
+        assert set(np.geterr().values()) == {"raise"}
+    assert list(map(str, y)) == ["nan", "nan", "inf"] and n.tolist() == [0, 0, 1]
