@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 
@@ -42,13 +42,14 @@ class TileError(Exception):
         self.span = span
         self.labels = tuple(labels)
         self.notes = tuple(notes)
+        self.others: tuple[TileError, ...] = ()  # further, independent errors that the same load found
 
     @property
     def line(self) -> int | None:
         return self.span.line if self.span else None
 
     def __str__(self) -> str:
-        return self.message
+        return "\n\n".join(render(error) for error in (self, *self.others))
 
 
 class ParseError(TileError):
@@ -81,3 +82,72 @@ class AssertError(TileError):
 
 class BuildError(TileError):
     """The C backend cannot build or load a kernel."""
+
+
+_WIDEST_LINE = 160
+
+
+def render(error: TileError) -> str:
+    """The place, kind and message, the marked source lines, the calls that led there, and the notes."""
+    span = error.span
+    lines = [f"{_place(span)}: {type(error).__name__}: {error.message}" if span else error.message]
+    marks = list(error.labels)
+    if span and not any(label.span[:2] == span[:2] for label in marks):
+        marks.insert(0, Label(span, ""))
+    lines += _excerpts(marks, span.source if span else None)
+    callers = []
+    while span and (span := span.caller):
+        callers.append(span)
+    for caller in callers if len(callers) <= 6 else callers[:3] + callers[-3:]:
+        lines += [f"note: called from {_place(caller)}", *_excerpts([Label(caller, "")], caller.source)]
+    return "\n".join(lines + [f"note: {note}" for note in error.notes])
+
+
+def _place(span: Span) -> str:
+    return f"{span.source.name}:{span.line}:{span.column}"
+
+
+def _excerpts(marks: Sequence[Label], source: Source | None) -> list[str]:
+    by_line: dict[tuple[Source, int], list[Label]] = {}
+    for mark in marks:
+        by_line.setdefault((mark.span.source, mark.span.line), []).append(mark)
+    width = max((len(str(number)) for _, number in by_line), default=0)
+    lines = []
+    for (file, number), labels in by_line.items():
+        if file != source:
+            lines.append(f"{_place(labels[0].span)}:")
+            source = file
+        text, *rows = _marked(sorted(labels, key=lambda label: label.span.column))
+        lines += [f" {number:{width}} | {text}".rstrip(), *(f" {'':{width}} | {row}" for row in rows)]
+    return lines
+
+
+def _marked(labels: Sequence[Label]) -> list[str]:
+    """A source line, a row of carets, and a row for the text of each label but the last."""
+    line = labels[0].span.line_text
+    skipped = max(labels[0].span.column - _WIDEST_LINE // 2, 0) if len(line) > _WIDEST_LINE else 0
+    line = line[skipped : skipped + _WIDEST_LINE]
+
+    def offset(column: int) -> int:
+        return len(line[: max(column - 1 - skipped, 0)].expandtabs(4))
+
+    carets, rows = "", []
+    for label in labels:
+        span = label.span
+        start = offset(span.column)
+        stop = offset(span.end_column) if span.end_line == span.line else len(line.expandtabs(4))
+        carets = carets.ljust(start).ljust(max(stop, start + 1), "^")
+        if label.text and label is labels[-1]:
+            carets += f" {label.text}"
+        elif label.text:
+            rows.append(" " * start + label.text)
+    shown = "".join(character if character.isprintable() else "?" for character in line.expandtabs(4))
+    return [shown, carets, *reversed(rows)]
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> list[str]:
+    """A note that offers the nearest known name, if one is near."""
+    import difflib
+
+    by_folded = {candidate.lower(): candidate for candidate in known if candidate != name}
+    return [f"did you mean `{by_folded[near]}`?" for near in difflib.get_close_matches(name.lower(), by_folded, 1, 0.7)]

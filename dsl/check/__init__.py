@@ -1,0 +1,98 @@
+"""Checks names, types, shapes, layouts and races, and builds the IR as it goes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from tilewright.dsl import ir
+from tilewright.dsl.check import constants, entry, signatures
+from tilewright.dsl.check.checker import Checker
+from tilewright.dsl.check.context import Exhausted
+from tilewright.dsl.check.trials import check_module
+from tilewright.dsl.check.values import TensorRef, Undecided, Value
+from tilewright.dsl.definitions import ConstantDef, KernelDef, LayoutDef
+from tilewright.dsl.diagnostics import LayoutError
+from tilewright.dsl.signature import Choice, Signature
+from tilewright.dsl.types import Layout
+
+if TYPE_CHECKING:
+    from tilewright.dsl.module import CheckedModule, Constant
+
+__all__ = ["check_module", "constant_values", "instantiate", "read_signature", "specialise"]
+
+
+@contextmanager
+def _within_limits() -> Iterator[None]:
+    try:
+        yield
+    except Exhausted as limit:
+        raise limit.error from None
+
+
+def read_signature(kernel: KernelDef) -> Signature:
+    with _within_limits():
+        return signatures.read(Checker(kernel, None, {}), kernel)
+
+
+def specialise(kernel: KernelDef, choice: Choice) -> ir.Kernel:
+    with _within_limits():
+        result = entry.build(Checker(kernel, choice.vector_bytes, None), kernel, choice)
+    seen: set[ir.Expr] = set()
+    _unshare(result.prologue, seen)
+    _unshare(result.body, seen)
+    return result
+
+
+def _unshare(part: Any, seen: set[ir.Expr]) -> Any:
+    """The checker reuses leaves and formulas freely. This copies them, so that every expression has one place."""
+    if type(part) is tuple:
+        return tuple([_unshare(item, seen) for item in part])
+    if isinstance(part, ir.Expr):
+        if part in seen:
+            part = type(part)(**vars(part))
+        seen.add(part)
+    elif not isinstance(part, ir.Stmt | ir.Range | ir.Tiles):
+        return part
+    fields = vars(part)
+    for name, value in fields.items():
+        if name not in ("dtype", "axes", "span"):
+            fields[name] = _unshare(value, seen)
+    return part
+
+
+def instantiate(definition: LayoutDef, arguments: Sequence[Any], vector_bytes: int) -> Layout:
+    numbers = [a.__index__() if hasattr(a, "__index__") and not isinstance(a, bool) else a for a in arguments]
+    with _within_limits():
+        layout = constants.instantiate(Checker(definition, vector_bytes, None), definition, numbers, None).layout
+    if layout is None:
+        raise LayoutError(f"{definition.name} needs integers for its arguments, and got None")
+    return layout
+
+
+def constant_values(module: CheckedModule) -> dict[str, Constant]:
+    """The constants that have one value on every target."""
+    values: dict[str, Constant] = {}
+    cx = None
+    for name, definition in module.definitions.items():
+        if not isinstance(definition, ConstantDef):
+            continue
+        cx = cx or Checker(definition, None, {})
+        try:
+            with _within_limits():
+                meaning = constants.evaluate(cx, definition)
+        except Undecided:
+            continue
+        if isinstance(meaning, Value) and meaning.constant is not None:
+            values[name] = meaning.constant
+        elif isinstance(meaning, TensorRef):
+            values[name] = _nested(meaning.tensor.values, [int(size.constant or 0) for size in meaning.sizes])
+    return values
+
+
+def _nested(values: tuple[ir.Number, ...], shape: list[int]) -> Constant:
+    if not shape:
+        return values[0]
+    step = len(values) // max(shape[0], 1)
+    return tuple(_nested(values[row * step : (row + 1) * step], shape[1:]) for row in range(shape[0]))

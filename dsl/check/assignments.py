@@ -1,0 +1,269 @@
+"""Statements that give a name or a tensor a value."""
+
+from __future__ import annotations
+
+from tilewright.dsl import ir
+from tilewright.dsl.check import builtins, constants, expressions, functions, memory, numbers, sizes, views
+from tilewright.dsl.check.context import Context
+from tilewright.dsl.check.values import (
+    Binding,
+    Meaning,
+    TensorRef,
+    Unusable,
+    Value,
+    Variable,
+    count,
+    describe,
+    mismatch,
+    read,
+    type_text,
+)
+from tilewright.dsl.diagnostics import Label, RaceError, ShapeError, Span, TileTypeError
+from tilewright.dsl.primitives import BINARY_OPERATORS
+from tilewright.dsl.syntax import Node
+
+
+def assign(cx: Context, node: Node) -> None:
+    target, source, condition = node
+    span = cx.span(node)
+    if target.kind == "index":
+        memory.Destination(cx, target, condition).store(cx.value(source), span)
+        return
+    _refuse_condition(cx, condition)
+    meaning = _evaluate_for(cx, target, source, alone=True)
+    _unpack(cx, target, _snapshots(cx, meaning) if isinstance(meaning, list) else meaning, source, span)
+
+
+def _refuse_condition(cx: Context, condition: Node) -> None:
+    if condition:
+        note = "for a variable, write v = where(condition, new, v)"
+        raise TileTypeError("only a store to a tensor takes a condition", cx.span(condition), notes=[note])
+
+
+def _evaluate_for(cx: Context, target: Node, source: Node, alone: bool = False) -> Meaning:
+    """Tells a call where its result goes, so that an axis gets its name and a kernel can fill an output directly."""
+    if source.kind == target.kind == "tuple" and len(source.children) == len(target.children):
+        return [_evaluate_for(cx, *pair) for pair in zip(target, source)]
+    if source.kind != "call":
+        return cx.evaluate(source)
+    targets = [_to_fill(cx, part.name) for part in (target if target.kind == "tuple" else [target])]
+    return expressions.call(cx, source, target.name, targets if alone else None)
+
+
+def _to_fill(cx: Context, name: str) -> TensorRef | None:
+    """The tensor that an assignment to this name fills. Other names for tensors are simply bound again."""
+    binding = cx.frame.find(name)
+    if binding and isinstance(ref := binding.meaning, TensorRef):
+        return ref if binding.fixed or (binding.level < cx.level and ref.role == "result") else None
+    return None
+
+
+def _snapshots(cx: Context, meaning: Meaning) -> Meaning:
+    """All of a tuple is evaluated before any of it is assigned."""
+    if isinstance(meaning, list):
+        return [_snapshots(cx, item) for item in meaning]
+    if isinstance(meaning, Value) and isinstance(meaning.expr, ir.Read):
+        return cx.snapshot(meaning)
+    return functions.held(cx, meaning)
+
+
+def _unpack(cx: Context, target: Node, meaning: Meaning, source: Node, span: Span) -> None:
+    if target.name:
+        set_name(cx, target.name, meaning, source, cx.span(target), span)
+    elif target.kind == "index":
+        memory.Destination(cx, target, None).store(cx.as_value(meaning, source), span)
+    elif target.kind != "tuple":
+        note = "the left of `=` is a name, a tensor with indices, or several of them"
+        raise TileTypeError(f"`{target.text}` cannot be assigned", cx.span(target), notes=[note])
+    elif isinstance(meaning, list) and len(meaning) == len(target.children):
+        paired = source.kind == "tuple"
+        filled = {ref.root for part in target if (ref := _to_fill(cx, part.name))}
+        for position, item in enumerate(meaning):
+            own = _to_fill(cx, target[position].name)
+            if isinstance(item, TensorRef) and own and item.root in filled and item.tensor is not own.tensor:
+                meaning[position] = views.relayout(cx, item, item.layout or views.plain(len(item.sizes)), span)
+        for position, (part, item) in enumerate(zip(target, meaning)):
+            _unpack(cx, part, item, source[position] if paired else source, span)
+    else:
+        raise mismatch(source.text, meaning, count(len(target.children), "value"), cx.span(source))
+
+
+def set_name(cx: Context, name: str, meaning: Meaning, source: Node, place: Span, span: Span) -> None:
+    binding = cx.frame.find(name)
+    if binding and isinstance(binding.meaning, Unusable) and not binding.fixed:
+        binding = None
+    if ref := _to_fill(cx, name):
+        if not isinstance(meaning, TensorRef):
+            indices = ", ".join("ijklmnpq"[: len(ref.sizes)])
+            note = f"store into it with indices, {name}[{indices}] = ..., or give this value another name"
+            raise TileTypeError(f"{name} is a tensor, and this is {describe(meaning)}", place, notes=[note])
+        views.fill(cx, ref, meaning, source.text, span)
+        return
+    _check_not_fixed(name, binding, place)
+    if meaning is None and source.kind == "call":
+        raise TileTypeError(f"`{source[0].text}` gives no result to assign", cx.span(source))
+    old = binding.meaning if binding else None
+    if isinstance(old, Value) and not old.axis:
+        old = start_variable(
+            cx, name, old, old.span, span
+        )  # a parameter or a loop variable, which the IR never assigns
+    if isinstance(old, Variable):
+        reassign(cx, name, old, cx.as_value(meaning, source), place, span)
+        return
+    is_axis = isinstance(meaning, Value) and meaning.axis is not None
+    in_loop = binding and any(region.kind != "if" for region in cx.regions[binding.level :])
+    if in_loop and not (is_axis and isinstance(old, Value)):
+        assert not isinstance(old, Unusable)
+        note = "give the new value another name" + ", or declare it as `scratch`" * isinstance(old, TensorRef)
+        raise TileTypeError(
+            f"{name} is {describe(old)} from outside this loop, and cannot change in it", place, notes=[note]
+        )
+    if isinstance(meaning, Value) and not is_axis:
+        start_variable(cx, name, meaning, place, span)
+    elif isinstance(meaning, TensorRef):
+        cx.bind(name, meaning.alias(name, meaning.role))
+    else:
+        cx.bind(name, meaning)
+
+
+def _check_not_fixed(name: str, binding: Binding | None, place: Span) -> None:
+    if binding and binding.fixed:
+        message = f"{name} is {binding.fixed}, and cannot be assigned"
+        raise TileTypeError(message, place, notes=["give the new value another name"])
+
+
+def start_variable(cx: Context, name: str, value: Value, place: Span, span: Span) -> Variable:
+    typed = numbers.settle(cx, value)
+    var = ir.Var(name, typed.dtype, typed.axes)
+    untyped = value if value.weak and value.constant is not None else None
+    if (sibling := _sibling(cx, name)) and (sibling.dtype, sibling.axes) == (var.dtype, var.axes):
+        var = sibling
+    variable = Variable(var, typed, cx.level, place, untyped)
+    return _set(cx, name, variable, typed._replace(exact=typed.exact and not value.weak), span, cx.level)
+
+
+def _sibling(cx: Context, name: str) -> ir.Var | None:
+    """The variable of this name that an earlier arm of the same `if` started."""
+    for region in reversed(cx.regions[cx.frame.level :]):
+        if region.kind != "if":
+            break
+        if (binding := region.siblings.get(name)) and isinstance(binding.meaning, Variable):
+            return binding.meaning.var
+    return None
+
+
+def _set(cx: Context, name: str, variable: Variable, value: Value, span: Span, level: int) -> Variable:
+    var = variable.var
+    cx.emit(ir.Assign(span, var, value.expr))
+    formula = None if var.axes else value.formula
+    is_known = isinstance(formula, ir.Const) and not var.dtype.is_float
+    expr = formula if formula and is_known else read(var, span)
+    known = Value(expr, formula, exact=value.exact and bool(formula), depends=value.depends, weight=value.weight)
+    variable = variable._replace(value=known)
+    cx.frame.scopes[-1][name] = Binding(variable, level)
+    return variable
+
+
+def reassign(cx: Context, name: str, variable: Variable, value: Value, place: Span, span: Span) -> None:
+    var = variable.var
+    if cx.in_parallel(variable.level):
+        note = "accumulate into a tensor with `atomic`, use `for`, or give this value a name of its own"
+        labels = [Label(place, ""), Label(variable.first, "it starts here")]
+        raise RaceError(
+            f"{name} is set outside this `parallel`, so its iterations cannot assign it", place, labels, [note]
+        )
+    kept = type_text(var.dtype, var.axes)
+    first = Label(variable.first, f"{name} starts as {kept}")
+    if not numbers.widens(value, var.dtype):
+        wanted = numbers.settle(cx, value).dtype
+        declaration = type_text(numbers.wider(var.dtype, wanted) or wanted, ir.union(var.axes, value.axes))
+        note = f"start it with that type, as in `{name}: {declaration} = 0`, or cast with {var.dtype}(v)"
+        message = f"{name} is {var.dtype}, and this {wanted} value would narrow"
+        raise TileTypeError(message, place, [Label(place, ""), first], [note])
+    if extra := [axis for axis in value.axes if axis not in var.axes]:
+        error = memory.leftover_axes("the value", value, extra, name, var.axes, place)
+        declaration = type_text(var.dtype, ir.union(var.axes, value.axes))
+        note = f"a variable keeps the axes that it starts with; to start with more, write `{name}: {declaration} = 0`"
+        raise ShapeError(error.message, place, [*error.labels, first], [*error.notes, note])
+    value = numbers.convert(cx, value, var.dtype)
+    exact = value.exact and variable.value.exact
+    _set(cx, name, variable._replace(literal=None), value._replace(exact=exact), span, variable.level)
+
+
+def update(cx: Context, node: Node) -> None:
+    target, operator, source, condition = node
+    symbol, span = operator.value[:-1], cx.span(node)
+    if target.kind == "index":
+        destination = memory.Destination(cx, target, condition, atomic=node.kind == "atomic")
+        change = destination.accumulate if node.kind == "atomic" else destination.update
+        change(symbol, cx.value(source), span)
+    elif node.kind == "atomic" or not target.name:
+        what = "`atomic` updates elements of a tensor" if node.kind == "atomic" else f"`{symbol}=` updates one variable"
+        raise TileTypeError(f"{what}, not `{target.text}`", cx.span(target), notes=["a store is y[i] += v"])
+    else:
+        _refuse_condition(cx, condition)
+        old, place = cx.value(target), cx.span(target)
+        if not cx.frame.find(target.name):
+            raise TileTypeError(f"{target.name} is a constant, and cannot be assigned", place)
+        value = numbers.apply(cx, BINARY_OPERATORS[symbol], [old, cx.value(source)], span)
+        set_name(cx, target.name, value.at(cx.span(source)), source, place, span)
+
+
+def declare(cx: Context, node: Node) -> None:
+    target, (type_name, shape, layout), source = node
+    name, place, span = target.name, cx.span(target), cx.span(node)
+    dtype = builtins.element_type(cx, type_name).compute
+    if layout:
+        note = f"for a tensor, write `scratch {name}: {node[1].text}`"
+        raise TileTypeError("a tile has no layout", cx.span(layout), notes=[note])
+    axes = []
+    for dimension in shape:
+        axis = cx.evaluate(dimension) if dimension.kind not in ("group", "derived") else None
+        if not isinstance(axis, Value) or not axis.axis:
+            note = f"a tile's type lists axes, as in f32[i, j]; for a tensor, write `scratch {name}: {node[1].text}`"
+            raise mismatch(dimension.text, axis, "an axis", cx.span(dimension), note)
+        if axis.axis in axes:
+            raise ShapeError(f"the axis {dimension.text} is listed twice", axis.span)
+        axes.append(axis.axis)
+    var = ir.Var(name, dtype, ir.union(axes))
+    value = cx.value(source)
+    if extra := [axis for axis in value.axes if axis not in var.axes]:
+        raise memory.leftover_axes("the value", value, extra, name, var.axes, place)
+    value = numbers.stored(cx, value, dtype, name)._replace(exact=False)
+
+    binding = cx.frame.find(name)
+    _check_not_fixed(name, binding, place)
+    if binding and isinstance(old := binding.meaning, Variable) and old.level < cx.level:
+        if (old.var.dtype, old.var.axes) != (dtype, var.axes):
+            message = f"{name} is already {type_text(old.var.dtype, old.var.axes)}, and keeps that type"
+            raise TileTypeError(message, place, [Label(place, ""), Label(old.first, "it starts here")])
+        reassign(cx, name, old, value, place, span)
+    else:
+        _set(cx, name, Variable(var, value, cx.level, place), value, span, cx.level)
+
+
+def scratch(cx: Context, node: Node) -> None:
+    target, (type_name, shape, layout) = node
+    name, span = target.name, cx.span(node)
+    binding = cx.frame.find(name)
+    if binding and binding.fixed != "scratch":
+        _check_not_fixed(name, binding, cx.span(target))
+    dtype = builtins.element_type(cx, type_name)
+    if not shape:
+        note = f"write `scratch {name}: {type_name.text}[N]`, or `{name}: {type_name.text} = 0` for a scalar"
+        raise TileTypeError("scratch needs a shape", cx.span(type_name), notes=[note])
+    dimensions = []
+    for dimension in shape:
+        if dimension.kind == "derived":
+            raise TileTypeError("only an output names a derived size", cx.span(dimension))
+        size = cx.value(dimension[0] if dimension.kind == "group" else dimension)
+        if size.axis:
+            cx.unobserved.discard(size.axis)
+            dimensions.append(size._replace(size_name=None))
+            continue
+        size = numbers.integer_scalar(cx, size, "a dimension")
+        # In a loop that never runs, a negative size is no error.
+        checked = sizes.define_size(cx, "", size, size.span, f"`{dimension.text}`", hoist=not cx.regions)
+        dimensions.append(checked._replace(size_name=size.size_name))
+    ref = views.allocate(cx, name, dtype, dimensions, constants.as_layout(cx, layout) if layout else None, span)
+    cx.bind(name, ref, "scratch")

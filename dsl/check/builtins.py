@@ -1,0 +1,302 @@
+"""Calls of builtins. Most follow a common rule; a "special" one has a function of its own here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tilewright.dsl import ir
+from tilewright.dsl.check import constants, memory, numbers, sizes, views
+from tilewright.dsl.check.context import Context
+from tilewright.dsl.check.values import (
+    LayoutValue,
+    Meaning,
+    TensorRef,
+    Value,
+    Variable,
+    axes_text,
+    constant,
+    count,
+    derived,
+    describe,
+    literal,
+    mismatch,
+)
+from tilewright.dsl.diagnostics import ShapeError, Span, TileTypeError
+from tilewright.dsl.layouts import layout_name
+from tilewright.dsl.primitives import Primitive
+from tilewright.dsl.syntax import Node
+from tilewright.dsl.types import DType
+
+_REDUCE_ADVICE = "name the axis to reduce over: c = axis(C), then {0}(x[r, c], c)"
+
+
+def check_arguments(primitive: Primitive, arguments: Sequence[Node], span: Span) -> None:
+    name = primitive.name
+    notes = [f"write {primitive.usage}"]
+    if primitive.rule == "reduce" or name == "cumsum":
+        notes = [_REDUCE_ADVICE.format(name)]
+    elif name == "dot":
+        notes = ["name the axis to sum over: dot(a[i, k], b[k, j], k)"]
+    if any(argument.kind == "keyword" for argument in arguments):
+        raise TileTypeError(f"{name} takes no keyword arguments", span, notes=notes)
+    if not primitive.accepts(len(arguments)):
+        raise TileTypeError(f"{primitive.usage} cannot take {count(len(arguments), 'argument')}", span, notes=notes)
+
+
+def call(cx: Context, primitive: Primitive, arguments: Sequence[Node], span: Span) -> Meaning:
+    check_arguments(primitive, arguments, span)
+    if primitive.rule == "special":
+        return SPECIAL_RULES[primitive.name](cx, arguments, span)
+    if primitive.rule == "reduce":
+        return _reduce(cx, primitive.name, arguments, span)
+    operands = [cx.value(argument) for argument in arguments]
+    if primitive.rule == "rounding" and not operands[0].dtype.is_float:
+        return operands[0]
+    return numbers.apply(cx, primitive.name, operands, span)
+
+
+def new_axis(cx: Context, name: str, span: Span, *bounds: Value) -> Value:
+    axis = ir.Axis(name)
+    cx.axis_levels[axis] = cx.level
+    depends = frozenset().union(*(bound.depends for bound in bounds))
+    return Value(ir.Coord(DType.i64, (axis,), span, axis), depends=depends, axis=axis)
+
+
+def define_axis(cx: Context, name: str, start: Value, stop: Value, span: Span) -> Value:
+    value = new_axis(cx, name, span, start, stop)
+    cx.emit(ir.DefineAxis(span, value.axes[0], start.expr, stop.expr))
+    return value._replace(size_name=stop.size_name if start.constant == 0 else None)
+
+
+def axis_bounds(cx: Context, arguments: Sequence[Node], span: Span) -> tuple[Value, Value]:
+    *start, stop = (numbers.integer_scalar(cx, cx.value(argument), "an axis's bound") for argument in arguments)
+    return start[0] if start else constant(0, DType.i64, span), stop
+
+
+def axis(cx: Context, arguments: Sequence[Node], span: Span, name: str = "axis") -> Value:
+    return define_axis(cx, name, *axis_bounds(cx, arguments, span), span)
+
+
+def _axes_of(cx: Context, name: str, values: Sequence[Value], arguments: Sequence[Node]) -> ir.Axes:
+    """The axes that a reduction names, which the values must have."""
+    present = ir.union(*(value.axes for value in values))
+    over: list[ir.Axis] = []
+    for argument in arguments:
+        meaning, span = cx.evaluate(argument), cx.span(argument)
+        if not isinstance(meaning, Value) or not meaning.axis:
+            note = f"axes go by name, not by position: this value has {axes_text(present) or 'none'}"
+            if name in ("max", "min") and not (isinstance(meaning, Value) and meaning.weak and present):
+                note = f"{name} reduces over an axis; to compare two values, write {name}imum(a, b)"
+            elif name in ("max", "min"):
+                note += f"; to compare two values, write {name}imum(a, b)"
+            raise mismatch(argument.text, meaning, f"an axis for {name} to run over", span, note)
+        if meaning.axis in over:
+            raise ShapeError(f"{name} names the axis {argument.text} twice", span)
+        if meaning.axis not in present:
+            note = f"its axes are {axes_text(present)}" if present else "it is a scalar"
+            if any(other.name == meaning.axis.name for other in present):
+                note = "it has another axis of that name: every axis() and tiles() makes a new one"
+            raise ShapeError(f"{name} runs over {argument.text}, but the value lacks that axis", span, notes=[note])
+        over.append(meaning.axis)
+    cx.unobserved.difference_update(over)
+    return ir.union(over)
+
+
+def _reduced(expr: ir.Expr, operands: Sequence[Value], weak: bool = False) -> Value:
+    return derived(expr, operands)._replace(weak=weak, exact=weak)
+
+
+def _summand(cx: Context, value: Value) -> tuple[Value, bool]:
+    """A value to reduce, and whether the result is still made only of constants."""
+    if value.weak and value.exact:
+        return numbers.convert(cx, value, value.dtype), True
+    return numbers.settle(cx, value), False
+
+
+def _reduce(cx: Context, name: Any, arguments: Sequence[Node], span: Span) -> Value:
+    value, weak = _summand(cx, cx.value(arguments[0]))
+    over = _axes_of(cx, name, [value], arguments[1:])
+    if name in ("any", "all"):
+        numbers.boolean(value, name)
+    elif value.dtype is DType.bool and name in ("max", "min"):
+        name = "any" if name == "max" else "all"
+    elif value.dtype is DType.bool:
+        value = numbers.convert(cx, value, DType.i64 if name in ("sum", "prod") else DType.i32)
+    finds_place = name in ("argmax", "argmin")
+    axes = tuple(axis for axis in value.axes if axis not in over)
+    expr = ir.Reduce(DType.i64 if finds_place else value.dtype, axes, span, name, value.expr, over)
+    return _reduced(expr, [value], weak and name in ("sum", "prod"))
+
+
+def _cumsum(cx: Context, arguments: Sequence[Node], span: Span) -> Value:
+    value, weak = _summand(cx, cx.value(arguments[0]))
+    [over] = _axes_of(cx, "cumsum", [value], arguments[1:])
+    if value.dtype is DType.bool:
+        value = numbers.convert(cx, value, DType.i64)
+    return _reduced(ir.Cumsum(value.dtype, value.axes, span, value.expr, over), [value], weak)
+
+
+def _dot(cx: Context, arguments: Sequence[Node], span: Span) -> Value:
+    operands = [cx.value(argument) for argument in arguments[:2]]
+    over = _axes_of(cx, "dot", operands, arguments[2:])
+    dtype, weak = numbers.common_type(operands, span)
+    dtype = DType.i32 if dtype is DType.bool else dtype
+    left, right = (numbers.convert(cx, operand, dtype) for operand in operands)
+    axes = tuple(axis for axis in ir.union(left.axes, right.axes) if axis not in over)
+    return _reduced(ir.Dot(dtype, axes, span, left.expr, right.expr, over), [left, right], weak)
+
+
+def _where(cx: Context, arguments: Sequence[Node], span: Span) -> Value:
+    condition, left, right = (cx.value(argument) for argument in arguments)
+    return numbers.where(cx, numbers.boolean(condition, "where"), left, right, span)
+
+
+def _clamp(cx: Context, arguments: Sequence[Node], span: Span) -> Value:
+    operands = [cx.value(argument) for argument in arguments]
+    dtype, weak = numbers.common_type(operands, span)
+    value, low, high = operands if weak else (numbers.convert(cx, operand, dtype) for operand in operands)
+    return numbers.apply(cx, "minimum", [numbers.apply(cx, "maximum", [value, low], span), high], span)
+
+
+def _fma(cx: Context, arguments: Sequence[Node], span: Span) -> Value:
+    operands = [cx.value(argument) for argument in arguments]
+    if any(operand.dtype.is_float for operand in operands):
+        return numbers.apply(cx, "fma", operands, span)
+    dtype, weak = numbers.common_type(operands, span)
+    a, b, c = operands if weak else (numbers.convert(cx, operand, dtype) for operand in operands)
+    return numbers.apply(cx, "add", [numbers.apply(cx, "mul", [a, b], span), c], span)
+
+
+def _cdiv(cx: Context, arguments: Sequence[Node], span: Span) -> Value:
+    def apply(op: str, *operands: Value) -> Value:
+        return numbers.apply(cx, op, operands, span)
+
+    a, b = (cx.value(argument) for argument in arguments)
+    if a.dtype.is_float or b.dtype.is_float:
+        raise TileTypeError("cdiv divides integers, not floats", span, notes=["for floats, write ceil(a / b)"])
+    if a.exact and numbers.common_type([a, b], span)[0] is DType.i64:
+        return apply("neg", apply("floordiv", apply("neg", a), b))
+    # Negating would be wrong for unsigned types, and for the least value of a signed one.
+    a, b = (operand if operand.formula else numbers.share(cx, operand) for operand in (a, b))
+    inexact = apply("ne", apply("mod", a, b), literal(0, span))
+    quotient = apply("floordiv", a, b)
+    return apply("add", quotient, numbers.where(cx, inexact, literal(1, span), literal(0, span), span))
+
+
+def element_type(cx: Context, node: Node) -> DType:
+    meaning = cx.evaluate(node)
+    if not isinstance(meaning, DType):
+        raise mismatch(node.text, meaning, "an element type", cx.span(node))
+    return meaning
+
+
+def _bitcast(cx: Context, arguments: Sequence[Node], span: Span) -> Value:
+    value, to = cx.value(arguments[0]), element_type(cx, arguments[1])
+    expr, source = value.expr, value.dtype
+    if value.weak and source.is_float:
+        source = DType.f64 if to.bits == 64 else DType.f32
+    elif value.weak:
+        source = DType[f"{'i' if (value.constant or 0) < 0 else 'u'}{to.bits}"]
+    elif source.bits != to.bits:
+        # A narrow value is held in 32 bits, but its load or cast tells what it was.
+        source = expr.tensor.dtype if isinstance(expr, ir.Load) else expr.to if isinstance(expr, ir.Cast) else source
+        if value.dtype is DType.i32 and source is DType.i32 and to.bits < 32:
+            source = DType[f"u{to.bits}"]
+    if source.bits != to.bits or DType.bool in (source, to):
+        message = f"bitcast needs two number types of one width, and got {source} and {to}"
+        raise TileTypeError(message, span, notes=["cast first, as in bitcast(f16(v), u16) or bitcast(u32(v), f32)"])
+    value = numbers.stored(cx, value, source, "this bitcast")
+    return derived(ir.Bitcast(to.compute, value.axes, span, value.expr, source, to), [value])
+
+
+def _lanes(cx: Context, arguments: Sequence[Node], span: Span) -> Value:
+    dtype = element_type(cx, arguments[0]).compute
+    if cx.vector_bytes is None:
+        return cx.unknown(f"lanes({dtype})", DType.i64, span)
+    return literal(max(cx.vector_bytes // dtype.size, 1), span)
+
+
+def _only_in_loops(name: str) -> Callable[[Context, Sequence[Node], Span], Meaning]:
+    def refuse(cx: Context, arguments: Sequence[Node], span: Span) -> Meaning:
+        note = f"write `for i in {name}(N):`; for a whole range as one axis, write i = axis(N)"
+        raise TileTypeError(f"{name}(...) only stands in the header of a `for` or a `parallel`", span, notes=[note])
+
+    return refuse
+
+
+def _relayout(cx: Context, arguments: Sequence[Node], span: Span) -> TensorRef:
+    return views.relayout(cx, cx.tensor(arguments[0]), constants.as_layout(cx, arguments[1]), span)
+
+
+def _reshape(cx: Context, arguments: Sequence[Node], span: Span) -> TensorRef:
+    source = cx.tensor(arguments[0])
+    written = arguments[1].children if len(arguments) == 2 and arguments[1].kind == "tuple" else arguments[1:]
+    shape = []
+    for argument in written:
+        size = numbers.integer_scalar(cx, cx.value(argument), "a size")
+        if size.constant == -1:
+            raise ShapeError("reshape does not infer a size from -1", size.span, notes=["write it out: C * H * W"])
+        checked = sizes.define_size(cx, "", size, size.span, f"`{argument.text}`")
+        shape.append(checked._replace(size_name=size.size_name))
+    return views.reshape(cx, source, shape, span)
+
+
+def _print(cx: Context, arguments: Sequence[Node], span: Span) -> None:
+    items: list[str | ir.Expr] = []
+    for argument in arguments:
+        meaning = cx.evaluate(argument)
+        if isinstance(meaning, TensorRef):
+            zero = constant(0, DType.i64, span)
+            at = [
+                size if size.axis else define_axis(cx, size.size_name or f"d{n}", zero, size, span)
+                for n, size in enumerate(meaning.sizes)
+            ]
+            meaning = memory.load(cx, meaning, at, span)
+        if isinstance(meaning, Value):
+            items.append(numbers.convert(cx, meaning, meaning.dtype).expr)
+        elif isinstance(meaning, LayoutValue) and meaning.layout:
+            items.append(layout_name(meaning.layout))
+        else:
+            items.append(str(meaning) if isinstance(meaning, str | DType) else describe(meaning))
+    # What is printed shows where the tiles end, so both backends must cut them alike.
+    cx.unobserved.clear()
+    cx.emit(ir.Print(span, tuple(items)))
+
+
+def _breakpoint(cx: Context, arguments: Sequence[Node], span: Span) -> None:
+    visible: dict[str, ir.Var | ir.Axis | ir.Tensor] = {}
+    for name, binding in {name: binding for scope in cx.frame.scopes for name, binding in scope.items()}.items():
+        meaning = binding.meaning
+        if isinstance(meaning, Variable):
+            visible[name] = meaning.var
+        elif isinstance(meaning, TensorRef) and not meaning.weak:
+            visible[name] = meaning.tensor
+        elif isinstance(meaning, Value) and meaning.axis:
+            visible[name] = meaning.axis
+        elif isinstance(meaning, Value) and isinstance(meaning.expr, ir.Read):
+            visible[name] = meaning.expr.var
+        elif isinstance(meaning, Value) and abs(meaning.constant or 0) < 2**63:
+            visible[name] = var = ir.Var(name, meaning.dtype, meaning.axes)
+            cx.emit(ir.Assign(span, var, meaning.expr))
+    cx.emit(ir.Breakpoint(span, tuple(visible.items())))
+
+
+SPECIAL_RULES: dict[str, Callable[[Context, Sequence[Node], Span], Meaning]] = {
+    "where": _where,
+    "clamp": _clamp,
+    "fma": _fma,
+    "cdiv": _cdiv,
+    "identity": lambda cx, arguments, span: cx.evaluate(arguments[0]),
+    "bitcast": _bitcast,
+    "cumsum": _cumsum,
+    "dot": _dot,
+    "lanes": _lanes,
+    "axis": axis,
+    "tiles": _only_in_loops("tiles"),
+    "range": _only_in_loops("range"),
+    "relayout": _relayout,
+    "reshape": _reshape,
+    "print": _print,
+    "breakpoint": _breakpoint,
+}

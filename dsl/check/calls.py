@@ -1,0 +1,269 @@
+"""Inlines a call of one kernel from another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tilewright.dsl import layouts
+from tilewright.dsl.check import constants, functions, memory, numbers, signatures, sizes, views
+from tilewright.dsl.check.context import Context
+from tilewright.dsl.check.shapes import Given, Solver
+from tilewright.dsl.check.values import LayoutValue, Meaning, TensorRef, Value, count, mismatch
+from tilewright.dsl.definitions import KernelDef
+from tilewright.dsl.diagnostics import LayoutError, ShapeError, Span, TileTypeError
+from tilewright.dsl.signature import Parameter
+from tilewright.dsl.syntax import Node
+from tilewright.dsl.types import DType, Layout
+
+KINDS = {"const": "a `const` parameter", "fn": "a `fn` parameter"}
+
+
+def inline(
+    cx: Context, kernel: KernelDef, arguments: Sequence[Node], span: Span, targets: Sequence[TensorRef | None]
+) -> Meaning:
+    """`targets` are the tensors that the results are about to fill."""
+    if not isinstance(cx.frame.definition, KernelDef):
+        raise TileTypeError(f"only a kernel can call the kernel {kernel.name}", span)
+    if cx.in_parallel():
+        note = "call it before the `parallel`, on whole tensors; or make it a `fn`, which works on tiles"
+        raise TileTypeError(f"the kernel {kernel.name} cannot be called inside `parallel`", span, notes=[note])
+    return _Call(cx, kernel, arguments, span).run(targets)
+
+
+def declared_layout(cx: Context, parameter: Parameter, declaration: Node) -> LayoutValue | None:
+    """The layout that a tensor's `in` clause fixes or names by a variable."""
+    return constants.as_layout(cx, declaration[3][2]) if parameter.fixed_layout or parameter.layout_variable else None
+
+
+def element_type(cx: Context, parameter: Parameter) -> DType:
+    binding = cx.frame.find(parameter.dtype) if isinstance(parameter.dtype, str) else None
+    dtype = binding.meaning if binding else parameter.dtype
+    assert isinstance(dtype, DType)
+    return dtype
+
+
+class _Call:
+    def __init__(self, cx: Context, kernel: KernelDef, arguments: Sequence[Node], span: Span) -> None:
+        self.cx, self.kernel, self.span = cx, kernel, span
+        self.signature = signature = kernel.signature
+        self.declarations = signatures.declarations(kernel)
+        self.usage = f"it is declared as {signature.text}"
+        defaults = {parameter.name: not parameter.required for parameter in signature.parameters}
+        self.nodes = functions.match_arguments(kernel.name, defaults, arguments, span, signature.text)
+        self.places = {name: cx.span(node) for name, node in self.nodes.items()}
+        self.given = {name: functions.held(cx, cx.evaluate(node)) for name, node in self.nodes.items()}
+        self.groups: dict[str, tuple[str, list[Value]]] = {}  # the first argument with each `*B`, and its sizes there
+        self.results: list[TensorRef] = []
+        self.tensors: dict[str, TensorRef] = {}
+        self.caller_sizes = [b.meaning for b in cx.frame.scopes[0].values() if b.fixed == "a size"]
+
+    def run(self, targets: Sequence[TensorRef | None]) -> Meaning:
+        cx, signature = self.cx, self.signature
+        parameters = [parameter for parameter in signature.parameters if parameter.kind == "tensor"]
+        present = [parameter for parameter in parameters if self._take_tensor(parameter)]
+        if len(targets) != len(signature.outputs):
+            targets = [None] * len(signature.outputs)
+        with cx.inside(self.kernel, self.span):
+            self._bind_types(present, targets)
+            self._bind_layout_variables(present)
+            for parameter in signature.parameters:
+                if parameter.kind != "tensor":
+                    self._bind_scalar(parameter)
+                elif parameter.name not in self.tensors:
+                    cx.bind(parameter.name, None)
+            for parameter in present:
+                self._check_layout(parameter)
+            self._check_overlap(present)
+
+            seen = {parameter.name: self._grouped(parameter, self.tensors[parameter.name]) for parameter in present}
+            solver = Solver(cx, self.kernel, self.span)
+            shapes = solver.solve(
+                [
+                    Given(name, position, node, size._replace(size_name=None), self.places[name])
+                    for name, ref in seen.items()
+                    for position, (node, size) in enumerate(zip(self.declarations[name][3][1], ref.sizes))
+                ]
+            )
+            for parameter in present:
+                name = parameter.name
+                ref = seen[name].alias(name, "mut" if parameter.mutable else "input")
+                ref.sizes = [size._replace(size_name=shapes[name, n].size_name) for n, size in enumerate(ref.sizes)]
+                cx.bind(name, ref, "a tensor" * parameter.mutable)
+            output_shapes = solver.outputs()
+            results: list[Meaning] = [
+                self._output(output, output_shapes[output.name], target)
+                for output, target in zip(signature.outputs, targets)
+            ]
+            cx.run(self.kernel.body)
+        for result in self.results:
+            result.root.touched = True
+        return results[0] if len(results) == 1 else results or None
+
+    def _take_tensor(self, parameter: Parameter) -> bool:
+        name = parameter.name
+        meaning = self.given.get(name)
+        if meaning is None and parameter.optional:
+            return False
+        text, place = self.nodes[name].text, self.places[name]
+        if not isinstance(meaning, TensorRef):
+            notes = ["a kernel takes whole tensors; a `fn` takes tiles"] * isinstance(meaning, Value)
+            raise mismatch(text, meaning, f"a tensor for {name}", place, *notes, self.usage)
+        dtype = parameter.dtype if isinstance(parameter.dtype, DType) else None
+        self.tensors[name] = ref = views.whole(self.cx, meaning, place, dtype)
+        rank, grouped = len(ref.sizes), any(dimension.is_group for dimension in parameter.dims)
+        if rank < len(parameter.dims) - 1 if grouped else rank != len(parameter.dims):
+            message = f"{self.kernel.name} takes {name}: {parameter.text}, but `{text}` has {count(rank, 'dimension')}"
+            raise ShapeError(message, place, notes=["reshape(x, ...) gives a view with another shape"])
+        if parameter.mutable:
+            memory.check_writable(ref, place)
+        return True
+
+    def _bind_types(self, present: Sequence[Parameter], targets: Sequence[TensorRef | None]) -> None:
+        signature = self.signature
+        classes = dict(signature.type_variables)
+        found: dict[str, tuple[DType, str]] = {}
+        for parameter in present:
+            name, dtype = parameter.name, self.tensors[parameter.name].dtype
+            wanted: object = parameter.dtype
+            if isinstance(variable := parameter.dtype, str):
+                first, source = found.setdefault(variable, (dtype, name))
+                if dtype is first and dtype in signatures.TYPE_CLASSES[classes[variable]]:
+                    continue
+                wanted = f"{classes[variable]}s" if dtype is first else f"{first}, like {source},"
+            if wanted is not dtype:
+                message = f"{self.kernel.name} needs {wanted} for {name}, but `{self.nodes[name].text}` holds {dtype}"
+                raise TileTypeError(message, self.places[name], notes=[self.usage])
+        # A type that no tensor argument fixes comes from the destination, or else from a scalar.
+        hints = [(output.dtype, ref.dtype) for output, ref in zip(signature.outputs, targets) if ref]
+        for parameter in signature.parameters:
+            if isinstance(value := self.given.get(parameter.name), Value):
+                hints.append(
+                    (
+                        parameter.dtype,
+                        numbers.settle(self.cx, value).dtype if isinstance(parameter.dtype, str) else value.dtype,
+                    )
+                )
+        for variable, kind in classes.items():
+            options = [dtype for owner, dtype in hints if owner == variable and dtype in signatures.TYPE_CLASSES[kind]]
+            if variable in found:
+                options = [found[variable][0]]
+            elif not options and any(output.dtype == variable for output in signature.outputs):
+                raise TileTypeError(f"nothing in this call fixes the type {variable}", self.span, notes=[self.usage])
+            self.cx.bind(variable, (*options, *signatures.TYPE_CLASSES[kind])[0], "a type variable")
+
+    def _bind_layout_variables(self, present: Sequence[Parameter]) -> None:
+        for variable, axes in self.signature.layout_variables:
+            known = [
+                ref.layout for p in present if p.layout_variable == variable and (ref := self.tensors[p.name]).layout
+            ]
+            known.sort(key=lambda value: (not value.layout, not value.declared))
+            if known and (layout := known[0].layout):
+                value = LayoutValue(Layout(axes, layout.order, layout.name), axes, known[0].declared)
+            else:
+                value = LayoutValue(None if self.cx.is_trial else layouts.row_major(axes), axes, False)
+            self.cx.bind(variable, value, "a layout variable")
+
+    def _bind_scalar(self, parameter: Parameter) -> None:
+        cx, name = self.cx, parameter.name
+        node = self.nodes.get(name) or self.declarations[name][5]
+        meaning = self.given[name] if name in self.given else cx.evaluate(node)
+        place = self.places.get(name) or cx.span(node)
+        if meaning is None and parameter.optional:
+            pass
+        elif parameter.kind == "fn":
+            signatures.function_argument(meaning, node.text, place)
+        elif not isinstance(meaning, Value) or meaning.axes:
+            raise mismatch(node.text, meaning, f"{name}: {parameter.text}", place, self.usage)
+        elif parameter.kind == "const":
+            signatures.check_constant(cx, meaning, parameter, node.text)
+            if meaning.dtype.is_integer:
+                meaning = numbers.convert(cx, meaning, DType.i64)._replace(weak=True)
+            meaning = sizes.pinned(cx, meaning)._replace(exact=True, size_name=None)
+        else:
+            typed = numbers.stored(cx, meaning, element_type(cx, parameter).compute, name)
+            meaning = sizes.pinned(cx, typed)._replace(exact=False, size_name=None)
+        cx.bind(name, meaning, KINDS.get(parameter.kind, ""))
+
+    def _check_layout(self, parameter: Parameter) -> None:
+        name, ref = parameter.name, self.tensors[parameter.name]
+        text, place = self.nodes[name].text, self.places[name]
+        axes = parameter.layout_axes
+        if axes and ref.layout and ref.layout.axes != axes and sorted(ref.layout.axes) == sorted(axes):
+            message = f"{self.kernel.name} takes {name} with the axes {', '.join(axes)}"
+            raise LayoutError(f"{message}, but `{text}` has {', '.join(ref.layout.axes)}", place, notes=[self.usage])
+        wanted = declared_layout(self.cx, parameter, self.declarations[name])
+        if not wanted or not wanted.layout:
+            return
+        found = ref.layout.layout if ref.layout else None
+        if found and views.fits(ref, wanted.layout):
+            return
+        declared = wanted.declared and ref.layout is not None and ref.layout.declared
+        if (parameter.fixed_layout and (found or not self.cx.is_trial)) or (found and declared):
+            raise views.wrong_layout(f"{self.kernel.name} takes {name}", wanted.layout, text, found, place)
+
+    def _check_overlap(self, present: Sequence[Parameter]) -> None:
+        for changed in (parameter.name for parameter in present if parameter.mutable):
+            for other, ref in self.tensors.items():
+                if other != changed and ref.root is self.tensors[changed].root:
+                    message = f"{self.kernel.name} changes {changed} in place, so it cannot also be given as {other}"
+                    raise LayoutError(message, self.places[other], notes=["pass a copy, made with `scratch`"])
+
+    def _grouped(self, parameter: Parameter, ref: TensorRef) -> TensorRef:
+        """The tensor as the callee sees it, with the axes of a `*B` as one."""
+        cx, span = self.cx, self.span
+        position = next((n for n, dimension in enumerate(parameter.dims) if dimension.is_group), None)
+        if position is None:
+            return ref
+        group, taken = parameter.dims[position].text, len(ref.sizes) - len(parameter.dims) + 1
+        members = ref.sizes[position : position + taken]
+        first, expected = self.groups.setdefault(group, (parameter.name, members))
+        intro = f"{self.kernel.name} needs one shape for {group}, but "
+        if len(expected) != taken:
+            raise ShapeError(
+                f"{intro}it has {count(len(expected), 'axis', 'axes')} in {first} and {taken} in {parameter.name}", span
+            )
+        for number, (a, b) in enumerate(zip(expected, members)):
+            report = [f"{intro}its axis {number} is ", a, f" in {first} and ", b, f" in {parameter.name}"]
+            sizes.require(cx, sizes.equal(cx, a, b, span), span, report)
+        if taken == 1:
+            return ref
+        shape = [*ref.sizes[:position], sizes.product(cx, expected, span, group[1:]), *ref.sizes[position + taken :]]
+        groups = tuple((taken if n == position else 1, 1) for n in range(len(shape)))
+        return views.view(cx, ref, shape, groups, False, span)
+
+    def _output(self, output: Parameter, shape: list[Value], target: TensorRef | None) -> TensorRef:
+        """Binds an output, and returns it as the caller sees it."""
+        cx, span = self.cx, self.span
+        outside = []
+        for dimension, size in zip(output.dims, shape):
+            if dimension.is_group and dimension.text in self.groups:
+                outside += self.groups[dimension.text][1]
+            else:
+                outside.append(size._replace(size_name=self._caller_name(size)))
+        layout = declared_layout(cx, output, self.declarations[output.name])
+        with cx.collect() as allocation:
+            result = views.allocate(cx, output.name, element_type(cx, output), outside, layout, span)
+        result.role = "result"
+        if target and self._can_fill_directly(target):
+            views.check_fill(cx, target, result, f"{self.kernel.name}(...)", span)
+            result = target
+        else:
+            cx.block += allocation
+        is_grouped = any(dimension.text in self.groups for dimension in output.dims)
+        inside = (self._grouped(output, result) if is_grouped else result).alias(output.name, "output")
+        inside.sizes = [size._replace(size_name=own.size_name) for size, own in zip(inside.sizes, shape)]
+        cx.bind(output.name, inside, "an output")
+        self.results.append(result)
+        return result
+
+    def _can_fill_directly(self, target: TensorRef) -> bool:
+        """Outputs start as zeros, so one that nothing has used is as good as a new one."""
+        repeated = any(region.kind != "if" for region in self.cx.regions[target.root.level :])
+        fresh = target.role == "output" and not target.root.touched and not repeated
+        return fresh and target not in self.results
+
+    def _caller_name(self, size: Value) -> str | None:
+        for own in self.caller_sizes:
+            if isinstance(own, Value) and size.constant is None and sizes.equal(self.cx, own, size, self.span).constant:
+                return own.size_name
+        return None

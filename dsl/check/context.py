@@ -1,0 +1,249 @@
+"""The state of one pass over one kernel: scopes, the regions around the current statement, and the IR so far."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Literal, TypeVar
+
+from tilewright.dsl import ir, limits
+from tilewright.dsl.check.algebra import Algebra, variables
+from tilewright.dsl.check.values import (
+    Binding,
+    Dependencies,
+    Meaning,
+    TensorRef,
+    Value,
+    Variable,
+    mismatch,
+    read,
+    unchanging,
+)
+from tilewright.dsl.definitions import Definition
+from tilewright.dsl.diagnostics import Span, TileError, TileTypeError
+from tilewright.dsl.syntax import Node
+from tilewright.dsl.types import DType
+
+_Option = TypeVar("_Option")
+
+
+class Exhausted(Exception):
+    """A limit was passed, so checking stops altogether."""
+
+    def __init__(self, message: str, span: Span, note: str) -> None:
+        self.error = TileTypeError(message, span, notes=[note])
+
+
+class Refused(Exception):
+    """A `require` rules out the choices that this trial made."""
+
+
+class Region:
+    """A loop body, or an arm of a run-time `if`."""
+
+    def __init__(self, kind: Literal["if", "while", "for", "parallel"], condition: Value | None = None) -> None:
+        self.kind = kind
+        self.condition = condition
+        self.depends: Dependencies = condition.depends if condition else frozenset()  # of its test or its bounds
+        self.variables: list[ir.Var | ir.Axis] = []
+        self.has_break = False
+        self.broken: ir.Var | None = None  # a flag for `break` to set, where one loop is several in the IR
+        self.siblings: dict[str, Binding] = {}  # in an `else`, what the arm before it bound
+
+
+class Frame:
+    """One use of a definition."""
+
+    def __init__(self, definition: Definition, caller: Span | None, level: int) -> None:
+        self.definition = definition
+        self.caller = caller
+        self.level = level  # regions around the call
+        self.scopes: list[dict[str, Binding]] = [{}]
+        self.returns: dict[ir.Stmt, tuple[Meaning, Value | None]] = {}  # by placeholder: the result, and when
+
+    def find(self, name: str) -> Binding | None:
+        for scope in reversed(self.scopes):
+            if name in scope:
+                return scope[name]
+        return None
+
+
+class Context(ABC):
+    """With `guesses`, this is a trial at load: what only a call fixes is guessed, or left unknown."""
+
+    def __init__(self, root: Definition, vector_bytes: int | None, guesses: Mapping[Hashable, int] | None) -> None:
+        self.vector_bytes = vector_bytes
+        self.is_trial = guesses is not None
+        self.guesses = guesses or {}
+        self.questions: dict[Hashable, int] = {}  # what was guessed, and among how many options
+        self.errors: list[TileError] = []  # a trial goes on after an error
+        self.refused = False
+
+        self.frame = Frame(root, None, 0)
+        self.frames = [self.frame]
+        self.regions: list[Region] = []
+        self.stopped = False  # a `break` or `return` has ended the current block
+        self.nesting = 0
+        self.steps = 0
+        self.inlined_steps = 0
+
+        self.prologue: list[ir.Stmt] = []
+        self.block: list[ir.Stmt] = []
+        self.early: set[ir.Var] = set()  # set before the body starts
+        self.unknowns: set[ir.Var] = set()  # compile-time values that a trial does not have
+        self.output_checks: set[ir.Stmt] = set()
+        self.algebra = Algebra()
+        self.axis_levels: dict[ir.Axis, int] = {}
+        self.unobserved: set[ir.Axis] = set()  # tiles whose size the compiler may still pick
+        self.constants: dict[Definition, Meaning] = {}
+        self.tables: dict[tuple[ir.Tensor, DType], ir.Tensor] = {}
+
+    @abstractmethod
+    def evaluate(self, node: Node) -> Meaning: ...
+
+    @abstractmethod
+    def run(self, block: Node) -> None: ...
+
+    def value(self, node: Node) -> Value:
+        return self.as_value(self.evaluate(node), node)
+
+    def as_value(self, meaning: Meaning, node: Node) -> Value:
+        if isinstance(meaning, Value):
+            return meaning
+        notes = []
+        if isinstance(meaning, TensorRef):
+            indices = ", ".join("ijklmnpq"[: len(meaning.sizes)])
+            notes.append(f"index it to load a tile: {node.text}[{indices}], with an axis for each dimension")
+        elif meaning is None and node.name:
+            notes.append(f"use it under `if {node.name} is not None:`")
+        raise mismatch(node.text, meaning, "a scalar or a tile", self.span(node), *notes)
+
+    def tensor(self, node: Node) -> TensorRef:
+        meaning = self.evaluate(node)
+        if not isinstance(meaning, TensorRef):
+            raise mismatch(node.text, meaning, "a tensor", self.span(node))
+        return meaning
+
+    def span(self, node: Node) -> Span:
+        return node.span._replace(caller=self.frame.caller) if self.frame.caller else node.span
+
+    # Names and regions
+
+    @property
+    def level(self) -> int:
+        return len(self.regions)
+
+    def bind(self, name: str, meaning: Meaning | Variable, fixed: str = "") -> None:
+        self.frame.scopes[-1][name] = Binding(meaning, self.level, fixed)
+
+    @property
+    def parallel_variables(self) -> Dependencies:
+        return frozenset(v for region in self.regions if region.kind == "parallel" for v in region.variables)
+
+    def in_parallel(self, since: int = 0) -> bool:
+        return any(region.kind == "parallel" for region in self.regions[since:])
+
+    @contextmanager
+    def region(self, region: Region) -> Iterator[dict[str, Binding]]:
+        """Yields the names that are bound inside."""
+        frame = self.frame
+        self.regions.append(region)
+        frame.scopes.append({})
+        try:
+            yield frame.scopes[-1]
+        finally:
+            frame.scopes.pop()
+            self.regions.pop()
+            self.stopped = False
+
+    @contextmanager
+    def inside(self, definition: Definition, caller: Span | None) -> Iterator[Frame]:
+        if len(self.frames) > limits.CALL_DEPTH:
+            message = f"calls nest more deeply than the limit of {limits.CALL_DEPTH}"
+            raise Exhausted(message, caller or definition.span, "calls are inlined, so there is no recursion")
+        self.frame = Frame(definition, caller, self.level)
+        self.frames.append(self.frame)
+        try:
+            yield self.frame
+        finally:
+            self.frames.pop()
+            self.frame = self.frames[-1]
+            self.stopped = False
+
+    def step(self, node: Node) -> None:
+        """Counts a node against the limits. The caller lowers `nesting` again when it is done with the node."""
+        self.steps += 1
+        self.inlined_steps += self.frame.caller is not None
+        if self.nesting >= limits.NESTING:
+            message = f"this is nested more deeply than the limit of {limits.NESTING} levels"
+            raise Exhausted(message, self.span(node), "blocks, brackets, `elif`s and inlined calls all count")
+        if self.inlined_steps > limits.INLINED_NODES:
+            root = self.frames[0].definition
+            message = f"inlining makes {root.name} larger than the limit of {limits.INLINED_NODES:,} operations"
+            raise Exhausted(message, root.span, "every call is a copy of its callee; use a loop to repeat work")
+        self.nesting += 1
+
+    # Statements
+
+    def emit(self, statement: ir.Stmt) -> None:
+        self.block.append(statement)
+
+    @contextmanager
+    def collect(self) -> Iterator[list[ir.Stmt]]:
+        """Diverts what is emitted into the list that it yields."""
+        outer, self.block = self.block, []
+        try:
+            yield self.block
+        finally:
+            self.block = outer
+
+    def snapshot(self, value: Value, name: str = "") -> Value:
+        """Evaluates a value here and now."""
+        var = ir.Var(name, value.dtype, value.axes)
+        self.emit(ir.Assign(value.span, var, value.expr))
+        return value._replace(expr=read(var, value.span), loads=False, depth=1)
+
+    def can_hoist(self, *formulas: ir.Expr | None) -> bool:
+        """Whether these could be evaluated in the prologue, and no run-time test guards the current statement."""
+        return all(region.kind in ("for", "parallel") for region in self.regions) and self.is_early(*formulas)
+
+    def is_early(self, *formulas: ir.Expr | None) -> bool:
+        return all(formula and self.early.issuperset(variables(formula)) for formula in formulas)
+
+    # Compile-time decisions
+
+    def guess(self, question: Hashable, options: Sequence[_Option]) -> _Option:
+        self.questions.setdefault(question, len(options))
+        return options[self.guesses.get(question, 0)]
+
+    def unknown(self, name: str, dtype: DType, span: Span) -> Value:
+        """A compile-time integer or bool that only a call fixes."""
+        var = ir.Var(name, dtype)
+        self.unknowns.add(var)
+        self.early.add(var)
+        return unchanging(var, span)._replace(weak=dtype is DType.i64, exact=True)
+
+    def is_unknown(self, value: Value) -> bool:
+        used = set(variables(value.formula)) if self.unknowns and value.formula else set()
+        return bool(used) and used <= self.unknowns
+
+    def decide(self, condition: Value) -> bool | None:
+        """The value of a test that is decided at compile time."""
+        if condition.constant is not None:
+            return bool(condition.constant)
+        if condition.formula and self.is_unknown(condition):
+            return self.guess(_shape_of(condition.formula), (True, False))
+        return None
+
+
+def _shape_of(formula: ir.Expr) -> Hashable:
+    """The same for the same test, in any trial."""
+    match formula:
+        case ir.Apply():
+            return (formula.op, *map(_shape_of, formula.args))
+        case ir.Cast():
+            return (formula.to, _shape_of(formula.value))
+        case ir.Read():
+            return formula.var.name
+    return repr(formula.value) if isinstance(formula, ir.Const) else None

@@ -1,0 +1,135 @@
+"""Finds what a name means, and what can be told from the syntax alone about a definition's names."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+from tilewright.dsl.check import constants
+from tilewright.dsl.check.context import Context
+from tilewright.dsl.check.values import LayoutValue, Meaning, TensorRef, Undecided, Unusable, Value, Variable, literal
+from tilewright.dsl.definitions import ConstantDef, Definition
+from tilewright.dsl.diagnostics import Span, TileTypeError, did_you_mean
+from tilewright.dsl.layouts import BUILTIN_LAYOUTS
+from tilewright.dsl.primitives import PRIMITIVES
+from tilewright.dsl.syntax import Node
+from tilewright.dsl.types import DType
+
+TYPES = {**DType.__members__, "int": DType.i64}
+_FLOATS = {"inf": math.inf, "nan": math.nan}
+BUILTINS: dict[str, Meaning] = {
+    **PRIMITIVES,
+    **TYPES,
+    **{name: LayoutValue(layout, layout.axes) for name, layout in BUILTIN_LAYOUTS.items()},
+}
+
+_ADVICE = {
+    "tl triton": "there is no `tl`: x[i] loads, y[i] = v stores, and `parallel i in tiles(N):` replaces program ids",
+    "np numpy torch math F tw": "builtins need no prefix: write exp(v), not np.exp(v)",
+    "load": "index a tensor to load it: x[i], or `x[i] else 0` in place of a mask",
+    "store": "assign to store: y[i] = v",
+    "program_id": "`parallel i in tiles(N):` runs its body once for each tile",
+    "arange": "an axis is the tile of its own coordinates: i = axis(N)",
+    "zeros zeros_like ones full empty": "declare a tile, `acc: f32[i, j] = 0`, or a tensor, `scratch t: f32[M, N]`",
+    "len shape size": "sizes are named in the signature: with x: f32[N], write N",
+    "mean": "divide a sum by the size: sum(v, c) / C",
+    "matmul einsum": "name the axis to sum over: dot(a[i, k], b[k, j], k)",
+    "transpose permute": "tiles combine by axis, so swap the indices: x[j, i]",
+    "pow power": "write a ** b",
+    "clip": "write clamp(v, low, high)",
+    "float float32 single": "the float types are f16, bf16, f32 and f64",
+    "float64 double": "write f64",
+    "float16 half": "write f16",
+    "int8 int16 int32 int64 long uint8 uint32": "the integer types are i8, i16, i32, i64, u8, u16, u32 and u64",
+    "true false": "write True and False",
+    "continue": "there is no `continue`: put the rest of the body under an `if`",
+    "pi": "define it: const pi = 3.141592653589793",
+    "atomic_add": "write atomic y[i] += v",
+}
+
+
+def lookup(cx: Context, name: str, span: Span) -> Meaning:
+    binding = cx.frame.find(name)
+    if binding is None:
+        return _lookup_global(cx, name, span)
+    meaning = binding.meaning
+    if isinstance(meaning, Unusable):
+        if not meaning.message:
+            raise Undecided
+        raise TileTypeError(meaning.message, span, notes=[meaning.note])
+    if isinstance(meaning, TensorRef):
+        meaning.root.touched = True
+    meaning = meaning.value if isinstance(meaning, Variable) else meaning
+    return meaning.at(span) if isinstance(meaning, Value) else meaning
+
+
+def _lookup_global(cx: Context, name: str, span: Span) -> Meaning:
+    owner = cx.frame.definition
+    if definition := owner.module.definitions.get(name):
+        meaning = constants.evaluate(cx, definition) if isinstance(definition, ConstantDef) else definition
+        return meaning.at(span) if isinstance(meaning, Value) else meaning
+    if name in BUILTINS:
+        return BUILTINS[name]
+    if name in _FLOATS:
+        return literal(_FLOATS[name], span)
+    if name in local_names(owner.node):
+        note = "a name lives from its first assignment to the end of that loop body; set it earlier, or further out"
+        raise TileTypeError(f"{name} has no value here", span, notes=[note])
+    raise undefined(name, span, owner, [known for scope in cx.frame.scopes for known in scope])
+
+
+def is_global(name: str, owner: Definition) -> bool:
+    return name in owner.module.definitions or name in BUILTINS or name in _FLOATS
+
+
+def undefined(name: str, span: Span, owner: Definition, local: Iterable[str]) -> TileTypeError:
+    notes = [advice for habits, advice in _ADVICE.items() if name in habits.split()]
+    if not notes and len(name) == 1 and owner.node.kind == "kernel":
+        upper = f"a size gets its name in a parameter's shape, as in x: f32[{name}]"
+        notes = [upper if name.isupper() else f"an axis must be made first, as in {name} = axis({name.upper()})"]
+    notes = notes or did_you_mean(name, [*BUILTINS, *owner.module.definitions, *sorted(local)])
+    return TileTypeError(f"{name} is not defined", span, notes=notes)
+
+
+def used_names(node: Node) -> Iterator[Node]:
+    """The names that are looked up, as opposed to those of attributes and keywords."""
+    skipped = set()
+    for part in node.walk():
+        if part.kind in ("attribute", "keyword"):
+            skipped.add(part[part.kind == "attribute"])
+        elif part.name and part not in skipped:
+            yield part
+
+
+def assignments(node: Node) -> Iterator[tuple[str, Node | None]]:
+    """Each name that is assigned in a statement, with the expression that it is set to where there is a plain one."""
+    if node.kind in ("block", "if", "while", "for", "parallel"):
+        for child in node:
+            yield from assignments(child)
+    elif node.kind in ("assign", "update", "declare", "scratch"):
+        targets = [node[0]]
+        values: list[Node | None] = [node[1] if node.kind in ("assign", "scratch") else None]
+        if node[0].kind == "tuple":
+            targets = [part for part in _leaves(node[0])]
+            paired = _leaves(node[1]) if node.kind == "assign" else []
+            values = [*paired] if len(paired) == len(targets) else values * len(targets)
+        yield from ((target.name, value) for target, value in zip(targets, values) if target.name)
+
+
+def _leaves(node: Node) -> list[Node]:
+    return [leaf for part in node for leaf in _leaves(part)] if node.kind == "tuple" else [node]
+
+
+@lru_cache(maxsize=64)
+def local_names(definition: Node) -> frozenset[str]:
+    """Every name that a definition's body binds anywhere."""
+    loops = {node[0].name for node in definition.walk() if node.kind == "range"}
+    return frozenset(loops | {name for name, _ in assignments(definition[-1])})
+
+
+@lru_cache(maxsize=64)
+def required_together(definition: Node) -> list[frozenset[str]]:
+    """The names in each `require`."""
+    conditions = (node[0] for node in definition.walk() if node.kind == "require")
+    return [frozenset(name.name for name in used_names(condition)) for condition in conditions]

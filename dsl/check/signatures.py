@@ -1,0 +1,196 @@
+"""Reads a kernel's header: its generics, parameters and outputs, as far as they are the same for every call."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Literal
+
+from tilewright.dsl import limits
+from tilewright.dsl.check import constants, names, numbers
+from tilewright.dsl.check.context import Context
+from tilewright.dsl.check.values import LayoutValue, Meaning, Value, count, describe, mismatch
+from tilewright.dsl.definitions import FunctionDef, KernelDef, LayoutDef
+from tilewright.dsl.diagnostics import LayoutError, ShapeError, Span, TileTypeError
+from tilewright.dsl.primitives import Primitive
+from tilewright.dsl.signature import Dimension, Parameter, Signature
+from tilewright.dsl.syntax import Node
+from tilewright.dsl.types import DType
+
+# The commonest types come first, since a load tries them in this order.
+TYPE_CLASSES: dict[str, tuple[DType, ...]] = {
+    "float": (DType.f32, DType.f64, DType.f16, DType.bf16),
+    "integer": (DType.i32, DType.i64, DType.u32, DType.u64, DType.u8, DType.i8, DType.i16, DType.u16),
+}
+TYPE_CLASSES["number"] = TYPE_CLASSES["float"] + TYPE_CLASSES["integer"]
+
+
+def declarations(kernel: KernelDef) -> dict[str, Node]:
+    """The syntax of each parameter and output."""
+    return {node[1].name: node for node in (*kernel.node[2], *kernel.node[3])}
+
+
+def read(cx: Context, kernel: KernelDef) -> Signature:
+    _, generics, parameters, outputs, _ = kernel.node
+    seen = set()
+    for name in (*(generic[0] for generic in generics), *(node[1] for node in (*parameters, *outputs))):
+        if name.name in seen:
+            raise TileTypeError(f"{kernel.name} declares {name.name} twice", name.span, notes=["rename one of them"])
+        seen.add(name.name)
+
+    types: dict[str, Literal["float", "integer", "number"]] = {}
+    layouts: dict[str, tuple[str, ...]] = {}
+    for name, kind, axes in generics:
+        if kind.name == "layout" and axes:
+            layouts[name.name] = constants.distinct_axes(axes.children)
+        elif kind.name in TYPE_CLASSES and not axes:
+            types[name.name] = kind.value
+        else:
+            note = "write [T: float], [T: integer], [T: number] or [L: layout(n, c, h, w)]; sizes need no declaration"
+            raise TileTypeError(f"`{kind.text}` is not a kind of generic", kind.span, notes=[note])
+
+    reader = _Reader(cx, kernel, set(types), layouts)
+    inputs = tuple(reader.parameter(node, is_output=False) for node in parameters)
+    results = tuple(reader.parameter(node, is_output=True) for node in outputs)
+    text = kernel.name + (f"[{', '.join(generic.text for generic in generics)}]" if generics else "")
+    text += f"({', '.join(node.text for node in parameters)})"
+    text += f" -> ({', '.join(node.text for node in outputs)})" if results else ""
+    type_variables, layout_variables = tuple(types.items()), tuple(layouts.items())
+    return Signature(kernel.name, kernel.span, text, kernel.doc, type_variables, layout_variables, inputs, results)
+
+
+def is_open_layout(clause: Node) -> bool:
+    """`in layout(o, i, h, w)`"""
+    return clause.kind == "call" and clause[0].name == "layout"
+
+
+def function_argument(meaning: Meaning, text: str, span: Span) -> Hashable:
+    """A function, in the form that `Choice.arguments` takes."""
+    if not isinstance(meaning, FunctionDef | Primitive | DType):
+        raise mismatch(text, meaning, "a function", span, "pass the name of a `fn` or a builtin, without calling it")
+    return meaning if isinstance(meaning, FunctionDef) else meaning.name
+
+
+def check_constant(cx: Context, value: Value, parameter: Parameter, text: str) -> None:
+    if value.constant is None and not cx.is_unknown(value):
+        note = f"pass a literal or a constant, or drop `const` from {parameter.name}"
+        message = f"{parameter.name} must be known at compile time, and `{text}` is not"
+        raise TileTypeError(message, value.span, notes=[note])
+    if not (value.dtype is DType.bool if parameter.dtype is DType.bool else value.dtype.is_integer):
+        raise mismatch(text, value, f"{parameter.name}: {parameter.text}", value.span)
+
+
+class _Reader:
+    def __init__(self, cx: Context, kernel: KernelDef, types: set[str], layouts: dict[str, tuple[str, ...]]) -> None:
+        self.cx, self.kernel, self.types, self.layouts = cx, kernel, types, layouts
+
+    def parameter(self, node: Node, is_output: bool) -> Parameter:
+        mutable, name, const, written, optional, default = node
+        type_name, shape, layout = written
+
+        def refuse(message: str, note: str) -> TileTypeError:
+            return TileTypeError(message, node.span, notes=[note])
+
+        if name.name in ("out", "backend") and not is_output:
+            raise refuse(f"a parameter cannot be called {name.name}", f"every call takes `{name.name}=`; rename it")
+        text = "const " * bool(const) + written.text + " | None" * bool(optional)
+        parameter = Parameter(name.name, name.span, text, "scalar", mutable=bool(mutable), optional=bool(optional))
+        if type_name.name == "fn" and not shape:
+            parameter = parameter._replace(kind="fn")
+        else:
+            kind: Literal["tensor", "const", "scalar"] = "const" if const else "tensor" if shape else "scalar"
+            parameter = parameter._replace(kind=kind, dtype=self._dtype(type_name))
+        if const and (shape or parameter.dtype not in (DType.i64, DType.bool)):
+            raise refuse("a `const` parameter is an int or a bool", f"drop `const`: {name.name}: {written.text}")
+        if is_output and (parameter.kind != "tensor" or mutable or optional or default):
+            shown = written.text if shape else f"{type_name.text}[1]"
+            raise refuse("an output is a tensor that the call allocates", f"write {name.name}: {shown}")
+        if parameter.kind == "tensor":
+            parameter = self._tensor(parameter, shape, layout)
+        elif mutable or layout:
+            what = "be `mut`" if mutable else "have a layout"
+            raise refuse(f"only a tensor can {what}", f"give it a shape: {type_name.text}[N]")
+        return parameter._replace(required=False, default=self._default(parameter, default)) if default else parameter
+
+    def _dtype(self, node: Node) -> DType | str:
+        if node.name in self.types:
+            return node.name
+        if node.name in names.TYPES:
+            return names.TYPES[node.name]
+        notes = names.undefined(node.name, node.span, self.kernel, self.types).notes
+        if len(node.name) == 1:
+            notes = (f"declare it after the kernel's name: kernel {self.kernel.name}[{node.name}: float](...)",)
+        raise TileTypeError(f"{node.name} is not an element type", node.span, notes=notes or ["try f32[N] or int"])
+
+    def _tensor(self, parameter: Parameter, shape: Node, layout: Node) -> Parameter:
+        dims = tuple(
+            Dimension(
+                node.text, self._size_name(node[0] if node.kind in ("group", "derived") else node), node.kind == "group"
+            )
+            for node in shape
+        )
+        groups = [node for node in shape if node.kind == "group"]
+        if len(groups) > 1:
+            raise ShapeError("a shape can have only one `*` group", groups[1].span)
+        if len(dims) > limits.RANK:
+            raise ShapeError(f"{parameter.name} has more dimensions than the limit of {limits.RANK}", shape.span)
+        parameter = parameter._replace(dims=dims)
+        if not layout:
+            return parameter
+        if groups:
+            note = "a `*` group takes any number of axes in any layout; drop the `in`"
+            raise LayoutError(
+                f"{parameter.name} has a `*` group, so it cannot name a layout", layout.span, notes=[note]
+            )
+        if is_open_layout(layout):
+            parameter = parameter._replace(layout_axes=constants.distinct_axes(layout[1].children))
+        elif layout.name in self.layouts:
+            parameter = parameter._replace(layout_axes=self.layouts[layout.name], layout_variable=layout.name)
+        else:
+            meaning = self.cx.evaluate(layout[0] if layout.kind == "index" else layout)
+            if not isinstance(meaning, LayoutValue | LayoutDef):
+                raise mismatch(layout.text, meaning, "a layout", layout.span, "name one, such as NHWC, without quotes")
+            parameter = parameter._replace(layout_axes=meaning.axes, fixed_layout=True)
+        axes = parameter.layout_axes or ()
+        if len(axes) != len(dims):
+            message = f"{parameter.name} has {count(len(dims), 'dimension')}, and {layout.text} has"
+            raise LayoutError(f"{message} {count(len(axes), 'axis', 'axes')} ({', '.join(axes)})", layout.span)
+        return parameter
+
+    def _size_name(self, node: Node) -> str | None:
+        return node.name if node.name and is_size_name(node.name, self.kernel) else None
+
+    def _default(self, parameter: Parameter, node: Node) -> Hashable:
+        """None also stands for a default that depends on the call, through `lanes` or a type variable."""
+        if node.kind == "NONE" and parameter.optional:
+            return None
+        if node.kind == "NONE" or parameter.kind == "tensor":
+            note = f"write {parameter.name}: {parameter.text.removesuffix(' | None')} | None = None"
+            problem = (
+                "is not optional, so it cannot default to None" if node.kind == "NONE" else "can only default to None"
+            )
+            raise TileTypeError(f"{parameter.name} {problem}", node.span, notes=[note])
+        if any(used.name in self.types for used in names.used_names(node)) and parameter.kind == "const":
+            return None
+        meaning = self.cx.evaluate(node)
+        if parameter.kind == "fn":
+            return function_argument(meaning, node.text, node.span)
+        value = self.cx.as_value(meaning, node)
+        if parameter.kind == "const":
+            check_constant(self.cx, value, parameter, node.text)
+            return value.constant
+        dtype = parameter.dtype
+        if value.constant is None:
+            raise TileTypeError(f"a default is a constant, and `{node.text}` is {describe(value)}", node.span)
+        if isinstance(dtype, DType):
+            return numbers.stored(self.cx, value, dtype.compute, parameter.name).constant
+        return value.constant
+
+
+def is_size_name(name: str, kernel: KernelDef) -> bool:
+    """A name in a shape is a size, unless the kernel declares it otherwise or it is a top-level constant."""
+    definition = kernel.module.definitions.get(name)
+    if definition and definition.node.kind == "constant":
+        return False
+    _, generics, parameters, outputs, _ = kernel.node
+    declared = (*(generic[0] for generic in generics), *(node[1] for node in (*parameters, *outputs)))
+    return all(node.name != name for node in declared)

@@ -1,0 +1,200 @@
+"""Checks a module at load, rejecting just what is wrong for every call.
+
+There is one set of rules, and it needs concrete types. So a load makes trials: each guesses the type variables, the
+optional arguments and the compile-time tests, and leaves layouts and `const` values unknown. One that passes is enough.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from collections.abc import Hashable, Iterator
+from typing import TYPE_CHECKING
+
+from tilewright.dsl import limits
+from tilewright.dsl.check import builtins, constants, entry, functions, names, shapes
+from tilewright.dsl.check.checker import Checker
+from tilewright.dsl.check.context import Exhausted, Refused
+from tilewright.dsl.check.values import Undecided
+from tilewright.dsl.definitions import ConstantDef, Definition, FunctionDef, KernelDef, LayoutDef, Routine
+from tilewright.dsl.diagnostics import TileError, TileTypeError
+from tilewright.dsl.primitives import PRIMITIVES
+from tilewright.dsl.syntax import Node
+
+if TYPE_CHECKING:
+    from tilewright.dsl.module import CheckedModule
+
+_MOST_TRIALS = 64
+_MOST_STEPS = 50_000  # no further trial starts after so many nodes
+
+
+def check_module(module: CheckedModule) -> list[TileError]:
+    own = [definition for definition in module.definitions.values() if definition.module is module]
+    own = list(dict.fromkeys(own))
+    errors = list(_recursion(own))
+    shared = Checker(own[0], None, {}) if own else None  # so that each constant is evaluated once
+    try:
+        for definition in own if not errors else ():
+            assert shared
+            errors += _check(definition, shared)
+            if len(errors) >= 4 * limits.REPORTED_ERRORS:
+                break
+    except Exhausted as limit:
+        errors.append(limit.error)
+    # A mistake in a callee is found again by each caller, and one in a name by each pass.
+    unique: dict[Hashable, TileError] = {}
+    for error in errors:
+        unique.setdefault(error.span[:2] if error.span else error, error)
+    return sorted(unique.values(), key=_line_in_module)
+
+
+def _line_in_module(error: TileError) -> int:
+    span = error.span
+    while span and span.caller:
+        span = span.caller
+    return span.line if span else 0
+
+
+def _check(definition: Definition, shared: Checker) -> list[TileError]:
+    try:
+        if isinstance(definition, ConstantDef):
+            constants.evaluate(shared, definition)
+        elif isinstance(definition, LayoutDef):
+            _check_layout(definition, shared)
+        elif isinstance(definition, KernelDef):
+            definition.signature  # noqa: B018
+            return _try_kernel(definition) + list(_name_errors(definition))
+        elif isinstance(definition, FunctionDef):
+            return list(_name_errors(definition))
+    except TileError as error:
+        return [error]
+    except (Undecided, Refused):
+        pass
+    return []
+
+
+def _check_layout(definition: LayoutDef, cx: Checker) -> None:
+    """A layout with parameters is proved for each use. Here it only has to work for some arguments."""
+    written = [node.value for node in definition.node.walk() if node.kind == "NUMBER" and type(node.value) is int]
+    rank = len(definition.parameters)
+    sizes = dict.fromkeys([16, *written, 4, 64, *(range(2, 129) if rank == 1 else ())])
+    sizes.pop(1, None)
+    first = None
+    samples = itertools.chain(((size,) * rank for size in sizes), itertools.product(sizes, repeat=rank))
+    for arguments in itertools.islice(samples, 256 if rank else 1):
+        try:
+            constants.instantiate(cx, definition, arguments, None)
+            return
+        except TileError as error:
+            first = first or error
+    assert first
+    raise first
+
+
+def _try_kernel(kernel: KernelDef) -> list[TileError]:
+    pending: deque[dict[Hashable, int]] = deque([{}])
+    failures: list[list[TileError]] = []
+    steps = 0
+    for _ in range(_MOST_TRIALS):
+        if not pending or steps > _MOST_STEPS:
+            break
+        guesses = pending.popleft()
+        cx = Checker(kernel, None, guesses)
+        try:
+            entry.build(cx, kernel, None)
+        except TileError as error:
+            cx.errors.append(error)
+        except Undecided:
+            pass
+        except Refused:
+            cx.errors.clear()
+            cx.refused = True
+        if cx.errors:
+            failures.append(cx.errors)
+        elif not cx.refused:
+            return []
+        steps += cx.steps
+        # Each further trial changes one more guess, later than the last one changed.
+        asked = list(cx.questions)
+        start = max((asked.index(question) + 1 for question in guesses if question in cx.questions), default=0)
+        pending += [{**guesses, question: n} for question in asked[start:] for n in range(1, cx.questions[question])]
+    if not failures:
+        return []
+    lines = [{error.span[:2] for error in errors if error.span} for errors in failures]
+    common = [error for error in failures[0] if error.span and all(error.span[:2] in seen for seen in lines)]
+    return common or (failures[0] if not pending else [])
+
+
+def _declared_names(routine: Routine) -> set[str]:
+    if not isinstance(routine, KernelDef):
+        return {formal[0].name for formal in routine.node[1]}
+    _, generics, parameters, outputs, _ = routine.node
+    declared = {generic[0].name for generic in generics} | {node[1].name for node in (*parameters, *outputs)}
+    for dimension in (dimension for node in (*parameters, *outputs) for dimension in node[3][1]):
+        declared.update(
+            shapes.size_names(dimension, routine), [dimension[0].name] if dimension.kind == "derived" else []
+        )
+    return declared
+
+
+def _name_errors(routine: Routine) -> Iterator[TileError]:
+    """What is wrong whatever the types are. This covers arms that no trial takes, and a fn that nothing calls."""
+    local = _declared_names(routine) | names.local_names(routine.node)
+    parts = [routine.body]
+    if isinstance(routine, FunctionDef):
+        formals = [formal[0] for formal in routine.node[1]]
+        parts += [formal[1] for formal in routine.node[1]]
+        for position, formal in enumerate(formals):
+            if any(other.name == formal.name for other in formals[:position]):
+                yield TileTypeError(f"{routine.name} declares {formal.name} twice", formal.span)
+    missing = (node for part in parts for node in names.used_names(part))
+    missing = (node for node in missing if node.name not in local and not names.is_global(node.name, routine))
+    for node in itertools.islice(missing, limits.REPORTED_ERRORS):
+        yield names.undefined(node.name, node.span, routine, local)
+    for node in routine.body.walk():
+        if node.kind == "call" and node[0].name and node[0].name not in local:
+            try:
+                _check_call(routine, node)
+            except TileError as error:
+                yield error
+
+
+def _check_call(routine: Routine, node: Node) -> None:
+    name = node[0].name
+    callee = routine.module.definitions.get(name)
+    if isinstance(callee, FunctionDef):
+        functions.match_formals(callee, node[1].children, node.span)
+    elif callee is None and name in PRIMITIVES:
+        builtins.check_arguments(PRIMITIVES[name], node[1].children, node.span)
+
+
+def _recursion(definitions: list[Definition]) -> Iterator[TileError]:
+    """Calls that lead back to their caller."""
+
+    def calls(routine: Routine) -> Iterator[tuple[Routine, Node]]:
+        local = _declared_names(routine) | names.local_names(routine.node)
+        for node in routine.body.walk():
+            callee = routine.module.definitions.get(node[0].name) if node.kind == "call" else None
+            if isinstance(callee, Routine) and node[0].name not in local and callee.module is routine.module:
+                yield callee, node
+
+    seen: set[Routine] = set()
+    for root in definitions:
+        if not isinstance(root, Routine) or root in seen:
+            continue
+        seen.add(root)
+        path = {root: calls(root)}
+        while path:
+            callee, node = next(path[next(reversed(path))], (None, None))
+            if callee is None or node is None:
+                path.popitem()
+            elif callee in path:
+                steps = list(path)
+                cycle = " -> ".join(step.name for step in (*steps[steps.index(callee) :], callee))
+                note = "calls are inlined, so there is no recursion; use `for` or `while`"
+                if callee.name in PRIMITIVES:
+                    note = f"your own {callee.name} hides the builtin; give it another name"
+                yield TileTypeError(f"{callee.name} calls itself: {cycle}", node.span, notes=[note])
+            elif callee not in seen:
+                seen.add(callee)
+                path[callee] = calls(callee)

@@ -1,0 +1,193 @@
+"""What a name or an expression can mean while a kernel is checked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, TypeAlias
+
+from tilewright.dsl import ir
+from tilewright.dsl.definitions import Definition, FunctionDef, KernelDef, LayoutDef
+from tilewright.dsl.diagnostics import Span, TileTypeError
+from tilewright.dsl.primitives import Primitive
+from tilewright.dsl.types import DType, Layout
+
+Dependencies: TypeAlias = frozenset[ir.Var | ir.Axis]  # the parallel variables that something may vary with
+
+_LARGEST_FORMULA = 200  # nodes; formulas are copied, so this stops them from doubling without end
+
+
+class Value(NamedTuple):
+    """A scalar or a tile."""
+
+    expr: ir.Expr
+    # The same scalar in terms of variables that never change, so that it can be moved, and compared with others.
+    formula: ir.Expr | None = None
+    weak: bool = False  # held as i64 or f64 until it takes the type that it meets
+    exact: bool = False  # made only of literals, constants and sizes
+    depends: Dependencies = frozenset()
+    loads: bool = False  # evaluating `expr` reads a tensor
+    depth: int = 1  # of `expr`
+    weight: int = 1  # nodes in `formula`
+    size_name: str | None = None  # this is a bare size name, or a bare axis over one
+    axis: ir.Axis | None = None  # this is a bare axis
+
+    @property
+    def dtype(self) -> DType:
+        return self.expr.dtype
+
+    @property
+    def axes(self) -> ir.Axes:
+        return self.expr.axes
+
+    @property
+    def span(self) -> Span:
+        return self.expr.span
+
+    @property
+    def constant(self) -> ir.Number | None:
+        return self.expr.value if isinstance(self.expr, ir.Const) else None
+
+    @property
+    def is_leaf(self) -> bool:
+        return isinstance(self.expr, ir.Const | ir.Read | ir.Coord | ir.Bound)
+
+    def at(self, span: Span) -> Value:
+        """The value of a name, where the name is used."""
+        expr = type(self.expr)(**(vars(self.expr) | {"span": span}))
+        return self._replace(expr=expr, formula=expr if self.formula is self.expr else self.formula)
+
+
+def constant(number: ir.Number, dtype: DType, span: Span) -> Value:
+    expr = ir.Const(dtype, (), span, number)
+    return Value(expr, expr, exact=not dtype.is_float)
+
+
+def literal(number: ir.Number, span: Span) -> Value:
+    if isinstance(number, bool):
+        return constant(number, DType.bool, span)
+    return constant(number, DType.f64 if isinstance(number, float) else DType.i64, span)._replace(weak=True, exact=True)
+
+
+def read(var: ir.Var, span: Span) -> ir.Read:
+    return ir.Read(var.dtype, var.axes, span, var)
+
+
+def unchanging(var: ir.Var, span: Span) -> Value:
+    expr = read(var, span)
+    return Value(expr, expr)
+
+
+def derived(expr: ir.Expr, operands: Sequence[Value], formula: ir.Expr | None = None) -> Value:
+    """The value of `expr`, whose operands are these."""
+    weight = 1 + sum(operand.weight for operand in operands)
+    return Value(
+        expr,
+        formula if weight <= _LARGEST_FORMULA else None,
+        depends=frozenset().union(*(operand.depends for operand in operands)),
+        loads=any(operand.loads for operand in operands),
+        depth=1 + max((operand.depth for operand in operands), default=0),
+        weight=weight if formula else 1,
+    )
+
+
+class Variable(NamedTuple):
+    var: ir.Var
+    value: Value  # a read of `var`, with what is known of it at this point
+    level: int  # regions around its first assignment
+    first: Span
+    literal: Value | None = None  # the untyped constant that it holds, if any
+
+
+class LayoutValue(NamedTuple):
+    layout: Layout | None  # None while only the call can tell
+    axes: tuple[str, ...]
+    declared: bool = True  # stated in the program, not just found in an argument
+
+
+class TensorRef:
+    """A tensor, as one kernel sees it."""
+
+    def __init__(self, tensor: ir.Tensor, sizes: Sequence[Value], layout: LayoutValue | None, level: int) -> None:
+        self.tensor = tensor
+        self.name = tensor.name
+        self.sizes = list(sizes)  # of each dimension; an axis for such a dimension of scratch
+        self.layout = layout  # None if it is not known
+        self.level = level  # regions around its allocation
+        self.role: str = tensor.role  # as for a Tensor, or "result" or "copy"
+        self.root = self  # whose memory it is
+        self.viewed: tuple[TensorRef, tuple[tuple[int, int], ...]] | None = None  # a view's source and groups
+        self.touched = False  # of a root: it may have been used
+        self.weak = False  # a table of literals
+
+    @property
+    def dtype(self) -> DType:
+        return self.tensor.dtype
+
+    @property
+    def writable(self) -> bool:
+        return self.role in ("mut", "output", "scratch", "result")
+
+    def alias(self, name: str, role: str) -> TensorRef:
+        other = TensorRef(self.tensor, self.sizes, self.layout, self.level)
+        other.name, other.role, other.root, other.viewed, other.weak = name, role, self.root, self.viewed, self.weak
+        return other
+
+
+class Unusable(NamedTuple):
+    """A name that exists, but has no value here. Without a message, its value is just not known yet."""
+
+    message: str = ""
+    note: str = ""
+
+
+class Undecided(Exception):
+    """The statement depends on something that only a call fixes, or on an error already reported."""
+
+
+# A list is a tuple of the language.
+Meaning: TypeAlias = "Value | TensorRef | DType | LayoutValue | Definition | Primitive | str | list[Meaning] | None"
+
+
+class Binding(NamedTuple):
+    meaning: Meaning | Variable | Unusable
+    level: int
+    fixed: str = ""  # what it is, if it cannot be assigned
+
+
+def axes_text(axes: Iterable[ir.Axis]) -> str:
+    return ", ".join(axis.name for axis in axes)
+
+
+def type_text(dtype: DType, axes: ir.Axes) -> str:
+    return f"{dtype}[{axes_text(axes)}]" if axes else str(dtype)
+
+
+def describe(meaning: Meaning) -> str:
+    match meaning:
+        case Value(axis=ir.Axis()):
+            return "an axis"
+        case Value():
+            if meaning.weak and not meaning.axes:
+                return "a float" if meaning.dtype.is_float else "an integer"
+            return f"a tile {type_text(meaning.dtype, meaning.axes)}" if meaning.axes else f"a scalar {meaning.dtype}"
+        case TensorRef():
+            return "a table" if meaning.role == "table" else "a tensor"
+        case DType():
+            return "an element type"
+        case LayoutValue() | LayoutDef():
+            return "a layout"
+        case KernelDef():
+            return "a kernel"
+        case FunctionDef() | Primitive():
+            return "a function"
+        case list():
+            return f"a tuple of {len(meaning)}"
+    return "a string" if isinstance(meaning, str) else "None"
+
+
+def mismatch(text: str, meaning: Meaning, wanted: str, span: Span, *notes: str) -> TileTypeError:
+    return TileTypeError(f"expected {wanted}, but `{text}` is {describe(meaning)}", span, notes=notes)
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number} {noun if number == 1 else plural or noun + 's'}"

@@ -1,0 +1,155 @@
+"""Loads a file and its imports, and checks all that they define."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from functools import cache, cached_property
+from pathlib import Path
+from typing import TypeAlias
+
+from tilewright.dsl import check, limits, syntax
+from tilewright.dsl.definitions import ConstantDef, Definition, FunctionDef, KernelDef, LayoutDef
+from tilewright.dsl.diagnostics import Label, ParseError, Source, Span, TileError, TileTypeError, did_you_mean
+from tilewright.dsl.syntax import Node
+
+__all__ = ["CheckedModule", "Constant", "FunctionDef", "KernelDef", "LayoutDef", "load_file", "load_text"]
+
+Constant: TypeAlias = "bool | int | float | tuple[Constant, ...]"
+
+_LIBRARY = (Path(__file__).parent.parent / "ops").resolve()
+_KINDS = {"constant": ConstantDef, "layout": LayoutDef, "function": FunctionDef, "kernel": KernelDef}
+
+
+class CheckedModule:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.doc: str | None = None
+        self.definitions: dict[str, Definition] = {}  # imports included
+        self.imports: dict[str, str] = {}  # the text of every imported file outside the library, by dotted path
+
+    @cached_property
+    def names(self) -> dict[str, KernelDef | FunctionDef | LayoutDef | Constant]:
+        """What Python can see: all but the constants that depend on `lanes`, which have no one value."""
+        names: dict[str, KernelDef | FunctionDef | LayoutDef | Constant] = {}
+        constants = check.constant_values(self)
+        for name, definition in self.definitions.items():
+            if isinstance(definition, KernelDef | FunctionDef | LayoutDef):
+                names[name] = definition
+            elif name in constants:
+                names[name] = constants[name]
+        return names
+
+
+def load_file(path: str | os.PathLike[str], lazy: bool = False) -> CheckedModule:
+    """With `lazy`, a kernel is checked only when it is specialised. An unreadable file is an OSError."""
+    path = Path(path)
+    if lazy and path.resolve().parent == _LIBRARY:
+        return _library_module(path.stem)
+    return _Loader(path.parent, None, lazy).load(_read(path), (path.stem,), remember=True)
+
+
+def load_text(
+    text: str, name: str = "<string>", folder: Path | None = None, imports: Mapping[str, str] | None = None
+) -> CheckedModule:
+    """Imports are read from `imports` if it is given, else from `folder`, which defaults to the current one."""
+    return _Loader(folder or Path(), imports, False).load(Source(name, syntax.normalise(text)), ("",), remember=False)
+
+
+def _read(path: Path) -> Source:
+    with path.open("rb") as file:
+        data = file.read(4 * limits.SOURCE_CHARACTERS + 8)
+    if len(data) == 4 * limits.SOURCE_CHARACTERS + 8:
+        raise ParseError(f"{path} is over the limit of {limits.SOURCE_CHARACTERS:,} characters")
+    return Source(str(path), syntax.normalise(syntax.decode(data, str(path))))
+
+
+@cache
+def _library_module(name: str) -> CheckedModule:
+    return _Loader(_LIBRARY, None, True).load(_read(_LIBRARY / f"{name}.tile"), (name,), remember=True)
+
+
+class _Loader:
+    """One load. A file is known by its path from the first file's folder, as a tuple of names."""
+
+    def __init__(self, folder: Path, texts: Mapping[str, str] | None, lazy: bool) -> None:
+        self.folder = folder
+        self.texts = texts
+        self.lazy = lazy
+        self.in_library = texts is None and os.path.realpath(folder) == str(_LIBRARY)
+        self.loaded: dict[tuple[str, ...], CheckedModule] = {}
+        self.loading: list[tuple[str, ...]] = []
+
+    def load(self, source: Source, path: tuple[str, ...], remember: bool) -> CheckedModule:
+        module = CheckedModule(source)
+        places: dict[str, Span] = {}
+        errors: list[TileError] = []
+
+        def define(name: Node, definition: Definition) -> None:
+            if module.definitions.setdefault(name.name, definition) is not definition:
+                labels = [Label(name.span, ""), Label(places[name.name], "the first definition")]
+                errors.append(TileTypeError(f"{name.name} is defined twice", name.span, labels, ["rename one of them"]))
+            places.setdefault(name.name, name.span)
+
+        self.loading.append(path)
+        for node in syntax.parse(source, remember):
+            if node.kind == "import":
+                written, *items = node
+                other = self._find(written, path, module)
+                for name, alias in items:
+                    define(alias or name, self._imported(other, written, name))
+            elif node.kind == "STRING":
+                module.doc = module.doc or node.value.strip()
+            else:
+                define(node[0], _KINDS[node.kind](node, module))
+        self.loading.pop()
+        if not self.lazy:
+            errors += check.check_module(module)
+        if errors:
+            errors[0].others = tuple(errors[1 : limits.REPORTED_ERRORS])
+            raise errors[0]
+        return module
+
+    def _find(self, written: Node, importer: tuple[str, ...], module: CheckedModule) -> CheckedModule:
+        names = tuple(part.name for part in written)
+        if (names[0] == "ops" and len(names) > 1) or self.in_library:
+            known = sorted(path.stem for path in _LIBRARY.glob("*.tile"))
+            if len(names) > 2 or names[-1] not in known:
+                notes = did_you_mean(names[-1], known) or [f"it has {', '.join(f'ops.{name}' for name in known)}"]
+                raise TileTypeError(f"the library has no {written.text}", written.span, notes=notes)
+            return _library_module(names[-1])
+        path = importer[:-1] + names
+        if path in self.loading:
+            cycle = " -> ".join(".".join(step) for step in (*self.loading[self.loading.index(path) :], path))
+            note = "move what they share into a file of its own"
+            raise TileTypeError(f"these files import each other: {cycle}", written.span, notes=[note])
+        if len(self.loading) > limits.IMPORT_DEPTH:
+            raise TileTypeError(f"imports nest more deeply than the limit of {limits.IMPORT_DEPTH}", written.span)
+        if path not in self.loaded:
+            self.loaded[path] = self.load(self._source(path, written), path, remember=self.texts is None)
+        other = self.loaded[path]
+        module.imports |= {".".join(path): other.source.text, **other.imports}
+        return other
+
+    def _source(self, path: tuple[str, ...], written: Node) -> Source:
+        file = Path(*path[:-1], f"{path[-1]}.tile")
+        try:
+            if self.texts is None:
+                return _read(self.folder / file)
+            return Source(str(file), syntax.normalise(self.texts[".".join(path)]))
+        except (OSError, KeyError) as error:
+            missing = isinstance(error, FileNotFoundError | KeyError)
+            reason = f"there is no {file} beside this file" if missing else f"{file} cannot be read: {error}"
+            note = "only .tile files can be imported; the library's are ops.conv, ops.matmul and so on"
+            raise TileTypeError(f"cannot import {written.text}: {reason}", written.span, notes=[note]) from None
+
+    def _imported(self, other: CheckedModule, written: Node, name: Node) -> Definition:
+        hides = written[0].name == "ops" and len(written.children) > 1 and not self.in_library
+        if name.name not in other.definitions:
+            public = [known for known in other.definitions if not known.startswith("_")]
+            notes = did_you_mean(name.name, public) or [f"it defines {', '.join(public) or 'nothing'}"]
+            raise TileTypeError(f"{written.text} does not define {name.name}", name.span, notes=notes)
+        if hides and name.name.startswith("_"):
+            note = "copy its source into your own file"
+            raise TileTypeError(f"{name.name} is private to the library", name.span, notes=[note])
+        return other.definitions[name.name]
