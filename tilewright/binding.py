@@ -91,7 +91,8 @@ def _bind(
             scalars.as_function(value, one) if one.kind == "fn" else scalars.as_number(value, dtype_of(one), one),
         )
         for one, value in given
-        if one.kind in ("const", "fn")
+        # A default of None depends on the call's types or target, and the checker works it out.
+        if one.kind in ("const", "fn") and not (value is None and not one.required and one.default is None)
     ]
     choice = Choice(
         tuple(type_of.items()),

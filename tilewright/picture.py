@@ -13,6 +13,7 @@ from tilewright.layouts import Layout
 
 MAX_COLUMNS = 16
 MAX_ROWS = 64
+_COLOURS = ("#b3d4f2", "#f7c6b0", "#bfe6b8", "#dcc3ee", "#f5e6a3", "#aee3e0", "#f4bfd8")
 
 Cell = tuple[int, ...] | None  # an element's index, or padding
 
@@ -89,7 +90,7 @@ def as_html(layout: Layout, shape: Sequence[int], title: str = "") -> str:
     box = "padding:2px 6px;text-align:center;border:1px solid #fff;color:#111;background:"
 
     def cell_html(cell: Cell) -> str:
-        colour = "#e4e4e4" if cell is None else f"hsl({(210 + 137 * cell[coloured]) % 360 if cell else 210},70%,82%)"
+        colour = "#e4e4e4" if cell is None else _COLOURS[cell[coloured] % len(_COLOURS) if cell else 0]
         return f'<td style="{box}{colour}">{_label(cell)}</td>'
 
     rows = "".join(

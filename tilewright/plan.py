@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tilewright import matching, overlap, pool, scalars, settings
 from tilewright.backends import sizes
-from tilewright.backends.geometry import Array, Geometry, Runner
+from tilewright.backends.geometry import Array, Runner
 from tilewright.binding import Binding
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import LayoutError
@@ -46,6 +45,7 @@ class Plan:
         views = [statement for statement in sizes.statements(kernel.body) if isinstance(statement, ir.View)]
         sizes.check_views(views, dict(zip(kernel.tensors, self.geometries)), binding.sizes)
 
+        self._runners: dict[bool, Runner] = {}
         self.writes_in_place = True
         if any(out is not None for out in outs):
             direct = given + [
@@ -54,21 +54,19 @@ class Plan:
             ]
             try:
                 sizes.check_views(views, dict(zip(kernel.tensors, direct)), binding.sizes)
-                self.geometries = direct
+                self.geometries = self.geometries if direct == self.geometries else direct
             except LayoutError:  # the kernel reshapes an output, and these strides do not allow it
                 self.writes_in_place = False
 
-    @cached_property
-    def runner(self) -> Runner:
-        return self._prepare(self.geometries)
-
-    @cached_property
-    def fresh_runner(self) -> Runner:
-        """Runs with new outputs, whatever `out` is."""
-        return self.runner if self.geometries == self.fresh_geometries else self._prepare(self.fresh_geometries)
-
-    def _prepare(self, geometries: Sequence[Geometry]) -> Runner:
-        return settings.prepare(self.backend, self.binding.kernel, geometries, self.binding.sizes)
+    def _runner(self, in_place: bool) -> Runner:
+        """Prepared on first use: a call with `out` may need one runner that writes there, and one that does not."""
+        in_place = in_place and self.geometries is not self.fresh_geometries
+        runner = self._runners.get(in_place)
+        if runner is None:
+            geometries = self.geometries if in_place else self.fresh_geometries
+            runner = settings.prepare(self.backend, self.binding.kernel, geometries, self.binding.sizes)
+            self._runners[in_place] = runner
+        return runner
 
     def entry(self, tensors: Sequence[Any], numbers: Sequence[Any], out: Any) -> Call:
         """The cheapest way to run calls like this one."""
@@ -81,7 +79,7 @@ class Plan:
         plain = self.numbers_are_ready and all(type(value) is np.ndarray for value in tensors)
         if not plain or out is not None or self.has_mut or len(self.outputs) != 1:
             return self.call
-        [output], runner = self.outputs, self.runner
+        [output], runner = self.outputs, self._runner(in_place=False)
         shape, element = output.stored, output.dtype
         empty: Callable[..., Array] = np.empty if output.is_small else pool.empty
         present = None if output.is_row_major_array else output.present
@@ -102,14 +100,14 @@ class Plan:
         if out is None:
             if self.has_mut:
                 self._check_sharing(arrays, ())
-            results = self._run_fresh(self.runner, arrays, numbers)
+            results = self._run_fresh(arrays, numbers)
         else:
             results = self._run_into(out if isinstance(out, tuple | list) else (out,), arrays, numbers)
         return results[0] if len(results) == 1 else tuple(results) or None
 
-    def _run_fresh(self, runner: Runner, arrays: list[Array], numbers: Sequence[Any]) -> list[Any]:
+    def _run_fresh(self, arrays: list[Array], numbers: Sequence[Any]) -> list[Any]:
         storage = [pool.empty(output.stored, output.dtype) for output in self.outputs]
-        runner(arrays + storage, numbers)
+        self._runner(in_place=False)(arrays + storage, numbers)
         return list(map(Output.present, self.outputs, storage))
 
     def _run_into(self, outs: Sequence[Any], arrays: list[Array], numbers: Sequence[Any]) -> list[Any]:
@@ -120,12 +118,12 @@ class Plan:
         if self.has_mut or len(targets) != 1 or not targets[0].flags.writeable:
             self._check_sharing(arrays, targets)
         if self.writes_in_place and not any(overlap.overlaps(one, other) for one in targets for other in arrays):
-            self.runner(arrays + targets, numbers)
+            self._runner(in_place=True)(arrays + targets, numbers)
             return [
                 one.present(target) if out is None else out for one, target, out in zip(self.outputs, targets, outs)
             ]
 
-        results = self._run_fresh(self.fresh_runner, arrays, numbers)
+        results = self._run_fresh(arrays, numbers)
         for output, result, out in zip(self.outputs, results, outs):
             if isinstance(out, Tensor):
                 fill(output.arrange(out), output.declared(result))  # type: ignore[arg-type]

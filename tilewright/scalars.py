@@ -65,7 +65,9 @@ def as_function(value: Any, parameter: Parameter) -> Hashable:
     function = value
     for _ in range(2):  # an op's `__tile_fn__` is a module's fn, whose own is the definition
         function = getattr(function, "__tile_fn__", function)
-    if isinstance(function, FunctionDef) or (isinstance(function, str) and function in PRIMITIVES):
+    if isinstance(function, FunctionDef) or (
+        isinstance(function, str) and function in (*PRIMITIVES, *DType.__members__)
+    ):
         return function
     if isinstance(function, str):
         message = f"{parameter.name} must be a fn, and there is no builtin called {function!r}"

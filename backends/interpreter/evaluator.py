@@ -101,7 +101,7 @@ class Evaluator:
                 return np.broadcast_to(fallback, selection.shape)
         stored = memory.read(selection)
         if memory.root.role not in ("input", "table"):
-            self.races.touch(Access("reads", load.tensor, load.span), memory, selection, load.axes, inside)
+            self.races.touch(Access("reads", load.span), memory, selection, load.axes, inside)
             stored = stored.copy()  # a load is a snapshot
         value = numbers.from_storage(stored, load.tensor.dtype)
         return value if inside is None else np.where(inside, value, fallback)

@@ -78,7 +78,7 @@ class Machine(Evaluator):
             case ir.View(tensor=tensor):
                 source, (shape, starts) = self.memory(statement.source), self.measure(tensor)
                 geometry = view_geometry(statement, source.geometry, shape)
-                self.memories[tensor] = Memory(source.root, source.elements, source.origin, geometry, starts)
+                self.memories[tensor] = source.view(geometry, starts)
             case ir.Copy():
                 self.copy(statement)
             case ir.Require():
@@ -149,7 +149,7 @@ class Machine(Evaluator):
             outside = ~inside if mask is None else ~inside & mask
             if outside.any():
                 raise self.out_of_bounds(store, selection, outside)
-        access = Access("accumulates into" if store.atomic else "writes", store.tensor, store.span)
+        access = Access("accumulates into" if store.atomic else "writes", store.span)
         self.races.touch(access, memory, selection, axes, mask)
         if not store.atomic:
             self.races.check_repeats(store, memory, selection, axes, mask, self.loops)
@@ -179,8 +179,8 @@ class Machine(Evaluator):
 
     def copy(self, copy: ir.Copy) -> None:
         source, target = self.memory(copy.source), self.memory(copy.tensor)
-        self.races.touch(Access("reads", copy.source, copy.span), source, source.everything, ())
-        self.races.touch(Access("writes", copy.tensor, copy.span), target, target.everything, ())
+        self.races.touch(Access("reads", copy.span), source, source.everything, ())
+        self.races.touch(Access("writes", copy.span), target, target.everything, ())
         target.write(target.everything, source.read(source.everything))
 
 

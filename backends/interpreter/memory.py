@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from tilewright.backends import numbers
+from tilewright.backends import numbers, reports
 from tilewright.backends.geometry import Array, Dim, Geometry, digit_counts, even_stride, extent, row_major
 from tilewright.backends.numbers import Value
 from tilewright.dsl import ir
@@ -76,6 +76,7 @@ class Memory:
         self.starts = tuple(starts)  # not 0 in scratch that is sized by an axis
         self.shape = tuple(map(extent, geometry))
         self.strides = [even_stride(dim) for dim in geometry]
+        self.root_dims = self.starts, self.shape
 
     @staticmethod
     def over(tensor: ir.Tensor, geometry: Geometry, array: Array) -> Memory:
@@ -104,6 +105,11 @@ class Memory:
     def everything(self) -> Slices:
         dims = range(len(self.shape))
         return Slices(self.shape, [Line(0, tuple(int(dim == other) for other in dims)) for dim in dims])
+
+    def view(self, geometry: Geometry, starts: Sequence[int]) -> Memory:
+        view = Memory(self.root, self.elements, self.origin, geometry, starts)
+        view.root_dims = self.root_dims
+        return view
 
     def beside(self, elements: Array) -> Memory:
         """The same geometry over other elements."""
@@ -141,8 +147,11 @@ class Memory:
             total = total * size + index
         return np.broadcast_to(total, selection.shape)
 
-    def index_of(self, rank: int) -> list[int]:
-        return [int(index) + start for index, start in zip(np.unravel_index(rank, self.shape), self.starts)]
+    def name_element(self, rank: int) -> str:
+        """In the root's coordinates, so that an element has one name through every view."""
+        starts, shape = self.root_dims
+        index = [int(at) + start for at, start in zip(np.unravel_index(rank, shape), starts)]
+        return reports.format_element(self.root.name, index)
 
     def _window(self, selection: Selection) -> Array | None:
         if not isinstance(selection, Slices):

@@ -35,7 +35,6 @@ _NEVER = np.iinfo(np.int64).max
 
 class Access(NamedTuple):
     kind: Kind
-    tensor: ir.Tensor
     span: Span
 
 
@@ -145,11 +144,10 @@ class Races:
         (mine, my_loops), (theirs, their_loops) = (
             (accesses[stamp % (1 << _SITE_BITS)], parallel.describe(stamp >> _SITE_BITS)) for stamp in (own, other)
         )
-        element = reports.format_element(mine.tensor.name, memory.index_of(rank))
-        alias = "" if theirs.tensor.name == mine.tensor.name else f" through {theirs.tensor.name}"
+        element = memory.name_element(rank)
         return RaceError(
             f"a race on {element}: iteration {my_loops} {mine.kind} it on line {mine.span.line}, "
-            f"and iteration {their_loops} {theirs.kind} it{alias} on line {theirs.span.line}",
+            f"and iteration {their_loops} {theirs.kind} it on line {theirs.span.line}",
             mine.span,
             [] if theirs.span == mine.span else [Label(theirs.span, f"{their_loops} {theirs.kind} it here")],
             [_ADVICE],
@@ -178,7 +176,7 @@ class Races:
                 reports.format_loops([(axis.name, self.runs[axis][at]) for axis, at in zip(axes, position)])
                 for position in np.argwhere(stored & (ranks == repeated[0]))[:2]
             )
-            element = reports.format_element(store.tensor.name, memory.index_of(int(repeated[0])))
+            element = memory.name_element(int(repeated[0]))
             within = f", in iteration {reports.format_loops(loops())}" if loops() else ""
             raise RaceError(
                 f"a race on {element}: the store on line {store.span.line} writes it for {first} and for {second}"

@@ -78,8 +78,7 @@ class WatchingMachine(Machine):
         if checked:
             fresh = finite & ~np.isfinite(numbers.from_storage(memory.read(selection), dtype))
             if fresh.any():
-                index = memory.index_of(int(memory.ranks(selection)[fresh][0]))
-                element = reports.format_element(store.tensor.name, index)
+                element = memory.name_element(int(memory.ranks(selection)[fresh][0]))
                 raise self.not_finite(f"the store to {element} overflows {dtype}", [], store.span)
         if memory.root in self.sites:
             memory.beside(self.sites[memory.root]).write(selection, self.site(store.span))

@@ -65,7 +65,7 @@ def test_breakpoint_shows_the_source_and_the_variables(tmp_path):
 
 def test_step_enters_a_fn_and_quit_ends_the_call(tmp_path):
     shown = debug(tmp_path, "step", "step", "quit")
-    assert stops(shown) == [9, 10, 2] and "BdbQuit" in shown
+    assert stops(shown) == [9, 2, 10] and "BdbQuit" in shown
 
 
 def test_breakpoints_set_in_pdb(tmp_path):

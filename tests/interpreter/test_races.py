@@ -94,7 +94,7 @@ def test_scratch_is_private_inside_a_loop_and_shared_outside():
 
 def test_a_view_is_the_same_memory():
     error = race("v = reshape(y, 2, M // 2)\nparallel i in range(N):\n    y[p[i] + 4] = v[1, 0]")
-    assert "v[1, 0]" in error.message and "through y" in error.message
+    assert error.message.startswith("a race on y[4]: iteration i = 1 reads")
 
 
 def test_random_scatters_and_gathers_against_a_set_model():
