@@ -3,7 +3,7 @@
 As a script, prints the greatest errors in a denser sweep: `PYTHONPATH=tests python tests/c/test_vector_functions.py`.
 """
 
-import sys
+import functools
 import tempfile
 from pathlib import Path
 
@@ -13,6 +13,22 @@ import scipy.special
 from c.vector_harness import Program, assert_same, awkward, builds, every_build, numpy_type, random_bits
 
 from tilewright.dsl.types import DType
+
+
+@functools.cache
+def exact_erf(x):
+    with mpmath.workprec(80):
+        return np.longdouble(str(mpmath.erf(x)))
+
+
+def erf(x):
+    """SciPy's is itself 3 ulp off in doubles."""
+    result = scipy.special.erf(x.astype("f8")).astype(x.dtype)
+    if x.itemsize > 8:
+        steep = (abs(x) < 6) & (x != 0)
+        result[steep] = [exact_erf(float(value)) for value in x[steep]]
+    return result
+
 
 REFERENCES = {
     "exp": np.exp,
@@ -25,7 +41,7 @@ REFERENCES = {
     "sin": np.sin,
     "cos": np.cos,
     "tanh": np.tanh,
-    "erf": lambda x: scipy.special.erf(x.astype("f8")),
+    "erf": erf,
     "sigmoid": lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-abs(x))),
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "pow": lambda x: x ** x[::-1],
@@ -103,6 +119,6 @@ if __name__ == "__main__":
             with program:
                 for dtype, count in ((DType.f32, 1_000_000), (DType.f64, 200_000)):
                     with np.errstate(all="ignore"):
-                        x = sample(dtype, count // (10 if "quick" in sys.argv else 1))
+                        x = sample(dtype, count)
                     for op in REFERENCES:
                         print(build, dtype, op, *worst_error(op, functions[op, dtype], x))

@@ -5,6 +5,7 @@ TILEWRIGHT_TEST_EVERY_BUILD=1 adds the slow builds: more compilers and widths, a
 
 import os
 import platform
+import shlex
 import shutil
 import struct
 import subprocess
@@ -21,7 +22,8 @@ from tilewright.dsl.types import DType
 
 TARGET = {target.name: target for target in TARGETS}
 VALUE_TYPES = [dtype for dtype in DType if dtype.compute is dtype]
-FLAGS = ("-O2", "-Wall", "-Werror", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing")
+CC = tuple(shlex.split(os.environ.get("CC") or "cc"))
+STRICT_MATH = ("-ffp-contract=off", "-fno-math-errno")  # left out where nothing can be fused, to test a plain build
 
 DRIVER = r"""
 #include <stdio.h>
@@ -69,9 +71,9 @@ def cpu_has(target):
 def builds():
     native = [target for target in TARGETS if cpu_has(target)]
     wide = TARGET["avx512"]._replace(name="portable64", flags=())
-    found = [Build(("cc",), target) for target in native] + [Build(("cc",), native[0], 1), Build(("clang",), wide)]
+    found = [Build(CC, target) for target in native] + [Build(CC, native[0], 1), Build(("clang",), wide)]
     if os.environ.get("TILEWRIGHT_TEST_EVERY_BUILD"):
-        found += [Build(("cc",), wide), Build(("cc",), native[0], 2), Build(("cc",), native[0], 4)]
+        found += [Build(CC, wide), Build(CC, native[0], 2), Build(CC, native[0], 4)]
         found += [Build(("clang",), target, lanes) for target in native for lanes in (1, 2, 16)]
         checked = ("clang", "-fsanitize=undefined", "-fsanitize-trap=undefined")
         found += [Build(checked, native[0], 1), Build(checked, native[0])]
@@ -79,7 +81,7 @@ def builds():
             for compiler in (("aarch64-linux-gnu-gcc",), ("clang", "--target=aarch64-linux-gnu")):
                 found += [Build((*compiler, "-static"), TARGET["neon"], lanes, ("qemu-aarch64",)) for lanes in (2, 4)]
     if not shutil.which("clang"):
-        found = [build._replace(compiler=("cc",)) if build.compiler == ("clang",) else build for build in found]
+        found = [build._replace(compiler=CC) if build.compiler == ("clang",) else build for build in found]
     return [build for build in dict.fromkeys(found) if shutil.which(build.compiler[0])]
 
 
@@ -170,9 +172,11 @@ class Program:
         parts = [*self.snippets, f"static void (*snippets[])(char **, int64_t, int64_t) = {{{table}}};", DRIVER]
         source = self.folder / "program.c"
         source.write_text("\n".join([self.vectors.render(), *parts]))
-        command = [*self.build.compiler, *FLAGS, *self.build.target.flags, source, *flags]
+        flags = (*self.build.target.flags, *(STRICT_MATH if self.build.has_fma else ()), *flags)
+        command = [*self.build.compiler, "-O2", "-Wall", "-Werror", source, *flags]
         done = subprocess.run(command, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr[:3000]
+        return done.stdout
 
     def __enter__(self):
         self.compile("-o", self.folder / "program", "-lm")

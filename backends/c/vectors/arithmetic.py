@@ -30,15 +30,26 @@ def _comparison(symbol: str, unit: Unit, vec: Vec) -> str:
 
 
 def _series(name: str, unit: Unit, vec: Vec) -> str:
-    """Horner's rule."""
-    last, *others = (f"$splat({literal(term, vec.dtype)})" for term in reversed(SERIES[name, vec.dtype.bits]))
-    return function("$V", "$V x", f"$V y = {last};", *(f"y = $muladd(y, x, {term});" for term in others), "return y;")
+    """Horner's rule. A long series runs its odd and even terms side by side, but for the two that decide the error."""
+    terms = [f"$splat({literal(term, vec.dtype)})" for term in SERIES[name, vec.dtype.bits]]
+
+    def horner(y: str, x: str, run: list[str]) -> list[str]:
+        return [f"$V {y} = {run[-1]};", *(f"{y} = $muladd({y}, {x}, {term});" for term in reversed(run[:-1]))]
+
+    lines = []
+    if len(terms) > 8:
+        lines = ["$V square = x * x;", *horner("even", "square", terms[2::2]), *horner("odd", "square", terms[3::2])]
+        terms[2:] = ["$muladd(odd, x, even)"]
+    return function("$V", "$V x", *lines, *horner("y", "x", terms), "return y;")
 
 
 def _libm(name: str, operands: str, unit: Unit, vec: Vec) -> str:
     arguments = ", ".join(f"{operand}[@]" if vec.lanes > 1 else operand for operand in operands)
     lane = f"__builtin_{name}{'f' if vec.dtype is DType.f32 else ''}({arguments})"
-    options = choices(name, vec) if name in ("fma", "sqrt") else []
+    options = []
+    if name in ("fma", "sqrt") and vec.lanes > 1:
+        generic = f"__builtin_elementwise_{name}"  # has replaced the others in recent versions of clang
+        options = [*choices(name, vec), (f"__has_builtin({generic})", f"return {generic}({', '.join(operands)});")]
     parameters = ", ".join(f"$V {operand}" for operand in operands)
     return function("$V", parameters, *guarded(options, f"return {from_lanes(vec, lane)};"))
 

@@ -63,7 +63,7 @@ def _float(value: float, dtype: DType) -> str:
         rounded = np.float32(value) if suffix else np.float64(value)
     if math.isfinite(rounded):
         # Not `str`, which obeys the user's print options.
-        plain = rounded == 0 or 1e-4 <= abs(rounded) < 1e9
+        plain = rounded == 0 or 1e-4 <= abs(float(rounded)) < 1e9
         return (np.format_float_positional if plain else np.format_float_scientific)(rounded, trim="0") + suffix
     sign = "-" if math.copysign(1, rounded) < 0 else ""
     return f'{sign}__builtin_nan{suffix}("")' if math.isnan(rounded) else f"{sign}__builtin_inf{suffix}()"

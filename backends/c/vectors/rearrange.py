@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilewright.backends.c.vectors.lanes import SEGMENT_BYTES, joined, shuffled
-from tilewright.backends.c.vectors.unit import Unit, Vec, function, rule
+from tilewright.backends.c.vectors.unit import Unit, Vec, from_lanes, function, rule
 from tilewright.dsl.types import DType
 
 
@@ -118,49 +118,53 @@ def store_interleaved(unit: Unit, vec: Vec, count: int) -> str:
     return function("void", parameters, *lines)
 
 
-def _transpose_loop(unit: Unit, vec: Vec, to: DType, count: str | None) -> list[str]:
-    """Transposes from the pointers `row0`... in steps of one segment, which `along` is not less than."""
+def _transpose_loops(unit: Unit, vec: Vec, to: DType, count: str | None) -> list[str]:
+    """Transposes from the pointers `row0`... a segment at a time, or an element at a time if they are shorter."""
     side = _segment(vec)
+
+    def store(row: str, value: str) -> str:
+        arguments = f"dst + dst_rows[{row}], {value}"
+        return f"$store_first.{to}({arguments}, {count});" if count else f"$store.{to}({arguments});"
+
     body = [f"if (k > along - {side}) k = along - {side};"]
     for index in range(side):
         pointers = [f"row{lane} + k" for lane in range(index, vec.lanes, side)]
         body.append(f"{unit.ctype(vec.twin('f'))} a{index} = {_load_parts(unit, vec, pointers)};")
     columns = _transposed(unit, vec, [f"a{index}" for index in range(side)], body)
-    for index, column in enumerate(columns):
-        arguments = f"dst + dst_rows[k + {index}], ($V){column}"
-        body.append(f"$store_first.{to}({arguments}, {count});" if count else f"$store.{to}({arguments});")
-    return [f"for (int64_t k = 0; k < along; k += {side}) {{", *_indented(body), "}"]
+    body += [store(f"k + {index}", f"($V){column}") for index, column in enumerate(columns)]
+    gathered = store("k", f"$widen({from_lanes(vec, 'row@[k]', '$R')})")
+    return [
+        f"if (along < {side})",
+        f"    for (int64_t k = 0; k < along; k++) {gathered}",
+        f"else for (int64_t k = 0; k < along; k += {side}) {{",
+        *_indented(body),
+        "}",
+    ]
 
 
 def _indented(lines: Sequence[str]) -> list[str]:
     return [f"    {line}" for line in lines]
 
 
-def _transpose_parameters(to: DType) -> str:
-    return (
-        f"$E.{to} *dst, const int64_t *dst_rows, const $E *src, const int64_t *src_rows, int64_t across, int64_t along"
-    )
+def _transpose_parameters(to: DType, destination: str = "dst") -> str:
+    tables = "const int64_t *dst_rows, const $E *src, const int64_t *src_rows"
+    return f"$E.{to} *{destination}, {tables}, int64_t across, int64_t along"
 
 
 @rule
 def transpose_part(unit: Unit, vec: Vec, to: DType) -> str:
     """Any block, in strips as wide as `vec`, which is one segment. Missing rows repeat the first."""
     side = vec.lanes
-    rows = [f"const $E *row{lane} = src + src_rows[l + ({lane} < width ? {lane} : 0)];" for lane in range(side)]
-    column = f"$widen(($R){{{', '.join(f'row{lane}[k]' for lane in range(side))}}})"
     body = [
         "if (l > across - width) l = across - width;",
         f"$E.{to} *dst = start + l;",
-        *rows,
-        f"if (along < {side}) {{",
-        f"    for (int64_t k = 0; k < along; k++) $store_first.{to}(dst + dst_rows[k], {column}, width);",
-        "    continue;",
-        "}",
-        *_transpose_loop(unit, vec, to, "width"),
+        "const $E *row0 = src + src_rows[l];",
+        *(f"const $E *row{lane} = width > {lane} ? src + src_rows[l + {lane}] : row0;" for lane in range(1, side)),
+        *_transpose_loops(unit, vec, to, "width"),
     ]
     return function(
         "void",
-        _transpose_parameters(to).replace("*dst,", "*start,"),
+        _transpose_parameters(to, "start"),
         f"int64_t width = across < {side} ? across : {side};",
         "for (int64_t l = 0; l < across; l += width) {",
         *_indented(body),
@@ -172,16 +176,15 @@ def transpose_part(unit: Unit, vec: Vec, to: DType) -> str:
 @rule
 def transpose(unit: Unit, vec: Vec, to: DType) -> str:
     if vec.lanes == 1:
-        line = f"for (int64_t k = 0; across > 0 && k < along; k++) $store.{to}(dst + dst_rows[k], $load(src + *src_rows + k));"
-        return function("void", _transpose_parameters(to), line)
-    side = _segment(vec)
+        copy = f"$store.{to}(dst + dst_rows[k], $load(src + *src_rows + k));"
+        return function("void", _transpose_parameters(to), f"for (int64_t k = 0; across > 0 && k < along; k++) {copy}")
     return function(
         "void",
         _transpose_parameters(to),
-        f"if (across < {vec.lanes} || along < {side}) {{",
-        f"    {unit.use('transpose_part', vec.by(side), to)}(dst, dst_rows, src, src_rows, across, along);",
+        f"if (across < {vec.lanes}) {{",
+        f"    {unit.use('transpose_part', vec.by(_segment(vec)), to)}(dst, dst_rows, src, src_rows, across, along);",
         "    return;",
         "}",
         *(f"const $E *row{lane} = src + src_rows[{lane}];" for lane in range(vec.lanes)),
-        *_transpose_loop(unit, vec, to, None),
+        *_transpose_loops(unit, vec, to, None),
     )

@@ -1,0 +1,95 @@
+"""What is emitted: only the definitions in use, and the intended instructions, also for CPUs that cannot run here."""
+
+import platform
+import re
+import shutil
+
+import pytest
+from c.vector_harness import TARGET, Build, Program
+
+from tilewright.backends.c.vectors import Vectors
+from tilewright.dsl.types import DType
+
+F32 = DType.f32
+
+
+def loaded(v, lanes, count, dtype=F32):
+    return [v.load(f"x + {index * lanes}", dtype, lanes) for index in range(count)]
+
+
+def applied(op, count=1):
+    return F32, lambda v, lanes: v.store("y", v.apply(op, F32, lanes, loaded(v, lanes, count)), F32, lanes)
+
+
+def widened(dtype):
+    return dtype, lambda v, lanes: v.store(
+        "y", v.cast(v.load("x", dtype, lanes), dtype.compute, F32, lanes), F32, lanes
+    )
+
+
+# The type of x and a statement; then a pattern for avx2, avx512 and neon.
+CASES = [
+    (*applied("muladd", 3), r"vfmadd\d+ps.*ymm", r"vfmadd\d+ps.*zmm", r"fmla\sv\d+\.4s"),
+    (*applied("maximum", 2), r"vmaxps.*ymm", r"vmaxps.*zmm", r"fmax\sv\d+\.4s"),
+    (*applied("sqrt"), r"vsqrtps.*ymm", r"vsqrtps.*zmm", r"fsqrt\sv\d+\.4s"),
+    (*applied("floor"), r"vroundps\s\$9", r"vrndscaleps\s\$9", r"frintm\sv\d+\.4s"),
+    (*applied("exp"), r"vpslld.*ymm", r"vscalefps.*zmm", r"shl\sv\d+\.4s"),
+    (*widened(DType.u8), r"vpmovzxbd.*ymm", r"vpmovzxbd.*zmm", r"cvtf\sv\d+\.4s"),
+    (*widened(DType.f16), r"vcvtph2ps.*ymm", r"vcvtph2ps.*zmm", r"v\d+\.4s"),
+    (
+        F32,
+        lambda v, lanes: v.store("y", v.load("x", F32, lanes, "n"), F32, lanes, "n"),
+        r"vmaskmovps.*ymm",
+        r"vmovups\s%zmm\d+, \(%\w+\) ?\{%k",
+        r"str\sq",
+    ),
+    (
+        F32,
+        lambda v, lanes: (
+            f"{v.transposer(F32, F32, lanes)}(y, (int64_t *)arrays[2], x, (int64_t *)arrays[3], {lanes}, n)"
+        ),
+        r"vunpck.*ymm",
+        r"vunpck.*zmm",
+        r"zip1\sv\d+\.4s",
+    ),
+]
+
+
+def compilers():
+    x86 = ("gcc", "clang") if platform.machine() == "x86_64" else ()
+    wanted = [(compiler, target) for compiler in x86 for target in ("avx2", "avx512")]
+    wanted.append(("gcc" if platform.machine() == "aarch64" else "aarch64-linux-gnu-gcc", "neon"))
+    return [(compiler, target) for compiler, target in wanted if shutil.which(compiler)]
+
+
+@pytest.mark.parametrize(("compiler", "target"), compilers())
+def test_instructions(compiler, target, tmp_path):
+    program = Program(Build((compiler,), TARGET[target]), tmp_path)
+    for dtype, statement, *_ in CASES:
+        program.add(statement(program.vectors, program.lanes(F32)), y=F32, x=dtype)
+    assembly = program.compile("-S", "-o", "-")
+    bodies = dict(re.findall(r"^snippet(\d+):(.*?)\.cfi_endproc", assembly, re.DOTALL | re.MULTILINE))
+    for number, (_, _, *patterns) in enumerate(CASES):
+        assert re.search(patterns[("avx2", "avx512", "neon").index(target)], bodies[str(number)]), bodies[str(number)]
+
+
+def test_only_what_is_used_is_rendered():
+    v = Vectors(TARGET["avx2"])
+    assert "tw_" not in v.render()
+    for _ in range(2):
+        v.apply("add", DType.i32, 8, ["a", "b"])
+    assert re.findall(r"TW_INLINE \w+ (tw_\w+)", v.render()) == ["tw_add_i32x8"]
+
+
+@pytest.mark.parametrize(
+    ("operand", "spelled"),
+    [
+        ("a[i + 1]", "a[i + 1]"),
+        ("f(a, b)", "f(a, b)"),
+        ("(a + b)", "(a + b)"),
+        ("(a) + (b)", "((a) + (b))"),
+        ("-a", "(-a)"),
+    ],
+)
+def test_operands_keep_their_meaning(operand, spelled):
+    assert Vectors(TARGET["generic"]).apply("mul", F32, 1, [operand, "x"]) == f"({spelled} * x)"
