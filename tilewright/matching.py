@@ -23,6 +23,7 @@ class Match(NamedTuple):
     geometry: Geometry
     names: tuple[tuple[str, ...], ...] | None  # a Tensor's axis names, for each dimension
     stored: Order | None  # a Tensor's storage order, if each dimension is one axis
+    layout_name: str = ""  # of `stored`
 
     @property
     def merged(self) -> list[Strand] | None:
@@ -57,7 +58,7 @@ class Match(NamedTuple):
     def layout(self) -> types.Layout:
         """`order` as the checker takes a layout."""
         axes = self.parameter.layout_axes or tuple(f"d{dim}" for dim in range(len(self.geometry)))
-        return types.Layout(axes, self.order, layouts.layout_of(axes, self.order).name)
+        return types.Layout(axes, self.order, layouts.layout_of(axes, self.order).name or self.layout_name)
 
     def describe(self) -> str:
         layout = layouts.public(self.layout())
@@ -122,7 +123,8 @@ def match(parameter: Parameter, arranged: Tensor | Array) -> Match:
     if not isinstance(arranged, Tensor):
         return Match(parameter, geometry, None, None)
     stored = arranged._order if arranged.ndim == len(parameter.dims) else None
-    return Match(parameter, geometry, tuple(arranged.axes[part] for part in slices), stored)
+    name = arranged.layout.name if stored and arranged.axes == parameter.layout_axes else ""
+    return Match(parameter, geometry, tuple(arranged.axes[part] for part in slices), stored, name)
 
 
 def check_layout(given: Match, wanted: types.Layout) -> None:

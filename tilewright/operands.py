@@ -95,7 +95,7 @@ def is_native(array: Array) -> bool:
     return (
         array.dtype.isnative
         and array.flags.aligned
-        and all(stride % array.itemsize == 0 for size, stride in zip(array.shape, array.strides) if size > 1)
+        and all(stride % (array.itemsize or 1) == 0 for size, stride in zip(array.shape, array.strides) if size > 1)
     )
 
 

@@ -27,6 +27,10 @@ def data_of(value: Tensor | Array) -> Array:
     return value._data if isinstance(value, Tensor) else value
 
 
+def _arrays(tensors: Sequence[Any]) -> list[Array]:
+    return [value._data if isinstance(value, Tensor) else value for value in tensors if value is not None]
+
+
 def out_name(output: Parameter, count: int) -> str:
     return "out" if count == 1 else f"out ({output.name})"
 
@@ -76,9 +80,16 @@ class Plan:
             and (dtype is dtype.compute or not dtype.is_float)
             for one, number in zip(self.scalars, numbers)
         )
-        plain = self.numbers_are_ready and all(type(value) is np.ndarray for value in tensors)
-        if not plain or out is not None or self.has_mut or len(self.outputs) != 1:
+        if not self.numbers_are_ready or self.has_mut or len(self.outputs) != 1 or type(out) is tuple:
             return self.call
+        plain = all(type(value) is np.ndarray for value in tensors)
+        if out is None:
+            return self._allocating_call(plain)
+        return self._filling_call(plain) if self.writes_in_place else self.call
+
+    # These two do what `call` does, for the commonest calls and a few microseconds sooner.
+
+    def _allocating_call(self, plain: bool) -> Call:
         [output], runner = self.outputs, self._runner(in_place=False)
         shape, element = output.stored, output.dtype
         empty: Callable[..., Array] = np.empty if output.is_small else pool.empty
@@ -86,13 +97,26 @@ class Plan:
 
         def call(tensors: tuple[Any, ...], numbers: tuple[Any, ...], out: None) -> Any:
             result = empty(shape, element)
-            runner((*tensors, result), numbers)
+            runner((*(tensors if plain else _arrays(tensors)), result), numbers)
             return present(result) if present else result
 
         return call
 
+    def _filling_call(self, plain: bool) -> Call:
+        def call(tensors: tuple[Any, ...], numbers: tuple[Any, ...], out: Tensor | Array) -> Any:
+            arrays, target = tensors if plain else _arrays(tensors), data_of(out)
+            for array in arrays:
+                if np.may_share_memory(array, target):
+                    return self.call(tensors, numbers, out)
+            if not target.flags.writeable:
+                return self.call(tensors, numbers, out)
+            self._runner(in_place=True)((*arrays, target), numbers)
+            return out
+
+        return call
+
     def call(self, tensors: tuple[Any, ...], numbers: Sequence[Any], out: Any) -> Any:
-        arrays = [value._data if isinstance(value, Tensor) else value for value in tensors if value is not None]
+        arrays = _arrays(tensors)
         if not self.numbers_are_ready:
             types = self.binding.scalar_types
             pairs = [(one, number) for one, number in zip(self.scalars, numbers) if one.name in types]

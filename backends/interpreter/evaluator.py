@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from tilewright.backends.numbers import Value
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import BoundsError
 
-_LARGEST_TILE = 2**58
+_LARGE_TILE = 2**24
 
 
 class Evaluator:
@@ -38,10 +39,7 @@ class Evaluator:
             case ir.Load():
                 return self.load(expr)
             case ir.Coord():
-                run = self.runs[expr.axis]
-                if run.stop - run.start > _LARGEST_TILE:
-                    raise MemoryError(f"cannot allocate a tile of {run.stop - run.start} elements")
-                return np.arange(len(run)) + run.start
+                return np.arange(*tiles.shape_of(expr.axes, self.runs)) + self.runs[expr.axis].start
             case ir.Bound():
                 return np.int64(getattr(self.runs[expr.axis], expr.side))
             case ir.Dot():
@@ -109,20 +107,19 @@ class Evaluator:
     def select(self, access: ir.Load | ir.Store, axes: ir.Axes) -> tuple[Selection, Any]:
         """The elements that an access names and, unless all of them are inside the tensor, a mask of those that are."""
         memory = self.memory(access.tensor)
-        shape = tiles.shape_of(axes, self.runs)
-        lines = []
-        for index, start, size in zip(access.indices, memory.starts, memory.shape):
-            line = self.line(index, axes)
-            if line is None:
-                break
-            reaches = [step * (count - 1) for step, count in zip(line.steps, shape) if step]
-            first = line.first - start
-            if first + sum(r for r in reaches if r < 0) < 0 or first + sum(r for r in reaches if r > 0) >= size:
-                break
-            lines.append(Line(first, line.steps))
-        else:
-            return Slices(shape, lines), None
+        shape = tuple([self.runs[axis].stop - self.runs[axis].start for axis in axes])
+        lines = [line for index in access.indices if (line := self.line(index, axes))]
+        if len(lines) == len(access.indices):
+            slices = Slices(shape, [Line(line.first - start, line.steps) for line, start in zip(lines, memory.starts)])
+            corner = slices.corner_outside(memory.shape)
+            if corner is None:
+                return slices, None
+            # An axis with a wild bound, say from corrupt data, has too many coordinates to list.
+            excused = access.fallback if isinstance(access, ir.Load) else access.condition
+            if not excused and math.prod(shape) > _LARGE_TILE and all(abs(index) < 2**63 for index in corner):
+                raise self.out_of_bounds(access, Picks((), corner), True)
 
+        tiles.check_size(shape)
         indices = [self.aligned(index, axes) - start for index, start in zip(access.indices, memory.starts)]
         inside: Value = np.True_
         for index, size in zip(indices, memory.shape):

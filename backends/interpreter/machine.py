@@ -149,12 +149,16 @@ class Machine(Evaluator):
             outside = ~inside if mask is None else ~inside & mask
             if outside.any():
                 raise self.out_of_bounds(store, selection, outside)
+        if 0 in selection.shape:
+            return
         access = Access("accumulates into" if store.atomic else "writes", store.span)
         self.races.touch(access, memory, selection, axes, mask)
         if not store.atomic:
             self.races.check_repeats(store, memory, selection, axes, mask, self.loops)
         if mask is not None:
             chosen = np.broadcast_to(mask, selection.shape)
+            if not chosen.any():
+                return
             value, *indices = (np.broadcast_to(one, selection.shape)[chosen] for one in (value, *selection.indices))
             selection = Picks(value.shape, indices)
         self.write(store, memory, selection, value)
@@ -163,8 +167,6 @@ class Machine(Evaluator):
         dtype = store.tensor.dtype
         if store.atomic is None:
             memory.write(selection, numbers.to_storage(value, dtype))
-            return
-        if 0 in selection.shape:
             return
         places, value = (np.broadcast_to(one, selection.shape).ravel() for one in (memory.places(selection), value))
         combine = numbers.ELEMENTWISE[store.atomic]

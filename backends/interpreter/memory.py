@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -22,6 +23,9 @@ class Line(NamedTuple):
     first: int
     steps: tuple[int, ...]
 
+    def at(self, position: Sequence[int]) -> int:
+        return self.first + sum(map(operator.mul, self.steps, position))
+
 
 class Slices(NamedTuple):
     """Elements whose indices are all lines: NumPy can see them through strides, without an array of indices."""
@@ -32,6 +36,15 @@ class Slices(NamedTuple):
     @property
     def indices(self) -> list[Value]:
         return [coordinates(line, self.shape) for line in self.lines]
+
+    def corner_outside(self, sizes: Sequence[int]) -> list[int] | None:
+        """The index of an element that lies outside a tensor of this shape, if any does."""
+        for line, size in zip(self.lines, sizes) if 0 not in self.shape else ():
+            for sign in (-1, 1):
+                corner = [count - 1 if step * sign > 0 else 0 for step, count in zip(line.steps, self.shape)]
+                if not 0 <= line.at(corner) < size:
+                    return [each.at(corner) for each in self.lines]
+        return None
 
 
 class Picks(NamedTuple):

@@ -15,7 +15,14 @@ Runs = Mapping[ir.Axis, range]  # the coordinates that each axis has at the mome
 
 
 def shape_of(axes: ir.Axes, runs: Runs) -> tuple[int, ...]:
-    return tuple([len(runs[axis]) for axis in axes])
+    return check_size(tuple([runs[axis].stop - runs[axis].start for axis in axes]))
+
+
+def check_size(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Where no memory could hold a tile, NumPy raises other errors than MemoryError."""
+    if math.prod([size or 1 for size in shape]) >= 2**59:
+        raise MemoryError(f"cannot allocate a tile of shape {shape}")
+    return shape
 
 
 def align(value: Value, own: ir.Axes, axes: ir.Axes) -> Value:

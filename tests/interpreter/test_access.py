@@ -91,3 +91,20 @@ kernel k(x: f32[N]) -> (y: f16[N], n: i32[N]):
         y, n = kernel(np.array([0, -1, 1], np.float32))
         assert set(np.geterr().values()) == {"raise"}
     assert list(map(str, y)) == ["nan", "nan", "inf"] and n.tolist() == [0, 0, 1]
+
+
+@pytest.mark.parametrize("start, stop", [(0, 2**40), (-(2**62), 2), (-(2**63) + 1, 2**63 - 1)])
+def test_a_wild_axis_is_a_bounds_error(start, stop):
+    kernel = tw.compile("""
+kernel k(x: f32[N], bounds: i64[2]) -> (y: f32[1]):
+    i = axis(bounds[0], bounds[1])
+    y[0] = sum(x[i], i)
+""").k
+    with pytest.raises(tw.BoundsError, match="outside x"):
+        kernel(np.zeros(3, np.float32), np.array([start, stop]))
+
+
+def test_a_tile_too_large_for_any_memory_is_a_memory_error():
+    kernel = tw.compile("kernel k(n: int) -> (y: i64[1]):\n    i = axis(n)\n    y[0] = sum(i * i, i)").k
+    with pytest.raises(MemoryError):
+        kernel(2**62)
