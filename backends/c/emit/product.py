@@ -1,0 +1,207 @@
+"""Loops around the microkernel. Tables of offsets flatten the rows and the reduced axes, whatever their layout."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from tilewright.backends.c.emit.microkernel import Microkernel, Step
+from tilewright.backends.c.emit.nest import emit_nest
+from tilewright.backends.c.emit.tables import allocate, at, measure, reserve, scalar_loops, tabulate, unit_bindings
+from tilewright.backends.c.emit.values import Values
+from tilewright.backends.c.graph import algebra
+from tilewright.backends.c.graph.algebra import Rewrite, integer, value_of
+from tilewright.backends.c.graph.memory import Dim, Memory, Strand, element_count
+from tilewright.backends.c.graph.statements import Block, Nest, Product, Staged
+from tilewright.backends.c.graph.values import ONE, ZERO, Axis, Poly, Symbol, Value
+from tilewright.backends.c.passes.access import Access, accesses, loop_order
+from tilewright.backends.c.target import Target
+
+
+def register_tile(product: Product, target: Target) -> tuple[list[int], list[int]]:
+    """The heights and the widths of a product's microkernels, largest first."""
+    nest = product.nest
+    assert nest.vector is not None
+    vectors, lanes = target.tile_vectors, target.vector_bytes // product.vector.dtype.size
+    rows = element_count(nest.rows).constant
+    heights = [rows] if rows and rows <= target.tile_rows else list(range(target.tile_rows, 0, -2))
+    most = math.ceil(nest.vector.most / lanes) if nest.vector.most else vectors
+    return heights, [width for width in (4, 2, 1) if width <= min(vectors, most)]
+
+
+class ProductEmitter:
+    def __init__(self, code: Values, product: Product, emit_block: Callable[[Block], None]) -> None:
+        self.code = code
+        self.product = product
+        self.emit_block = emit_block
+        self.nest = nest = product.nest
+        core = nest.core
+        assert core is not None and nest.vector is not None
+        self.core, self.vector = core, nest.vector
+        self.lanes = code.target.vector_bytes // core.dtype.size
+        self.heights, self.widths = register_tile(product, code.target)
+        self.pitch = self.widths[0] * self.lanes
+        self.a, self.b = Access.of(product.broadcast), Access.of(product.vector)
+        self.rows = loop_order(nest.rows, [self.a, *accesses(nest)])
+        self.others = [axis for axis in nest.axes if axis is not self.vector and axis not in nest.rows]
+        self.units = unit_bindings((*nest.axes, *core.over))
+        # Whole vectors can be read from buffers and blocks, but not from the end of a tensor's row.
+        self.masked = not self.b.memory.has_slack and self.b.offset.slope(self.vector) is not None
+
+    def run(self) -> None:
+        code, product, nest = self.code, self.product, self.nest
+        cut, chunk, element = product.cut, product.chunk, code.vectors.ctype(self.core.dtype)
+        present = " && ".join(f"{code.poly(axis.extent)} > 0" for axis in nest.axes if not axis.fixed) or "1"
+        with code.block(f"if ({present})"), code.fenced(), ExitStack() as stack:
+            self.small_tile = code.array(element, "tile", self.heights[0] * self.pitch + self.lanes)
+            self.partial, self.resume, self.last = None, "0", None
+            if chunk is not cut:
+                depth = code.target.l2_bytes // 4 // (code.target.tile_vectors * code.target.vector_bytes)
+                most = integer("floordiv", Poly.of(depth), element_count(product.depth[1:]))
+                size = code.declare(
+                    "int64_t", "chunk", f"tw_even({code.poly(cut.extent)}, {code.poly(most)}, {product.granule})"
+                )
+                panels = algebra.blocks_in(self.vector.extent, self.pitch) + 2
+                room = element_count(self.others) * panels * (element_count(self.rows) + self.heights[0]) * self.pitch
+                several = code.declare("int", "chunked", f"{code.poly(cut.extent)} > {size}")
+                sums = reserve(code, element, "partial_sums", f"{several} ? {code.poly(room)} : 0")
+                name, stop = code.name(f"{cut.name}_from"), code.poly(cut.stop)
+                start = code.poly(cut.start)
+                stack.enter_context(
+                    code.block(
+                        f"for (int64_t {name} = {start}; {name} == {start} || {name} < {stop}; {name} += {size})"
+                    )
+                )
+                assert isinstance(chunk.start.atom, Symbol) and isinstance(chunk.stop.atom, Symbol)
+                code.bind(chunk.start.atom, name)
+                end = code.define(chunk.stop.atom, f"{name} + tw_least({size}, {stop} - {name})")
+                self.partial = code.declare(f"{element} *", "sums", f"{several} ? {sums} : {self.small_tile}")
+                self.several, self.resume, self.last = several, f"{name} != {start}", f"{end} == {stop}"
+            self.chunk()
+
+    def chunk(self) -> None:
+        code, product = self.code, self.product
+        depth = code.operand(element_count(product.depth))
+        for staged in product.staged:
+            with code.block(f"if ({self.provide(staged, depth)})"):
+                self.emit_block(staged.steps)
+        a_step, a_argument, a_first = self.step(self.a, "a")
+        b_step, b_argument, b_first = self.step(self.b, "b")
+        row_offset = self.a.offset.part(self.rows)
+        columns = {"rows": row_offset}
+        if len(self.rows) > 1:
+            columns |= {f"{axis.name}_of_row{i}": Poly.of(axis) for i, axis in enumerate(self.rows)}
+        row_table, *coordinates = tabulate(code, self.rows, columns, self.units, self.heights[0])
+        rows, extent, lanes = code.operand(element_count(self.rows)), code.operand(self.vector.extent), self.lanes
+        column, row = code.name(self.vector.name), code.name("row")
+        width, height = code.name("vectors"), code.name("height")
+
+        with (
+            scalar_loops(code, self.others, self.units) as bound,
+            code.block(f"for (int64_t {column} = 0, {width}; {column} < {extent}; {column} += {width} * {lanes})"),
+        ):
+            position = Symbol(column, low=ZERO)
+            position.multiple, position.tame = lanes, True
+            code.bind(position, column)
+            code.line(f"if (tw_stopped(worker)) {code.leave}")
+            needed = {w: w * lanes if self.masked else (w - 1) * lanes + 1 for w in self.widths[:-1]}
+            code.line(f"{width} = {''.join(f'{extent} - {column} >= {n} ? {w} : ' for w, n in needed.items())}1;")
+            count = code.number("columns", f"tw_least({width} * {lanes}, {extent} - {column})")
+            first = bound | {self.vector: value_of(self.vector.start + position)}
+            first |= {axis: value_of(axis.start) for axis in product.depth}
+            a = code.address(self.a.memory, at(a_first - row_offset, first))
+            b = code.address(self.b.memory, at(b_first, first))
+            with code.block(f"for (int64_t {row} = 0, {height}; {row} < {rows}; {row} += {height})"):
+                tile = self.partial or self.small_tile
+                for i, (h, w, test) in enumerate(self.shapes(width, f"{rows} - {row}")):
+                    masked = self.masked and w == 1
+                    kernel = Microkernel(
+                        self.core.dtype, self.b.memory.dtype, h, w, lanes, self.pitch, a_step, b_step, masked
+                    )
+                    arguments = f"{depth}, {a}, {row_table} + {row}{a_argument}, {b}{b_argument}, {tile}, {self.resume}"
+                    call = f"{code.microkernel(kernel)}({arguments}{f', {code.text(count)}' if masked else ''})"
+                    code.line(f"{'else ' if i else ''}{f'if ({test}) ' if test else ''}{call}, {height} = {h};")
+                with code.block(f"if ({self.last})" if self.last else None):
+                    panel = Axis(
+                        self.vector.name,
+                        self.vector.start + position,
+                        self.vector.start + position + count,
+                        self.pitch,
+                        self.pitch,
+                    )
+                    self.epilogue(tile, panel, f"tw_least({height}, {rows} - {row})", row, coordinates, bound)
+                if self.partial:
+                    code.line(f"if ({self.several}) {self.partial} += {height} * {self.pitch};")
+
+    def shapes(self, width: str, left: str) -> list[tuple[int, int, str]]:
+        """Each microkernel's height and width, and when to take it. A row too many repeats the last, and is dropped."""
+        tallest, widest = self.heights[0], self.widths[0]
+        shapes = [(tallest, w, f"{width} == {w}") for w in self.widths[1:]]
+        for height, lower in zip(self.heights, self.heights[1:]):
+            # Two middling tiles beat a tall one and a flat one, which has too few sums to hide their latency.
+            balanced = f" && (uint64_t)({left} - {height + 1}) > 1" if height == tallest and lower > 2 else ""
+            shapes.append((height, widest, f"{left} > {lower}{balanced}"))
+        return [*shapes, (self.heights[-1], widest, "")]
+
+    def provide(self, staged: Staged, depth: str) -> str:
+        """Finds room for a staged operand, and gives the condition on which it has to be filled."""
+        code, buffer = self.code, staged.buffer
+        if staged.keys is None:
+            allocate(code, buffer)
+            return f"{depth} > 0"
+        size = f"{measure(code, buffer)} * {buffer.dtype.size}"
+        task, iteration = code.task_scopes
+        changing = [key for key in staged.keys if code.home([key]).depth >= iteration.depth]
+        outer = [key for key in changing if key in code.task_counters]
+        keys = ", ".join(code.text(key) for key in [*outer, *(key for key in changing if key not in outer)]) or "0"
+        with code.at(task):
+            kept = code.declare("tw_panels", f"{buffer.name}_kept", None, mutable=True)
+            code.line(f"{kept}.count = 0;")
+        found = code.declare("int", "found", None, mutable=True)
+        arguments = (
+            f"{code.new_slot(2)}, &{kept}, (int64_t[]){{{keys}}}, {len(outer)}, {len(changing)}, {size}, &{found}"
+        )
+        element = code.vectors.element(buffer.dtype)
+        code.pointers[buffer] = pointer = code.declare(f"{element} *", buffer.name, f"tw_panel(worker, {arguments})")
+        code.line(f"if (!{pointer}) {code.leave}")
+        return f"!{found} && {depth} > 0"
+
+    def step(self, access: Access, name: str) -> tuple[Step, str, Poly]:
+        """How an operand moves along the flattened reduction, the argument that says so, and the rest of its offset."""
+        depth, offset = self.product.depth, access.offset
+        stride = span = offset.slope(depth[-1])
+        for axis in depth[::-1]:
+            if span is None or offset.slope(axis) != span:
+                moving = offset.part(depth)
+                [table] = tabulate(self.code, depth, {f"{name}_steps": moving}, self.units)
+                return "table", f", {table}", offset - moving
+            span *= axis.extent
+        assert stride is not None
+        if stride.constant is not None:
+            return stride.constant, "", offset
+        return "stride", f", {self.code.poly(at(stride, self.units))}", offset
+
+    def epilogue(
+        self, tile: str, panel: Axis, height: str, row: str, coordinates: list[str], bound: dict[Value, Value]
+    ) -> None:
+        """Passes each row of a finished register tile through the nest's writes."""
+        code, nest = self.code, self.nest
+        sums = Memory("sums", self.core.dtype, "buffer", [Dim(ZERO, ZERO, (Strand(ZERO, (ONE,)),))])
+        code.pointers[sums] = tile
+        with code.counting("r", height) as r:
+            bindings = dict(bound)
+            index = f"{row} + {code.text(r)}"
+            for axis, table in zip(self.rows, coordinates):
+                bindings[axis] = code.number(axis.name, f"{table}[{index}]")
+            if not coordinates:
+                bindings[self.rows[0]] = value_of(self.rows[0].start + code.number(self.rows[0].name, index))
+            total = algebra.load(sums, (ONE * r * self.pitch + panel - panel.start,))
+            rewrite = Rewrite(lambda value: total if value is self.core else panel if value is self.vector else None)
+            axes = tuple(panel if axis is self.vector else axis for axis in nest.axes)
+            rest = Nest(nest.span, axes, [write.rewritten(rewrite) for write in nest.writes])
+            rest.vector, rest.lanes = panel, nest.lanes
+            for access in accesses(rest):
+                rest.lanes = access.run_lanes(panel, rest.lanes) or rest.lanes
+            cheap = sum(1 for _ in rest.values()) < 40
+            emit_nest(code, rest, bindings, self.pitch // rest.lanes if cheap else 1)

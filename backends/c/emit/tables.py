@@ -1,0 +1,81 @@
+"""Run-time storage: buffers, and tables of offsets that flatten several axes into one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+
+from tilewright.backends.c.emit.nest import addressed
+from tilewright.backends.c.emit.values import Values
+from tilewright.backends.c.graph.algebra import substitution, value_of
+from tilewright.backends.c.graph.memory import Memory, element_count
+from tilewright.backends.c.graph.values import Axis, Poly, Value
+
+_STACK_BUFFER, _STACK_TOTAL = 4 << 10, 48 << 10  # bytes
+
+Bindings = Mapping[Value, Value]
+
+
+def reserve(code: Values, element: str, name: str, count: str, most: int | None = None, size: int = 8) -> str:
+    """Room for `count` elements, and for a vector more: on the stack if it is known to be small."""
+    if most is not None and most * size <= _STACK_BUFFER and code.stack_bytes + most * size <= _STACK_TOTAL:
+        code.stack_bytes += most * size + 64
+        return code.array(element, name, most + 64 // size)
+    pointer = code.declare(f"{element} *", name, f"tw_reserve(worker, {code.new_slot()}, {count}, sizeof({element}))")
+    code.line(f"if (!{pointer}) {code.leave}")
+    return pointer
+
+
+def measure(code: Values, memory: Memory) -> str:
+    """Defines a memory's strides, and gives its number of elements."""
+    for symbol, poly in memory.definitions:
+        code.define(symbol, code.poly(poly))
+    extents = [f"(double){code.operand(dim.extent)}" for dim in memory.dims if dim.most is None and dim.extent.atoms]
+    size = code.poly(memory.size)
+    return f"tw_elements({size}, {' * '.join(extents)})" if extents else size
+
+
+def allocate(code: Values, memory: Memory) -> None:
+    element = code.vectors.element(memory.dtype)
+    code.pointers[memory] = reserve(code, element, memory.name, measure(code, memory), memory.most, memory.dtype.size)
+
+
+def unit_bindings(axes: Sequence[Axis]) -> dict[Value, Value]:
+    return {axis: value_of(axis.start) for axis in axes if axis.fixed == 1}
+
+
+@contextmanager
+def scalar_loops(code: Values, axes: Sequence[Axis], bindings: Bindings) -> Iterator[dict[Value, Value]]:
+    bound = {**bindings, **unit_bindings(axes)}
+    with ExitStack() as stack:
+        for axis in axes:
+            if axis.fixed != 1:
+                position = stack.enter_context(code.counting(axis.name, code.poly(axis.extent)))
+                bound[axis] = value_of(axis.start + position)
+        yield bound
+
+
+def at(poly: Poly, bindings: Bindings) -> Poly:
+    return poly.map(addressed()).map(substitution(bindings))
+
+
+def tabulate(
+    code: Values, axes: Sequence[Axis], columns: Mapping[str, Poly], bindings: Bindings, spare: int = 0
+) -> list[str]:
+    """For each column, a table of its values over the flattened axes. The last is repeated `spare` more times."""
+    most: int | None = 1
+    for axis in axes:
+        most = None if most is None or axis.most is None else most * axis.most
+    roughly = " * ".join(f"(double){code.operand(axis.extent)}" for axis in axes)
+    count = code.poly(element_count(axes) + spare)
+    count = f"tw_elements({count}, {roughly})" if most is None else count
+    tables = [reserve(code, "int64_t", name, count, None if most is None else most + spare) for name in columns]
+    filled = code.declare("int64_t", "filled", "0", mutable=True)
+    with code.fenced(), scalar_loops(code, axes, bindings) as bound:
+        for table, poly in zip(tables, columns.values()):
+            code.line(f"{table}[{filled}] = {code.poly(at(poly, bound))};")
+        code.line(f"{filled}++;")
+    if spare:
+        with code.counting("spare", str(spare)) as extra:
+            code.line(f"{tables[0]}[{filled} + {code.text(extra)}] = {tables[0]}[{filled} - 1];")
+    return tables

@@ -1,0 +1,108 @@
+"""What is known of polynomials before the kernel runs: signs, divisors and likely sizes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tilewright.backends.c.graph.values import LARGE, ZERO, Apply, Axis, Convert, Leaf, Load, Poly, Symbol, Value
+from tilewright.dsl.types import DType
+
+_STEPS = 60  # a proof that takes more is given up, and the check stays
+
+
+def nonnegative(poly: Poly, facts: Sequence[Poly] = ()) -> bool:
+    """Whether `poly >= 0` for certain, given that each of `facts` is."""
+    return _Proof(facts).nonnegative(poly)
+
+
+def equal(a: Poly, b: Poly, facts: Sequence[Poly] = ()) -> bool:
+    return a == b or (nonnegative(a - b, facts) and nonnegative(b - a, facts))
+
+
+class _Proof:
+    """Replaces the newest atom by its worst bound until a number is left."""
+
+    def __init__(self, facts: Sequence[Poly]) -> None:
+        self.facts = facts
+        self.steps = _STEPS
+
+    def nonnegative(self, poly: Poly) -> bool:
+        if poly.constant is not None:
+            return poly.constant >= 0
+        self.steps -= 1
+        if self.steps < 0 or any(abs(factor) >= 2**31 for factor in poly.terms.values()):
+            return False
+        for fact in self.facts:
+            if (
+                len(fact.terms) <= len(poly.terms) + 1
+                and all(poly.terms.get(monomial) == factor for monomial, factor in fact.terms.items() if monomial)
+                and (spare := (poly - fact).constant) is not None
+                and spare >= 0
+            ):
+                return True
+        atom = poly.atoms[-1]
+        slope = poly.slope(atom)
+        if slope is None:
+            return False
+        rising = self.nonnegative(slope)
+        if not rising and not self.nonnegative(-slope):
+            return False
+        rest = poly - slope * atom
+
+        def holds_at(bound: Poly | None) -> bool:
+            return bound is not None and bound.exact and self.nonnegative(slope * bound + rest)
+
+        if isinstance(atom, Leaf):
+            return (rising and atom.natural and holds_at(ZERO)) or holds_at(atom.low if rising else atom.high)
+        if isinstance(atom, Convert) and atom.tame:
+            return holds_at(Poly.of(_limits(atom.args[0])[0 if rising else 1]))
+        if not isinstance(atom, Apply) or atom.op not in ("minimum", "maximum", "floordiv", "mod", "and"):
+            return False
+        a, b = (Poly.of(arg) for arg in atom.args)
+        if atom.op in ("minimum", "maximum"):
+            needed = any if rising == (atom.op == "maximum") else all
+            return needed(holds_at(bound) for bound in (b, a))
+        if not b.exact or not self.nonnegative(b):
+            return False
+        if atom.op == "and":
+            return holds_at(ZERO if rising else b)
+        if atom.op == "mod":
+            return holds_at(ZERO) if rising else self.nonnegative(b - 1) and holds_at(b - 1)
+        if not a.exact:
+            return False
+        if rising and self.nonnegative(a) and holds_at(ZERO):
+            return True
+        if (divisor := b.constant) and divisor < 2**16:
+            return self.nonnegative(slope * (a - (divisor - 1) if rising else a) + rest * divisor + (divisor - 1))
+        return not rising and self.nonnegative(a) and holds_at(a)
+
+
+def _limits(value: Value) -> tuple[int, int]:
+    dtype = value.dtype
+    if isinstance(value, Load) and value.fallback is None:
+        dtype = value.memory.dtype
+    return (0, 1) if dtype is DType.bool else dtype.limits
+
+
+def multiple(poly: Poly) -> int:
+    """A number that divides `poly`; 0 if `poly` is 0."""
+    return math.gcd(*(f * math.prod(a.multiple for a in m if isinstance(a, Symbol)) for m, f in poly.terms.items()))
+
+
+def estimate(poly: Poly) -> int:
+    """The likely magnitude of a size or a stride. It steers the schedule, never a result."""
+    terms = [factor * math.prod(_estimate(atom) for atom in monomial) for monomial, factor in poly.terms.items()]
+    total = abs(sum(terms))
+    return total if total or len(terms) < 2 else LARGE
+
+
+def _estimate(atom: Value) -> int:
+    if isinstance(atom, Symbol | Axis):
+        return atom.hint
+    if isinstance(atom, Apply) and atom.op in ("minimum", "maximum", "floordiv", "mod"):
+        a, b = (estimate(Poly.of(arg)) for arg in atom.args)
+        if atom.op == "floordiv":
+            return max(1, a // max(b, 1)) if Poly.of(atom.args[1]).constant else a
+        return max(a, b) if atom.op == "maximum" else min(a, b)
+    return LARGE

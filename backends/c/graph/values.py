@@ -1,0 +1,309 @@
+"""Immutable values, and polynomials over the i64 ones. Make them through `algebra`, which folds and shares them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, TypeAlias
+
+from tilewright.dsl.ir import Number
+from tilewright.dsl.types import DType
+
+if TYPE_CHECKING:
+    from tilewright.backends.c.graph.memory import Memory
+
+# A place in the program: a statement's index, then an arm and an index for each block entered. Sorts in program order.
+Path: TypeAlias = tuple[int, ...]
+LARGE = 256  # the estimate for a size that is not known to be short
+
+_serials = itertools.count()
+
+
+class Value:
+    """A scalar, a tile over `axes` or, once a nest's axes are bound to loops, a vector over `lane`."""
+
+    def __init__(self, dtype: DType, args: tuple[Value, ...] = ()) -> None:
+        self.dtype = dtype
+        self.args = args
+        self.serial = next(_serials)  # operands come first
+        self.name = ""
+        self.axes: tuple[Axis, ...] = merged(*(arg.axes for arg in args))
+        self.leaves: frozenset[Value] = frozenset().union(*(arg.leaves for arg in args))
+        self.lane: Lane | None = next((arg.lane for arg in args if arg.lane), None)
+        self.born: Path = max((arg.born for arg in args), default=())
+        self.depth: int = 1 + max((arg.depth for arg in args), default=0)
+        self.reads: bool = any(arg.reads for arg in args)  # from memory
+        self.tame = False  # so far from the ends of i64 that sums of it do not wrap
+
+
+class Constant(Value):
+    def __init__(self, dtype: DType, value: Number) -> None:
+        super().__init__(dtype)
+        self.value = value
+
+
+class Leaf(Value):
+    """A value that is not computed from others. `low` and `high` are inclusive, and mention only earlier values."""
+
+    def __init__(self, name: str, dtype: DType, low: Poly | None, high: Poly | None) -> None:
+        super().__init__(dtype)
+        self.name = name
+        self.low = low
+        self.high = high
+        self.natural = False  # never negative, whatever `low` says
+        self.leaves = frozenset([self])
+        self.tame = low is not None and high is not None and low.tame and high.tame
+
+
+class Symbol(Leaf):
+    """A C variable."""
+
+    def __init__(self, name: str, dtype: DType = DType.i64, low: Poly | None = None, high: Poly | None = None) -> None:
+        super().__init__(name, dtype, low, high)
+        self.hint = LARGE
+        self.multiple = 1  # a known divisor
+
+
+class Axis(Leaf):
+    """An axis, and the tile of its coordinates. `stop` is never below `start`."""
+
+    def __init__(self, name: str, start: Poly, stop: Poly, hint: int, most: int | None = None) -> None:
+        super().__init__(name, DType.i64, start, stop - 1)
+        self.axes = (self,)
+        self.start = start
+        self.stop = stop
+        self.fixed = (stop - start).constant  # the extent, if it is known now
+        self.hint = hint if self.fixed is None else self.fixed
+        self.most = most if self.fixed is None else self.fixed
+
+    @property
+    def extent(self) -> Poly:
+        return self.stop - self.start
+
+
+class Lane(Leaf):
+    """A lane's number. With a `count`, only that many lanes are real."""
+
+    def __init__(self, lanes: int, count: Symbol | None = None) -> None:
+        super().__init__("lane", DType.i64, Poly.of(0), Poly.of(lanes - 1))
+        self.lanes = lanes
+        self.count = count
+        self.lane = self
+
+
+class Sum(Value):
+    def __init__(self, poly: Poly) -> None:
+        super().__init__(DType.i64, poly.atoms)
+        self.poly = poly
+
+
+class Apply(Value):
+    def __init__(self, op: str, dtype: DType, args: tuple[Value, ...]) -> None:
+        super().__init__(dtype, args)
+        self.op = op
+        if op in ("floordiv", "mod", "minimum", "maximum") and dtype is DType.i64:
+            self.tame = all(Poly.of(arg).tame for arg in args)
+
+
+class Convert(Value):
+    """A cast to `to`; with `bits_of`, the bits of the operand as that type."""
+
+    def __init__(self, value: Value, to: DType, bits_of: DType | None) -> None:
+        super().__init__(to.compute, (value,))
+        self.to = to
+        self.bits_of = bits_of
+        self.tame = value.dtype.bits <= 32 and not value.dtype.is_float
+
+
+class Load(Value):
+    """Elements of a memory; `fallback` wherever one of `guards` is negative.
+
+    `anchors` are leaves within whose loops alone the load is safe, though its indices may not mention them.
+    """
+
+    def __init__(
+        self,
+        memory: Memory,
+        indices: tuple[Poly, ...],
+        guards: tuple[Poly, ...],
+        fallback: Value | None,
+        anchors: tuple[Value, ...],
+        version: int,
+    ) -> None:
+        self.index_atoms = tuple(dict.fromkeys(atom for poly in indices + guards for atom in poly.atoms))
+        super().__init__(memory.dtype.compute, self.index_atoms + anchors + ((fallback,) if fallback else ()))
+        self.reads = True
+        self.memory = memory
+        self.indices = indices
+        self.guards = guards
+        self.fallback = fallback
+        self.anchors = anchors
+        self.version = version  # loads of one version see the same contents
+
+
+class Reduce(Value):
+    """One of the IR's reductions but argmax and argmin, or "dot" of two operands, or "cumsum", which keeps its axis."""
+
+    def __init__(self, op: str, args: tuple[Value, ...], over: tuple[Axis, ...]) -> None:
+        super().__init__(args[0].dtype, args)
+        self.op = op
+        self.over = over
+        self.born = max(self.born, *(axis.born for axis in over)) if over else self.born
+        self.leaves |= frozenset(over)
+        self.axes = merged(self.axes, over) if op == "cumsum" else without(self.axes, over)
+
+
+def merged(*groups: Iterable[Axis]) -> tuple[Axis, ...]:
+    return tuple(sorted({axis for group in groups for axis in group}, key=by_serial))
+
+
+def without(axes: Iterable[Axis], removed: Iterable[Axis]) -> tuple[Axis, ...]:
+    gone = set(removed)
+    return tuple(axis for axis in axes if axis not in gone)
+
+
+def by_serial(value: Value) -> int:
+    return value.serial
+
+
+def walk(roots: Iterable[Value], children: Callable[[Value], Iterable[Value]] = lambda v: v.args) -> Iterator[Value]:
+    """Each value under `roots`, once."""
+    stack = list(roots)[::-1]
+    seen: set[Value] = set()
+    while stack:
+        value = stack.pop()
+        if value not in seen:
+            seen.add(value)
+            yield value
+            stack += children(value)
+
+
+def wrap(number: int) -> int:
+    return (number + 2**63) % 2**64 - 2**63
+
+
+Monomial: TypeAlias = tuple[Value, ...]
+
+
+class Poly:
+    """A sum of products of i64 values, its atoms. Like i64 itself, it wraps."""
+
+    __slots__ = ("terms",)
+
+    def __init__(self, terms: dict[Monomial, int]) -> None:
+        self.terms = terms
+
+    @staticmethod
+    def of(value: Poly | Value | int) -> Poly:
+        if isinstance(value, Poly):
+            return value
+        if isinstance(value, int):
+            return Poly({(): value} if value else {})
+        if isinstance(value, Sum):
+            return value.poly
+        if isinstance(value, Constant):
+            return Poly.of(int(value.value))
+        return Poly({(value,): 1})
+
+    @staticmethod
+    def total(terms: Iterable[tuple[Monomial, int]]) -> Poly:
+        sums: dict[Monomial, int] = {}
+        for monomial, factor in terms:
+            sums[monomial] = sums.get(monomial, 0) + factor
+        return Poly({monomial: wrapped for monomial, factor in sums.items() if (wrapped := wrap(factor))})
+
+    def __add__(self, other: Poly | Value | int) -> Poly:
+        return Poly.total(itertools.chain(self.terms.items(), Poly.of(other).terms.items()))
+
+    def __neg__(self) -> Poly:
+        return Poly({monomial: wrap(-factor) for monomial, factor in self.terms.items()})
+
+    def __sub__(self, other: Poly | Value | int) -> Poly:
+        return self + -Poly.of(other)
+
+    def __mul__(self, other: Poly | Value | int) -> Poly:
+        others = Poly.of(other).terms.items()
+        return Poly.total(
+            (tuple(sorted(a + b, key=by_serial)) if a and b else a + b, x * y)
+            for a, x in self.terms.items()
+            for b, y in others
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Poly) and self.terms == other.terms
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.terms.items()))
+
+    @property
+    def constant(self) -> int | None:
+        if len(self.terms) > 1:
+            return None
+        return self.terms.get(()) if self.terms else 0
+
+    @property
+    def atom(self) -> Value | None:
+        """The atom that this is, if it is nothing more."""
+        if len(self.terms) == 1:
+            [(monomial, factor)] = self.terms.items()
+            if factor == 1 and len(monomial) == 1:
+                return monomial[0]
+        return None
+
+    @property
+    def atoms(self) -> tuple[Value, ...]:
+        return tuple(sorted({atom for monomial in self.terms for atom in monomial}, key=by_serial))
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        return merged(*(atom.axes for monomial in self.terms for atom in monomial))
+
+    @property
+    def leaves(self) -> frozenset[Value]:
+        return frozenset().union(*(atom.leaves for monomial in self.terms for atom in monomial))
+
+    @property
+    def tame(self) -> bool:
+        return all(abs(factor) < 2**31 and all(atom.tame for atom in atoms) for atoms, factor in self.terms.items())
+
+    @property
+    def exact(self) -> bool:
+        """Whether computing this in i64 gives its true value."""
+        return self.tame or self.atom is not None or self.constant is not None
+
+    def part(self, leaves: Iterable[Value]) -> Poly:
+        """The terms that depend on one of `leaves`."""
+        wanted = frozenset(leaves)
+        return Poly({m: f for m, f in self.terms.items() if any(not wanted.isdisjoint(atom.leaves) for atom in m)})
+
+    def slope(self, atom: Value) -> Poly | None:
+        """What this grows by when `atom` grows by one, or None if that is not the same everywhere."""
+        terms = {}
+        for monomial, factor in self.terms.items():
+            rest = tuple(other for other in monomial if other is not atom)
+            if len(rest) < len(monomial) - 1 or any(atom in other.leaves for other in rest):
+                return None
+            if len(rest) < len(monomial):
+                terms[rest] = factor
+        return Poly(terms)
+
+    def map(self, replace: Callable[[Value], Value]) -> Poly:
+        terms: list[tuple[Monomial, int]] = []
+        for monomial, factor in self.terms.items():
+            atoms = tuple(replace(atom) for atom in monomial)
+            if atoms == monomial:
+                terms.append((monomial, factor))
+            else:
+                terms += product(atoms, factor).terms.items()
+        return Poly.total(terms)
+
+
+def product(factors: Iterable[Poly | Value], first: int = 1) -> Poly:
+    result = Poly.of(first)
+    for factor in factors:
+        result *= factor
+    return result
+
+
+ZERO = Poly.of(0)
+ONE = Poly.of(1)

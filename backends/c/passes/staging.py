@@ -1,0 +1,241 @@
+"""Routes data through buffers where vectors could not reach it: transposes, packed panels and padded windows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tilewright.backends.c.graph import algebra
+from tilewright.backends.c.graph.algebra import integer, substitution
+from tilewright.backends.c.graph.memory import Memory, plain_layout
+from tilewright.backends.c.graph.prove import multiple
+from tilewright.backends.c.graph.statements import (
+    Allocate,
+    Block,
+    Graph,
+    Loop,
+    Nest,
+    Product,
+    Staged,
+    Transpose,
+    Write,
+    written,
+)
+from tilewright.backends.c.graph.values import ONE, ZERO, Axis, Load, Poly, Symbol, Value, merged, walk
+from tilewright.backends.c.passes.access import SHUFFLED_STRIDES, Access, loop_order
+from tilewright.backends.c.passes.vectorise import Model, arrange
+from tilewright.backends.c.variant import SHORT
+from tilewright.dsl.diagnostics import Span
+from tilewright.dsl.types import Digit, DType, Layout
+
+MOST_KEYS = 16  # as in support.h
+_WIDEST_WINDOW_STEP = 64  # beyond this stride or dilation, most of a window's bounding box would go unread
+
+
+def stage(graph: Graph) -> None:
+    _Staging(graph).block(graph.body, ())
+
+
+class _Staging:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.target = graph.target
+
+    def block(self, block: Block, loops: tuple[Loop, ...]) -> None:
+        result: Block = []
+        for statement in block:
+            for inner in statement.blocks:
+                self.block(inner, (*loops, statement) if isinstance(statement, Loop) else loops)
+            result += self.nest(statement, loops) if isinstance(statement, Nest) else [statement]
+        block[:] = result
+
+    def nest(self, nest: Nest, loops: tuple[Loop, ...] = ()) -> Block:
+        vector, core = nest.vector, nest.core
+        if vector is None:
+            return [nest]
+        if len(nest.writes) == 1 and not core and (copy := self.transpose(nest.span, nest.axes, nest.writes[0])):
+            return [copy]
+        before: Block = []
+        after: Block = []
+        moved: dict[Value, Value] = {}
+        operands = set(walk(core.args)) if core and nest.rows else set()
+        in_indices = set(walk(atom for load in nest.loads for atom in load.index_atoms))
+        for load in nest.loads:
+            if load not in operands and load not in in_indices and self.is_apart(Access.of(load), nest):
+                buffer = self.buffer(load.memory.name, load.dtype, load.axes, vector)
+                if copy := self.transpose(nest.span, load.axes, Write(buffer, buffer.own_indices, load)):
+                    before += [Allocate(nest.span, buffer), copy]
+                    moved[load] = buffer.whole()
+        nest.rewrite(substitution(moved))
+        for i, write in enumerate(nest.writes):
+            target = write.target
+            if isinstance(target, Memory) and self.is_apart(
+                Access(target, write.indices, not write.condition, True), nest
+            ):
+                buffer = self.buffer(target.name, write.value.dtype, nest.axes, vector)
+                if copy := self.transpose(nest.span, nest.axes, write._replace(value=buffer.whole())):
+                    before.append(Allocate(nest.span, buffer))
+                    after.append(copy)
+                    nest.writes[i] = Write(buffer, buffer.own_indices, write.value)
+        return [*before, self.product(nest, loops) if nest.rows else nest, *after]
+
+    def is_apart(self, access: Access, nest: Nest) -> bool:
+        """Whether the lanes of a vector lie far apart, and a transpose can bring them together."""
+        assert nest.vector is not None
+        stride = access.stride(nest.vector, nest.lanes)
+        near = stride is not None and stride.constant in (0, 1, *SHUFFLED_STRIDES)
+        return not near and bool(access.transposable(nest.vector, nest.lanes))
+
+    def buffer(self, name: str, dtype: DType, axes: Sequence[Axis], contiguous: Axis) -> Memory:
+        buffer = Memory.over(f"{name}_tile", dtype, axes)
+        arrange(buffer, contiguous, self.graph)
+        return buffer
+
+    def transpose(self, span: Span, axes: tuple[Axis, ...], write: Write) -> Transpose | None:
+        """The write as a shuffle transpose, if it is a plain copy that needs one."""
+        load, target = write.value, write.target
+        if not isinstance(load, Load) or not isinstance(target, Memory) or write.condition or write.atomic:
+            return None
+        source, store = Access.of(load), Access(target, write.indices, True, True)
+        lanes = self.target.vector_bytes // max(4, load.dtype.size)
+        across = store.run(lanes)[-1:]
+        if not across or across[0].hint <= 4 or source.run_lanes(across[0], lanes) or load.memory.root is target.root:
+            return None
+        stride = source.stride(across[0], lanes)
+        along = source.transposable(across[0], lanes)
+        if stride is not None and stride.constant in (0, *SHUFFLED_STRIDES):
+            return None
+        if not along or not store.separable(along, across) or any(atom.reads for atom in store.offset.atoms):
+            return None
+        copy = Transpose(span, axes, write, across[0], along)
+        copy.lanes = min(store.run_lanes(across[0], lanes), source.run_lanes(along[-1], lanes))
+        return copy
+
+    def product(self, nest: Nest, loops: tuple[Loop, ...]) -> Product:
+        core, vector = nest.core, nest.vector
+        assert core is not None and vector is not None
+        operand, other = core.args if vector in core.args[0].axes else core.args[::-1]
+        panel = self.target.tile_vectors * self.target.vector_bytes // core.dtype.size
+        reduced = [axis for axis in core.over if axis.fixed != 1]
+        in_place = isinstance(operand, Load) and self.reads_in_place(operand, nest, reduced, panel)
+        leader = operand if in_place else other
+        if isinstance(leader, Load):
+            access = Access.of(leader)
+            reduced.sort(key=lambda axis: -min(access.paces(axis), default=0))
+
+        cut = reduced[0]
+        start = Symbol(f"{cut.name}_from", low=cut.start, high=cut.stop)
+        granule = 16 if math.prod(axis.hint for axis in reduced[1:]) <= 64 else 1
+        start.multiple = math.gcd(multiple(cut.start), granule)
+        stop = Symbol(f"{cut.name}_to", low=Poly.of(start), high=cut.stop)
+        whole = (
+            math.prod(axis.most or math.inf for axis in reduced) * panel * core.dtype.size <= self.target.l2_bytes // 4
+        )
+        chunk = cut if whole else Axis(cut.name, Poly.of(start), Poly.of(stop), cut.hint, cut.most)
+        operand, other = map(substitution({cut: chunk}), (operand, other))
+        depth = (chunk, *reduced[1:])
+
+        staged = []
+        if not in_place:
+            staged.append(self.pack(nest, operand, depth, panel, loops))
+            operand = staged[-1].buffer.whole()
+        if not self.broadcasts_in_place(other, nest, depth):
+            copy, other = self.window(nest.span, other)
+            staged.append(copy)
+        assert isinstance(operand, Load) and isinstance(other, Load)
+        product = Product(nest, cut, chunk, depth, other, operand)
+        product.staged, product.granule = staged, granule
+        return product
+
+    def reads_in_place(self, load: Load, nest: Nest, reduced: Sequence[Axis], panel: int) -> bool:
+        assert nest.vector is not None
+        access = Access.of(load)
+        if load.fallback or access.stride(nest.vector, panel) != ONE or not access.separable(reduced, [nest.vector]):
+            return False
+        if any(atom.reads or nest.vector in atom.axes for atom in access.offset.atoms if _is_clamp(atom)):
+            return False
+        in_panels = access.offset.slope(nest.vector) is None
+        overlapping = any(nest.vector in index.axes and len(index.axes) > 1 for index in load.indices)
+        few_rows = math.prod(axis.hint for axis in nest.rows) <= SHORT
+        if load.memory.dtype is not load.dtype:
+            return few_rows
+        return in_panels or overlapping or few_rows or load.memory.private
+
+    def broadcasts_in_place(self, value: Value, nest: Nest, depth: Sequence[Axis]) -> bool:
+        if not isinstance(value, Load) or value.fallback or value.memory.dtype is not value.dtype:
+            return False
+        access = Access.of(value)
+        # Steps along the reduction that each land on a new page defeat the prefetcher and the TLB.
+        local = value.memory.private or any(min(access.paces(axis), default=0) <= 64 for axis in depth)
+        return access.separable(nest.rows, depth) and (local or math.prod(a.hint for a in nest.rows) <= SHORT)
+
+    def pack(self, nest: Nest, operand: Value, depth: tuple[Axis, ...], panel: int, loops: tuple[Loop, ...]) -> Staged:
+        vector = nest.vector
+        assert vector is not None
+        axes = (*(axis for axis in operand.axes if axis is not vector and axis not in depth), *depth, vector)
+        last, outer = len(axes) - 1, len(axes) - 1 - len(depth)
+        order = (*map(Digit, range(outer)), Digit(last, panel), *map(Digit, range(outer, last)), Digit(last, 1, panel))
+        name = operand.memory.name if isinstance(operand, Load) else operand.name or "operand"
+        buffer = Memory.over(f"{name}_packed", operand.dtype, axes)
+        buffer.arrange(Layout(tuple(axis.name for axis in axes), order))
+        copy = Nest(nest.span, merged(axes), [Write(buffer, buffer.own_indices, operand)])
+        copy.vector, copy.lanes = vector, Model(copy, self.graph).lanes(vector)
+        return Staged(buffer, self.nest(copy), _reuse_keys(operand, axes, loops))
+
+    def window(self, span: Span, value: Value) -> tuple[Staged, Load]:
+        """Copies an operand. An index that slides along several axes is copied once, as its bounding box."""
+        reads: dict[Axis, Poly] = {}
+        if isinstance(value, Load) and not (value.fallback and value.fallback.axes):
+            boxes = [_bounding_axis(index) for index in value.indices]
+            reads = {box: index for box, index in zip(boxes, value.indices) if box}
+            indices = tuple(Poly.of(box) if box else index for box, index in zip(boxes, value.indices))
+            sides = zip(value.memory.guards(value.indices), value.memory.guards(indices))
+            guards = tuple(new for old, new in sides if old in value.guards)
+            value = algebra.load(value.memory, indices, guards, value.fallback, value.anchors, value.version)
+        touched = [Access.of(load) for load in walk([value]) if isinstance(load, Load)]
+        axes = loop_order(value.axes, touched)
+        name = value.memory.name if isinstance(value, Load) else value.name or "operand"
+        buffer = Memory.over(f"{name}_window", value.dtype, axes)
+        copy = Nest(span, value.axes, [Write(buffer, buffer.own_indices, value)])
+        model = Model(copy, self.graph)
+        contiguous = min(axes[::-1], key=lambda axis: model.best({buffer: axis}).cycles, default=None)
+        model.commit(model.best({buffer: contiguous} if contiguous else {}))
+        order = sorted(range(len(axes)), key=lambda i: axes[i] is contiguous)
+        buffer.arrange(plain_layout(order), self.graph.vector_elements)
+        staged = Staged(buffer, self.nest(copy), None)
+        return staged, algebra.load(buffer, tuple(reads.get(axis, Poly.of(axis)) for axis in axes))
+
+
+def _is_clamp(atom: Value) -> bool:
+    return any(getattr(part, "op", "") in ("minimum", "maximum") and part.axes for part in walk([atom]))
+
+
+def _bounding_axis(index: Poly) -> Axis | None:
+    slopes = {axis: index.slope(axis) for axis in index.axes}
+    steps = {axis: slope.constant or 0 if slope else 0 for axis, slope in slopes.items()}
+    moving = [axis for axis in steps if axis.fixed != 1]
+    if len(moving) < 2 or not index.tame or not all(0 < abs(step) <= _WIDEST_WINDOW_STEP for step in steps.values()):
+        return None
+    low = high = index - index.part(steps)
+    for axis, step in steps.items():
+        ends = axis.start * step, (axis.stop - 1) * step
+        low, high = low + ends[step < 0], high + ends[step > 0]
+    most = 1 + sum(abs(step) * ((axis.most or math.inf) - 1) for axis, step in steps.items())
+    stop = low + integer("maximum", high + 1 - low, ZERO)
+    hint = 1 + sum(abs(step) * (axis.hint - 1) for axis, step in steps.items())
+    return Axis(f"{moving[0].name}_box", low, stop, hint, None if most == math.inf else int(most))
+
+
+def _reuse_keys(operand: Value, axes: Sequence[Axis], loops: tuple[Loop, ...]) -> tuple[Symbol, ...] | None:
+    """The scalars that decide what a packed copy holds, if a later iteration of the same thread can use it again."""
+    threaded = next((i for i, loop in enumerate(loops) if loop.threaded), None)
+    if threaded is None:
+        return None
+    sources = {value.memory.root for value in walk([operand]) if isinstance(value, Load)}
+    if any(memory.private for memory in sources) or sources & written(loops[threaded].body):
+        return None
+    leaves = operand.leaves.union(*(axis.start.leaves | axis.stop.leaves for axis in axes))
+    keys = tuple(sorted((leaf for leaf in leaves if isinstance(leaf, Symbol)), key=lambda leaf: leaf.serial))
+    ranges = [r for loop in loops[threaded:] for r in loop.ranges if r.stop - r.start != ONE]
+    usable = all(key.dtype is DType.i64 for key in keys) and len(keys) <= MOST_KEYS
+    return keys if usable and any(r.counter not in keys for r in ranges) else None

@@ -1,0 +1,171 @@
+"""Orders each parallel loop's ranges, picks the tile sizes left to the compiler, and estimates the loop's work."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tilewright.backends.c.graph.algebra import integer
+from tilewright.backends.c.graph.prove import estimate, multiple
+from tilewright.backends.c.graph.statements import Graph, Loop, Nest, Pick, Range, statements
+from tilewright.backends.c.graph.values import LARGE, ONE, Axis, Load, Path, Poly, Symbol, Value, product
+from tilewright.backends.c.passes.access import Access, accesses, loop_order
+
+_STREAMED = 1 << 16  # elements in a tile that one nest passes through
+_REVISITED = 1 << 11  # elements in a tile that several nests pass through, which should stay in L1
+_TRANSPOSED = 64
+_MOST_ROWS, _LEAST_ROWS = 192, 48
+_MOST_COLUMNS, _LEAST_COLUMNS = 256, 64
+
+
+def choose_tiles(graph: Graph) -> None:
+    for statement, _ in statements(graph.body):
+        if isinstance(statement, Loop) and (statement.threaded or any(r.picked for r in statement.ranges)):
+            _Tiling(statement, graph).run()
+
+
+class _Tiling:
+    def __init__(self, loop: Loop, graph: Graph) -> None:
+        self.loop = loop
+        self.graph = graph
+        self.inside: Path = loop.ranges[0].counter.born[:-1]
+        self.picked = {r.axis: r for r in loop.ranges if r.picked and r.axis}
+        self.nests = [(s, loops) for s, loops in statements(loop.body, (loop,)) if isinstance(s, Nest)]
+
+    def run(self) -> None:
+        self.loop.work = [(max(nest.cost, 0.05), self.factors(nest, loops)) for nest, loops in self.nests]
+        scores = [cost * math.prod(map(estimate, factors)) for cost, factors in self.loop.work]
+        if scores:
+            main = self.nests[scores.index(max(scores))][0]
+            if main.rows:
+                self.tile_product(main)
+            else:
+                self.tile_stream(main)
+        for r in self.picked.values():
+            if r.pick is None:
+                self.pick(r, Poly.of(_TRANSPOSED if self.granule(r) > 1 else 1), 1, 0)
+
+    def early(self, poly: Poly, hint: int | None = None) -> Poly:
+        """`poly` if it can be computed before the loop starts, else an estimate."""
+        known = all(not leaf.axes and (not self.inside or leaf.born < self.inside) for leaf in poly.leaves)
+        return poly if known and not any(atom.reads for atom in poly.atoms) else Poly.of(hint or estimate(poly))
+
+    def factors(self, nest: Nest, loops: Sequence[Loop]) -> list[Poly]:
+        """Numbers whose product is how many points the nest has over the whole loop."""
+        axes = list(nest.all_axes)
+        factors = [Poly.of(LARGE) for loop in loops if not loop.ranges]
+        for r in (r for loop in loops for r in loop.ranges):
+            extent = self.early(r.stop - r.start)
+            if r.axis in axes:
+                axes.remove(r.axis)
+            elif r.axis:
+                step = r.step.constant or _TRANSPOSED
+                extent = integer("floordiv", extent + (step - 1), step)
+            factors.append(extent)
+        return factors + [self.early(axis.extent, axis.hint) for axis in axes]
+
+    def granule(self, r: Range) -> int:
+        """What a tile's size should be a multiple of, so that vectors are whole and blocks are not cut."""
+        granule = 1
+        for nest, _ in self.nests:
+            if nest.vector is r.axis:
+                granule = max(granule, nest.lanes)
+            for access in accesses(nest) if r.axis in nest.all_axes else ():
+                for index, dim in zip(access.indices, access.memory.dims):
+                    blocks = [s.blocks[-1] for s in dim.strands if s.blocks and r.axis in index.axes]
+                    granule = max([granule, *(math.gcd(block, 16) for block in blocks)])
+        return granule
+
+    def pick(self, r: Range, most: Poly, least: int, shrink_rank: int, granule: int = 1) -> Poly:
+        granule = math.lcm(granule, self.granule(r))
+        rank = sum(other.pick is not None for other in self.loop.ranges)
+        r.pick = Pick(rank, most, max(least, granule), granule, shrink_rank)
+        r.counter.multiple = math.gcd(multiple(r.start), granule)
+        assert isinstance(r.step.atom, Symbol)
+        r.step.atom.tame = True
+        return r.step
+
+    def tile_product(self, nest: Nest) -> None:
+        """The vector operand's tile should stay in L2 while the rows go by, so the ranges that it ignores go inside."""
+        core, vector, target = nest.core, nest.vector, self.graph.target
+        assert core is not None and vector is not None
+        operand, other = core.args if vector in core.args[0].axes else core.args[::-1]
+        self.loop.ranges.sort(key=lambda r: not _moves(r, operand))
+        size = core.dtype.size
+        panel = target.tile_vectors * target.vector_bytes // size
+
+        def fitting(cache_bytes: int, axes: Sequence[Axis], least: int, most: int) -> Poly:
+            depth = integer("maximum", product(self.early(axis.extent, axis.hint) for axis in axes), 1)
+            return integer(
+                "minimum", integer("maximum", integer("floordiv", Poly.of(cache_bytes // size), depth), least), most
+            )
+
+        if vector in self.picked:
+            most = fitting(target.l2_bytes // 2, core.over, max(panel, _LEAST_COLUMNS), _MOST_COLUMNS)
+            self.pick(self.picked[vector], most, max(panel, _LEAST_COLUMNS // 2), 1, panel)
+        # An axis that shares an index with a row, as a filter's taps do, revisits the same elements.
+        indices = other.indices if isinstance(other, Load) else ()
+        fresh = [a for a in core.over if not any(a in i.axes and set(i.axes) & set(nest.rows) for i in indices)]
+        budget = fitting(target.l2_bytes // 4, fresh, _LEAST_ROWS, _MOST_ROWS)
+        for axis in nest.rows:
+            if axis not in self.picked:
+                budget = _share(budget, self.early(axis.extent, axis.hint))
+        rows = [axis for axis in loop_order(nest.rows, accesses(nest))[::-1] if axis in self.picked]
+        for i, axis in enumerate(rows):
+            granule = target.tile_rows if len(nest.rows) == 1 else 1
+            # Shrink the outer rows first, and the innermost only as a last resort.
+            least, shrink_rank = (1, 0) if i else (4 * target.tile_rows, 2 if len(rows) > 1 else 0)
+            most = integer("maximum", budget, _LEAST_COLUMNS) if not i and len(rows) > 1 else budget
+            if i == 1:
+                least = 2
+            budget = _share(budget, self.pick(self.picked[axis], most, least, shrink_rank, granule))
+        for axis in self.picked:
+            if axis in operand.axes and axis not in other.axes and axis is not vector:
+                self.pick(self.picked[axis], Poly.of(8), 1, 0)
+
+    def tile_stream(self, nest: Nest) -> None:
+        """Tiles follow the order of memory, and fill a budget of elements from the innermost axis outwards."""
+        touched = [a for n, _ in self.nests for a in accesses(n) if a.memory.kind != "buffer"]
+        ranked = sorted(touched, key=lambda access: (-len(access.axes), not access.is_store))
+        self.loop.ranges.sort(key=lambda r: -_pace(ranked, r))
+        vector = nest.vector
+        partners = [axis for access in touched if vector for axis in _transposed_run(access, vector, nest.lanes)]
+        partners = [axis for axis in partners[::-1] if axis in self.picked]
+        several = sum(bool(n.all_axes) for n, _ in self.nests) > 1
+        budget = Poly.of(_TRANSPOSED**2 * 2 if partners else _REVISITED if several else _STREAMED)
+        for axis in nest.all_axes:
+            if axis not in self.picked:
+                budget = _share(budget, self.early(axis.extent, axis.hint))
+        axes = [r.axis for r in self.loop.ranges[::-1] if r.picked and r.axis]
+        # In a block, the vector axis is innermost for one block and outermost beyond it.
+        blocked = vector in axes and any(len(access.paces(vector)) > 1 for access in ranked[:1])
+        first = [axis for axis in (vector, *partners) if axis in axes and not (blocked and axis is vector)]
+        if blocked:
+            budget = _share(budget, Poly.of(nest.lanes))
+        for i, axis in enumerate(dict.fromkeys(first + axes)):
+            r, most, least = self.picked[axis], budget, 1
+            if axis is vector and not blocked:
+                least = 4 * nest.lanes
+                most = Poly.of(_TRANSPOSED) if partners else integer("maximum", budget, least)
+            elif axis in partners:
+                least = 16
+                most = integer("maximum", budget, least)
+            budget = _share(budget, self.pick(r, most, least, len(axes) - i))
+
+
+def _share(budget: Poly, taken: Poly) -> Poly:
+    return integer("maximum", integer("floordiv", budget, taken), 1)
+
+
+def _moves(r: Range, value: Value) -> bool:
+    leaves = value.leaves.union(*((axis.start + axis.stop).leaves for axis in value.axes))
+    return r.counter in leaves
+
+
+def _pace(ranked: Sequence[Access], r: Range) -> float:
+    return next((step for access in ranked if (step := access.pace(r.axis or r.counter))), math.inf)
+
+
+def _transposed_run(access: Access, vector: Axis, lanes: int) -> tuple[Axis, ...]:
+    apart = vector in access.axes and access.stride(vector, lanes) != ONE and not access.run_lanes(vector, lanes)
+    return access.transposable(vector, lanes) if apart else ()

@@ -1,0 +1,41 @@
+"""The passes from IR to C, in order."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+
+from tilewright.backends.c.emit.kernel import emit
+from tilewright.backends.c.graph.algebra import fresh_values
+from tilewright.backends.c.graph.statements import Graph
+from tilewright.backends.c.passes.build import build
+from tilewright.backends.c.passes.fills import drop_fills
+from tilewright.backends.c.passes.fuse import fuse
+from tilewright.backends.c.passes.staging import stage
+from tilewright.backends.c.passes.tiling import choose_tiles
+from tilewright.backends.c.passes.vectorise import vectorise
+from tilewright.backends.c.program import Program
+from tilewright.backends.c.target import Target
+from tilewright.backends.c.variant import Variant
+from tilewright.dsl import ir
+
+PASSES: dict[str, Callable[[Graph], None]] = {
+    "fills": drop_fills,  # needs each load's place in the source, which fusion forgets
+    "fuse": fuse,  # leaves nests with one reduction at most
+    "vectorise": vectorise,  # needs all buffers; gives them strides
+    "tiles": choose_tiles,  # needs the vector axes and the costs; fixes the alignment of tiles
+    "stage": stage,  # needs that alignment, to know which accesses are contiguous
+}
+
+
+def lower(
+    kernel: ir.Kernel, variant: Variant, target: Target, observe: Callable[[str, Graph], None] = lambda *_: None
+) -> Program:
+    """`observe` sees the graph as it is built and after each pass."""
+    with fresh_values():
+        graph = build(kernel, variant, target)
+        observe("graph", graph)
+        for name, run in PASSES.items():
+            run(graph)
+            observe(name, graph)
+        return emit(graph, line_directives=os.environ.get("TILEWRIGHT_DEBUG", "0") not in ("", "0"))
