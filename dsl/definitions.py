@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tilewright.dsl.diagnostics import Span
 from tilewright.dsl.signature import Choice, Signature
@@ -28,7 +28,9 @@ class Definition:
 
 
 class ConstantDef(Definition):
-    pass
+    def __init__(self, node: Node, module: CheckedModule) -> None:
+        super().__init__(node, module)
+        self.values: dict[int | None, Any] = {}  # the checker's, for each vector width
 
 
 class LayoutDef(Definition):
@@ -74,6 +76,12 @@ class FunctionDef(Routine):
 
 
 class KernelDef(Routine):
+    @cached_property
+    def declared_names(self) -> frozenset[str]:
+        """Those of its generics, parameters and outputs."""
+        _, generics, parameters, outputs, _ = self.node
+        return frozenset([node[0].name for node in generics] + [node[1].name for node in (*parameters, *outputs)])
+
     @cached_property
     def signature(self) -> Signature:
         from tilewright.dsl.check import read_signature

@@ -5,6 +5,7 @@ NESTING = 100  # levels of blocks, brackets and operators, those of inlined call
 CALL_DEPTH = 32  # fns and kernels inlined into each other
 INLINED_NODES = 100_000  # names, operators and statements that inlining adds to one kernel
 IMPORT_DEPTH = 32
+PARAMETERS = 256  # of a kernel, with its generics and outputs
 RANK = 32  # dimensions of a tensor, and ranges of a loop
 INTEGER_BITS = 1024  # of a compile-time integer
 BLOCK_ELEMENTS = 2**31  # the product of a layout's block sizes

@@ -16,14 +16,16 @@ _MOST_TERMS = 64
 _HIGHEST_DEGREE = 64
 
 
+def subexpressions(formula: ir.Expr) -> Iterator[ir.Expr]:
+    pending = [formula]
+    while pending:
+        expr = pending.pop()
+        yield expr
+        pending += expr.args if isinstance(expr, ir.Apply) else [expr.value] if isinstance(expr, ir.Cast) else []
+
+
 def variables(formula: ir.Expr) -> Iterator[ir.Var]:
-    if isinstance(formula, ir.Read):
-        yield formula.var
-    elif isinstance(formula, ir.Apply):
-        for operand in formula.args:
-            yield from variables(operand)
-    elif isinstance(formula, ir.Cast):
-        yield from variables(formula.value)
+    return (expr.var for expr in subexpressions(formula) if isinstance(expr, ir.Read))
 
 
 def add(left: Polynomial, right: Polynomial, sign: int = 1) -> Polynomial:

@@ -97,6 +97,8 @@ def set_name(cx: Context, name: str, meaning: Meaning, source: Node, place: Span
             indices = ", ".join("ijklmnpq"[: len(ref.sizes)])
             note = f"store into it with indices, {name}[{indices}] = ..., or give this value another name"
             raise TileTypeError(f"{name} is a tensor, and this is {describe(meaning)}", place, notes=[note])
+        if binding and not binding.fixed:
+            _check_no_alias(cx, name, ref, place)
         views.fill(cx, ref, meaning, source.text, span)
         return
     _check_not_fixed(name, binding, place)
@@ -124,6 +126,15 @@ def set_name(cx: Context, name: str, meaning: Meaning, source: Node, place: Span
         cx.bind(name, meaning.alias(name, meaning.role))
     else:
         cx.bind(name, meaning)
+
+
+def _check_no_alias(cx: Context, name: str, ref: TensorRef, place: Span) -> None:
+    """In a loop, `t = step(t)` overwrites t. That is as good as binding t again, unless another name would see it."""
+    for scope in cx.frame.scopes:
+        for other, binding in scope.items():
+            if other != name and isinstance(binding.meaning, TensorRef) and binding.meaning.root is ref.root:
+                note = f"declare {other} as `scratch`, so that assigning it makes a copy"
+                raise TileTypeError(f"assigning {name} here would change {other} too", place, notes=[note])
 
 
 def _check_not_fixed(name: str, binding: Binding | None, place: Span) -> None:

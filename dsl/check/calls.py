@@ -55,7 +55,7 @@ class _Call:
         self.groups: dict[str, tuple[str, list[Value]]] = {}  # the first argument with each `*B`, and its sizes there
         self.results: list[TensorRef] = []
         self.tensors: dict[str, TensorRef] = {}
-        self.caller_sizes = [b.meaning for b in cx.frame.scopes[0].values() if b.fixed == "a size"]
+        self.caller_sizes = cx.frame.sizes
 
     def run(self, targets: Sequence[TensorRef | None]) -> Meaning:
         cx, signature = self.cx, self.signature
@@ -223,7 +223,13 @@ class _Call:
                 f"{intro}it has {count(len(expected), 'axis', 'axes')} in {first} and {taken} in {parameter.name}", span
             )
         for number, (a, b) in enumerate(zip(expected, members)):
-            report = [f"{intro}its axis {number} is ", a, f" in {first} and ", b, f" in {parameter.name}"]
+            report: sizes.Message = [
+                f"{intro}its axis {number} is ",
+                a,
+                f" in {first} and ",
+                b,
+                f" in {parameter.name}",
+            ]
             sizes.require(cx, sizes.equal(cx, a, b, span), span, report)
         if taken == 1:
             return ref
@@ -263,7 +269,6 @@ class _Call:
         return fresh and target not in self.results
 
     def _caller_name(self, size: Value) -> str | None:
-        for own in self.caller_sizes:
-            if isinstance(own, Value) and size.constant is None and sizes.equal(self.cx, own, size, self.span).constant:
-                return own.size_name
-        return None
+        """The caller's name for a size, if it has just one."""
+        same = [own for own in self.caller_sizes if sizes.equal(self.cx, own, size, self.span).constant]
+        return same[0].size_name if len(same) == 1 and size.constant is None else None

@@ -60,6 +60,7 @@ class Frame:
         self.caller = caller
         self.level = level  # regions around the call
         self.scopes: list[dict[str, Binding]] = [{}]
+        self.sizes: list[Value] = []  # those with names
         self.returns: dict[ir.Stmt, tuple[Meaning, Value | None]] = {}  # by placeholder: the result, and when
 
     def find(self, name: str) -> Binding | None:
@@ -78,7 +79,6 @@ class Context(ABC):
         self.guesses = guesses or {}
         self.questions: dict[Hashable, int] = {}  # what was guessed, and among how many options
         self.errors: list[TileError] = []  # a trial goes on after an error
-        self.refused = False
 
         self.frame = Frame(root, None, 0)
         self.frames = [self.frame]

@@ -156,8 +156,7 @@ def _merge(cx: Context, name: str, arms: Sequence[_Arm], condition: Value, span:
 
     value = Value(read(var, span), depends=condition.depends.union(*(value.depends for value in values)))
     if len(arms) == 2 and cx.is_early(condition.formula, *(value.formula for value in values)):
-        test, left, right = map(functions.formula_of, (condition, *values))
-        choice = numbers.where(cx, test, left, right, span)
+        choice = functions.choose(cx, condition, values[0], values[1], span)
         value = value._replace(formula=choice.formula, weight=choice.weight, exact=choice.exact)
     level = min([cx.level, *(variable.level for variable in variables)])
     return Binding(Variable(var, value, level, variables[0].first if variables else span), level)
@@ -189,7 +188,7 @@ def loop_while(cx: Context, node: Node) -> None:
         cx.run(node[1])
         endless = bool(condition.constant) and not cx.regions[-1].has_break
     cx.emit(ir.Forever(span, tuple(body)))
-    cx.stopped = endless and isinstance(cx.frame.definition, FunctionDef)
+    cx.stopped = endless and isinstance(cx.frame.definition, FunctionDef) and cx.level == cx.frame.level
 
 
 def leave_loop(cx: Context, node: Node) -> None:

@@ -52,6 +52,7 @@ def build(cx: Context, kernel: KernelDef, choice: Choice | None) -> ir.Kernel:
 
     refs: list[TensorRef] = []
     extents: list[Given] = []
+    named: set[str] = set()
     for parameter in present:
         declaration = declarations[parameter.name]
         layout = calls.declared_layout(cx, parameter, declaration) or _found_layout(parameter, choice)
@@ -59,8 +60,9 @@ def build(cx: Context, kernel: KernelDef, choice: Choice | None) -> ir.Kernel:
         tensor = ir.Tensor(parameter.name, calls.element_type(cx, parameter), (), role, layout and layout.layout)
         refs.append(TensorRef(tensor, [], layout, 0))
         for position, (dimension, node) in enumerate(zip(parameter.dims, declaration[3][1])):
-            is_first = dimension.name and all(g.node.text != node.text for g in extents) and node.kind != "derived"
+            is_first = dimension.name and dimension.name not in named
             var = ir.Var((dimension.name or "") if is_first else "", DType.i64)
+            named.add(var.name)
             cx.prologue.append(ir.Size(node.span, var, ir.Extent(DType.i64, (), node.span, tensor, position)))
             cx.early.add(var)
             cx.algebra.sizes.add(var)
@@ -134,7 +136,7 @@ def _argument(cx: Context, parameter: Parameter, declaration: Node, given: Any) 
         raise TileTypeError(
             f"{name} needs a `fn` from a .tile file or a builtin's name, and got {given!r}", span, notes=notes
         )
-    if not hasattr(given, "__index__") or (parameter.dtype is DType.bool and given not in (0, 1)):
+    if not (given in (False, True) if parameter.dtype is DType.bool else hasattr(given, "__index__")):
         raise TileTypeError(f"{name} needs a {parameter.text}, and got {given!r}", span)
     if parameter.dtype is DType.bool:
         return literal(bool(given), span)

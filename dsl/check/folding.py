@@ -52,6 +52,7 @@ def fold_cast(number: Number, source: DType, to: DType) -> Number | None:
         low, high = to.limits
         return 0 if math.isnan(number) else int(min(max(number, low), high))
     if to.is_integer:
-        return (int(number) - to.limits[0]) % 2**to.bits + to.limits[0]
+        low, high = to.limits
+        return (int(number) - low) % (high - low + 1) + low
     # An integer that f64 cannot hold would be rounded twice.
     return float(number) if to.bits >= 32 and abs(number) <= 2**53 else None

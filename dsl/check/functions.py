@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from tilewright.dsl import ir
 from tilewright.dsl.check import numbers
+from tilewright.dsl.check.algebra import subexpressions
 from tilewright.dsl.check.context import Context, Frame
 from tilewright.dsl.check.values import Meaning, TensorRef, Value, constant, count, describe, literal, read
 from tilewright.dsl.definitions import FunctionDef
@@ -75,7 +76,8 @@ def inline(cx: Context, function: FunctionDef, arguments: Sequence[Node], span: 
             message = f"{function.name} can reach its end without returning a value"
             raise TileTypeError(message, cx.span(function.node[0]), notes=["end it with a `return`"])
         result = _finish(cx, frame, body, span)
-    return result.at(span) if isinstance(result, Value) else result
+    # A load keeps its own place, for the sake of bounds errors.
+    return result.at(span) if isinstance(result, Value) and not isinstance(result.expr, ir.Load) else result
 
 
 def leave(cx: Context, node: Node) -> None:
@@ -88,7 +90,7 @@ def leave(cx: Context, node: Node) -> None:
     taken: Value | None = constant(True, DType.bool, span)
     for region in cx.regions[frame.level :]:
         test = region.condition
-        early = taken and test and test.formula and cx.is_early(test.formula)
+        early = taken and test and cx.is_early(test.formula)
         taken = numbers.apply(cx, "and", [taken, formula_of(test)], span) if early and taken and test else None
     placeholder = ir.Break(span)
     frame.returns[placeholder] = result, taken
@@ -99,6 +101,26 @@ def leave(cx: Context, node: Node) -> None:
 def formula_of(value: Value) -> Value:
     assert value.formula
     return value._replace(expr=value.formula, depth=1)
+
+
+def choose(cx: Context, test: Value, left: Value, right: Value, span: Span) -> Value:
+    """The formula for the outcome of an `if`. In a size, a zero divisor only counts in the arm that is taken."""
+
+    def guarded(expr: ir.Expr, taken: bool) -> ir.Expr:
+        if not isinstance(expr, ir.Apply):
+            return expr
+        operands = [guarded(operand, taken) for operand in expr.args]
+        if expr.op in ("floordiv", "mod") and expr.dtype.is_integer:
+            arms = (operands[1], ir.Const(expr.dtype, (), span, 1))[:: 1 if taken else -1]
+            if not isinstance(operands[1], ir.Const) or not operands[1].value:
+                operands[1] = ir.Apply(expr.dtype, (), span, "where", (formula_of(test).expr, *arms))
+        return replace(expr, args=tuple(operands))
+
+    arms = []
+    for arm, taken in ((left, True), (right, False)):
+        expr = guarded(formula_of(arm).expr, taken)
+        arms.append(arm._replace(expr=expr, formula=expr, depth=1, weight=sum(1 for _ in subexpressions(expr))))
+    return numbers.where(cx, formula_of(test), arms[0], arms[1], span)
 
 
 def check_axes_outlive(cx: Context, value: Value, span: Span) -> None:
@@ -126,7 +148,6 @@ def _join(
     cx: Context, results: list[Meaning], frame: Frame, steps: dict[ir.Stmt, list[ir.Stmt]], span: Span
 ) -> Meaning:
     """One result for several `return`s. Adds to each one's `steps` what sets it."""
-    first = results[0]
     values = [result for result in results if isinstance(result, Value)]
     tuples = [result for result in results if isinstance(result, list)]
     if all(result is None for result in results):
@@ -137,11 +158,9 @@ def _join(
         kinds = " and ".join(dict.fromkeys(map(describe, results)))
         note = "under a run-time `if` or a loop, every `return` gives scalars or tiles, and as many as the others"
         raise TileTypeError(f"{frame.definition.name} returns {kinds}", span, notes=[note])
-    assert isinstance(first, Value)
     dtype, weak = numbers.common_type(values, span)
     var = ir.Var("", dtype, ir.union(*(value.axes for value in values)))
-    depends = cx.parallel_variables.union(*(value.depends for value in values)) & cx.parallel_variables
-    joined = Value(read(var, span), weak=weak, depends=depends)
+    joined = Value(read(var, span), weak=weak, depends=cx.parallel_variables)
     check_axes_outlive(cx, joined, span)
     cx.emit(ir.Assign(span, var, numbers.cast(cx, literal(0, span), dtype, span).expr))
     values = [numbers.convert(cx, value, dtype) for value in values]
@@ -153,7 +172,9 @@ def _join(
         return joined
     choice = formula_of(values[-1])
     for test, value in zip(tests[-2::-1], values[-2::-1]):
-        choice = numbers.where(cx, test, formula_of(value), choice, span)
+        if not choice.formula:
+            return joined
+        choice = choose(cx, test, value, choice, span)
     return joined._replace(formula=choice.formula, weight=choice.weight)
 
 

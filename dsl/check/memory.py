@@ -163,7 +163,9 @@ class Destination:
         if self.condition and at:
             # An element that is not stored is not read either: it may be outside, or another iteration's.
             self.condition = numbers.share(cx, self.condition)
-            at[0] = numbers.where(cx, self.condition, at[0], literal(DType.i64.limits[0], span), span)
+            first, outside = self.ref.sizes[0], literal(-1, span)
+            outside = bound(first, "stop") if first.axis else outside
+            at[0] = numbers.where(cx, self.condition, at[0], outside, span)
             fallback = _zero(self.ref.dtype, span)
         old = load(cx, self.ref, at, self.span, fallback)
         self.store(numbers.apply(cx, BINARY_OPERATORS[symbol], [old, value], span), span)

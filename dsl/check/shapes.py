@@ -34,25 +34,15 @@ class Given(NamedTuple):
 
 
 def size_names(node: Node, kernel: KernelDef) -> list[str]:
-    """The size names that a dimension uses."""
+    """The size names that a dimension uses. What is called, and a type or fn that is passed to it, is not a size."""
     if node.kind == "derived":
         node = node[1]
-    skipped = {part[0] for part in node.walk() if part.kind == "call"}
-    skipped |= {
-        part
-        for call in node.walk()
-        if call.kind == "call"
-        for part in call[1]
-        if names.is_global(part.name, kernel) and not _is_plain(part, kernel)
-    }
+    skipped = set()
+    for callee, arguments in (part for part in node.walk() if part.kind == "call"):
+        skipped.add(callee)
+        skipped.update(part for part in arguments if part.name in names.TYPES or part.name in kernel.module.definitions)
     used = (part.name for part in names.used_names(node) if part not in skipped)
     return list(dict.fromkeys(name for name in used if signatures.is_size_name(name, kernel)))
-
-
-def _is_plain(argument: Node, kernel: KernelDef) -> bool:
-    """Whether a name that is also a global one is a whole dimension somewhere, and so a size."""
-    shapes = (node[3][1] for node in signatures.declarations(kernel).values())
-    return any(dimension.name == argument.name for shape in shapes for dimension in shape)
 
 
 class Solver:
@@ -60,6 +50,7 @@ class Solver:
 
     def __init__(self, cx: Context, kernel: KernelDef, call: Span | None) -> None:
         self.cx, self.kernel, self.call = cx, kernel, call
+        self.names: dict[Node, list[str]] = {}  # the size names in each dimension
         self.origins: dict[str, Given | None] = {}
         tensors = [f"{p.name}: {p.text}" for p in kernel.signature.parameters if p.kind == "tensor"]
         listed = " and ".join([", ".join(tensors[:-1]), tensors[-1]] if len(tensors) > 1 else tensors)
@@ -75,12 +66,9 @@ class Solver:
             for given in ranked:
                 if (size := self._settle(given)) is not None:
                     shapes[given.parameter, given.position] = size
-                    pending.remove(given)
-                    if not self._bare(given.node):
-                        break
-            else:
-                if len(pending) == len(ranked):
-                    raise self._unsolvable(ranked[0].node)
+            pending = [given for given in pending if (given.parameter, given.position) not in shapes]
+            if len(pending) == len(ranked):
+                raise self._unsolvable(ranked[0].node)
         self._mark_absent()
         return shapes
 
@@ -111,7 +99,9 @@ class Solver:
         return name if name and signatures.is_size_name(name, self.kernel) else ""
 
     def _unknowns(self, node: Node) -> list[str]:
-        return [name for name in size_names(node, self.kernel) if not self.cx.frame.find(name)]
+        if node not in self.names:
+            self.names[node] = size_names(node, self.kernel)
+        return [name for name in self.names[node] if not self.cx.frame.find(name)]
 
     def _name(self, node: Node | str, size: Value, origin: Given | None) -> Value:
         name = node if isinstance(node, str) else node.name
@@ -120,6 +110,7 @@ class Solver:
             raise TileTypeError(f"{name} already has a value", self.cx.span(node), notes=[note])
         size = size._replace(size_name=name, exact=True)
         self.cx.bind(name, size, "a size")
+        self.cx.frame.sizes.append(size)
         self.origins[name] = origin
         return size
 
@@ -135,7 +126,7 @@ class Solver:
 
     def _settle(self, given: Given) -> Value | None:
         """Checks a dimension or solves it for its one unknown, if either can be done yet."""
-        cx, node = self.cx, given.node
+        node = given.node
         unknowns = self._unknowns(node)
         if not unknowns:
             size = self._evaluate(node)
@@ -153,6 +144,7 @@ class Solver:
         if size.constant is None and not name:
             size = sizes.define_size(cx, "", size, span, f"`{given.node.text}`")
         message: sizes.Message
+        labels: list[tuple[Span, sizes.Message]]
         if name and (first := self.origins.get(name)):
             message = [f"{kernel} needs one size for {name}, and got ", first.size, " and ", given.size]
             labels = [(one.place, [f"{name} = ", one.size, f", {one.origin}"]) for one in (first, given)]
@@ -191,7 +183,7 @@ class Solver:
             given.size,
             f" for {name}",
         ]
-        labels = [(given.place, [f"{given.origin} is ", given.size])]
+        labels: list[tuple[Span, sizes.Message]] = [(given.place, [f"{given.origin} is ", given.size])]
         checks = [(apply("ne", slope, zero), [*problem, ": its factor is 0"])]
         if slope.constant != 1:
             checks.append(

@@ -31,6 +31,8 @@ def declarations(kernel: KernelDef) -> dict[str, Node]:
 
 def read(cx: Context, kernel: KernelDef) -> Signature:
     _, generics, parameters, outputs, _ = kernel.node
+    if len(generics.children) + len(parameters.children) + len(outputs.children) > limits.PARAMETERS:
+        raise TileTypeError(f"{kernel.name} has more parameters than the limit of {limits.PARAMETERS}", kernel.span)
     seen = set()
     for name in (*(generic[0] for generic in generics), *(node[1] for node in (*parameters, *outputs))):
         if name.name in seen:
@@ -51,6 +53,12 @@ def read(cx: Context, kernel: KernelDef) -> Signature:
     reader = _Reader(cx, kernel, set(types), layouts)
     inputs = tuple(reader.parameter(node, is_output=False) for node in parameters)
     results = tuple(reader.parameter(node, is_output=True) for node in outputs)
+    groups = {dimension.text for parameter in inputs for dimension in parameter.dims}
+    for output in results:
+        for group in (dimension.text for dimension in output.dims if dimension.is_group):
+            if group not in groups:
+                note = f"an output's {group} copies the shape of a parameter's {group}"
+                raise ShapeError(f"no parameter has the group {group}", output.span, notes=[note])
     text = kernel.name + (f"[{', '.join(generic.text for generic in generics)}]" if generics else "")
     text += f"({', '.join(node.text for node in parameters)})"
     text += f" -> ({', '.join(node.text for node in outputs)})" if results else ""
@@ -191,6 +199,4 @@ def is_size_name(name: str, kernel: KernelDef) -> bool:
     definition = kernel.module.definitions.get(name)
     if definition and definition.node.kind == "constant":
         return False
-    _, generics, parameters, outputs, _ = kernel.node
-    declared = (*(generic[0] for generic in generics), *(node[1] for node in (*parameters, *outputs)))
-    return all(node.name != name for node in declared)
+    return name not in kernel.declared_names

@@ -30,12 +30,12 @@ _MOST_STEPS = 50_000  # no further trial starts after so many nodes
 
 def check_module(module: CheckedModule) -> list[TileError]:
     own = [definition for definition in module.definitions.values() if definition.module is module]
-    own = list(dict.fromkeys(own))
     errors = list(_recursion(own))
-    shared = Checker(own[0], None, {}) if own else None  # so that each constant is evaluated once
+    if errors or not own:
+        return errors
+    shared = Checker(own[0], None, {})  # so that each constant is evaluated once
     try:
-        for definition in own if not errors else ():
-            assert shared
+        for definition in own:
             errors += _check(definition, shared)
             if len(errors) >= 4 * limits.REPORTED_ERRORS:
                 break
@@ -100,6 +100,7 @@ def _try_kernel(kernel: KernelDef) -> list[TileError]:
             break
         guesses = pending.popleft()
         cx = Checker(kernel, None, guesses)
+        refused = False
         try:
             entry.build(cx, kernel, None)
         except TileError as error:
@@ -107,12 +108,11 @@ def _try_kernel(kernel: KernelDef) -> list[TileError]:
         except Undecided:
             pass
         except Refused:
-            cx.errors.clear()
-            cx.refused = True
-        if cx.errors:
+            refused = True
+        if not refused:
+            if not cx.errors:
+                return []
             failures.append(cx.errors)
-        elif not cx.refused:
-            return []
         steps += cx.steps
         # Each further trial changes one more guess, later than the last one changed.
         asked = list(cx.questions)
@@ -128,8 +128,8 @@ def _try_kernel(kernel: KernelDef) -> list[TileError]:
 def _declared_names(routine: Routine) -> set[str]:
     if not isinstance(routine, KernelDef):
         return {formal[0].name for formal in routine.node[1]}
-    _, generics, parameters, outputs, _ = routine.node
-    declared = {generic[0].name for generic in generics} | {node[1].name for node in (*parameters, *outputs)}
+    _, _, parameters, outputs, _ = routine.node
+    declared = set(routine.declared_names)
     for dimension in (dimension for node in (*parameters, *outputs) for dimension in node[3][1]):
         declared.update(
             shapes.size_names(dimension, routine), [dimension[0].name] if dimension.kind == "derived" else []

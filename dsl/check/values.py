@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from tilewright.dsl import ir
 from tilewright.dsl.definitions import Definition, FunctionDef, KernelDef, LayoutDef
@@ -53,7 +53,8 @@ class Value(NamedTuple):
 
     def at(self, span: Span) -> Value:
         """The value of a name, where the name is used."""
-        expr = type(self.expr)(**(vars(self.expr) | {"span": span}))
+        fields: dict[str, Any] = vars(self.expr) | {"span": span}
+        expr = type(self.expr)(**fields)
         return self._replace(expr=expr, formula=expr if self.formula is self.expr else self.formula)
 
 

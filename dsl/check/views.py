@@ -87,7 +87,7 @@ def check_fill(cx: Context, target: TensorRef, source: TensorRef, text: str, spa
         raise ShapeError(message, span, notes=["reshape(x, ...) gives a view with another shape"])
     for number, (own, other) in enumerate(zip(target.sizes, source.sizes)):
         label = f" ({own.size_name})" if own.size_name else ""
-        report = [f"dimension {number} of {name}{label} is ", own, f", but that of `{text}` is ", other]
+        report: sizes.Message = [f"dimension {number} of {name}{label} is ", own, f", but that of `{text}` is ", other]
         sizes.require(cx, sizes.equal(cx, own, other, span), span, report)
     wanted, found = (ref.layout.layout if ref.layout and ref.layout.declared else None for ref in (target, source))
     if wanted and found and not fits(source, wanted):
@@ -134,7 +134,7 @@ def reshape(cx: Context, source: TensorRef, shape: Sequence[Value], span: Span) 
     if before or after:
         head.append((len(before), len(after)))
         have, want = (sizes.product(cx, rest[::-1], span) for rest in (before, after))
-        report = [f"reshape cannot make {source.name}'s ", have, " elements into ", want]
+        report: sizes.Message = [f"reshape cannot make {source.name}'s ", have, " elements into ", want]
         note = ["dimensions that are the same on both sides are left out of these counts"] * (len(head + tail) > 1)
         sizes.require(cx, sizes.equal(cx, have, want, span), span, report, notes=note)
     groups = (*head, *tail)

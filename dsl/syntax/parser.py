@@ -56,7 +56,7 @@ class _Tokens(Indenter):
 def _parser() -> lark.Lark:
     key = store.key("parser", lark.__version__)
     if saved := store.read(key):
-        return lark.Lark.load(io.BytesIO(saved))  # type: ignore[no-any-return, no-untyped-call]
+        return lark.Lark.load(io.BytesIO(saved))
     parser = lark.Lark(store.grammar(), parser="lalr", lexer="basic", propagate_positions=True)
     buffer = io.BytesIO()
     parser.save(buffer)
@@ -81,7 +81,8 @@ def parse_packed(source: Source) -> Packed:
     except lark.UnexpectedToken as error:
         bracket = _span(tokens.brackets[-1], source) if tokens.brackets else None
         found = error.token
-        raise hints.bad_token(found.type, _span(found, source), state.accepts(), bracket) from None
+        expected = state.accepts()  # type: ignore[no-untyped-call]
+        raise hints.bad_token(found.type, _span(found, source), expected, bracket) from None
     except DedentError:
         raise hints.bad_dedent(_span(tokens.last, source)) from None
     return _pack(tree, source, 0)

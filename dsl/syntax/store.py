@@ -10,10 +10,10 @@ from functools import cache
 
 _DIGEST_BYTES = 16
 _read: Callable[[str], bytes | None] | None = None
-_write: Callable[[str, bytes], None] | None = None
+_write: Callable[[str, bytes], object] | None = None
 
 
-def use_cache(read: Callable[[str], bytes | None] | None, write: Callable[[str, bytes], None] | None) -> None:
+def use_cache(read: Callable[[str], bytes | None] | None, write: Callable[[str, bytes], object] | None) -> None:
     """Keys are valid file names. A damaged entry is ignored and written again."""
     global _read, _write
     _read, _write = read, write
