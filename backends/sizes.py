@@ -11,7 +11,7 @@ import numpy as np
 from tilewright.backends import numbers
 from tilewright.backends.geometry import Geometry, extent, view_geometry
 from tilewright.dsl import ir
-from tilewright.dsl.diagnostics import ShapeError, Span
+from tilewright.dsl.diagnostics import Label, ShapeError, Span
 from tilewright.dsl.types import DType
 
 _LOW, _HIGH = DType.i64.limits
@@ -37,7 +37,9 @@ def exact_size(statement: ir.Size, other: Callable[[ir.Expr], Any]) -> int:
             return other(expr)
         args = [int(value(arg)) for arg in expr.args]
         if expr.op in ("floordiv", "mod") and args[1] == 0:
-            raise ShapeError(f"{name} divides {args[0]} by zero", _nearest(expr.span, statement.span))
+            span = _nearest(expr.span, statement.span)
+            labels = [Label(span, ""), Label(expr.span, "the divisor is 0")] if span != expr.span else []
+            raise ShapeError(f"{name} divides {args[0]} by zero", span, labels)
         result = _apply_exactly(expr, args)
         if not _LOW <= result <= _HIGH:
             raise ShapeError(f"{name} overflows: {result} does not fit in i64", _nearest(expr.span, statement.span))

@@ -93,7 +93,7 @@ class Kernel:
         return getattr, (self._module, self.__name__)
 
     def __repr__(self) -> str:
-        return f"<{self._signature.text}>"
+        return f"<kernel {self._signature.text}>"
 
     def _positional(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         parameters = self._signature.parameters

@@ -165,10 +165,10 @@ class Sample:
     def _layout(self, parameter: Parameter, dtype: np.dtype[Any]) -> Layout | None:
         chosen = self.layouts.get(parameter.name) or self.layouts.get(parameter.layout_variable or "")
         if chosen or not parameter.fixed_layout:
-            return chosen
+            return chosen and _listed_like(parameter, chosen)
         written = re.search(r"\]\s+in\s+(\w+)(?:\[(.*)\])?", parameter.text)
         assert written is not None
-        found = getattr(Module(self.source), written[1], None) or layouts.BUILTIN[written[1]]
+        found: Layout | LayoutFamily = getattr(Module(self.source), written[1], None) or layouts.BUILTIN[written[1]]
         if isinstance(found, Layout):
             return found
         constants = {name: self.values.get(name, one.default) for name, one in self.parameters.items()}
@@ -227,6 +227,15 @@ class Sample:
         imports = checked_module(self.module).imports
         sizes = Module(load_text(probe, name, imports=imports))._sample_sizes(backend="numpy")
         return [max(int(size), 0) for size in sizes]
+
+
+def _listed_like(parameter: Parameter, layout: Layout) -> Layout:
+    """Shapes are given in the parameter's order, so binding by name must not move any axis."""
+    named = matching.layout_axes(parameter)
+    if layout.is_positional:
+        return Layout(named if named and len(named) == 2 else ("_0", "_1"), layout.order, layout.name)
+    axes = named or tuple((dim.name or "").lower() for dim in parameter.dims)
+    return Layout(axes, layout.order_for(axes), layout.name) if sorted(axes) == sorted(layout.axes) else layout
 
 
 def _invent(shape: tuple[int, ...], dtype: DType, layout: Layout | None, filled: bool) -> Any:

@@ -77,6 +77,13 @@ def test_run(cli, backend):
     assert "value: float32[2]\n[2. 5.]" in cli("run rows.tile best x.npy")
 
 
+def test_a_layout_never_moves_the_axes_of_a_file(cli):
+    Path("k.tile").write_text("kernel k(x: f32[C, R], z: f32[N, H, W, C]) -> (y: i64[1]):\n    y[0] = 10 * R + H")
+    np.save("x.npy", np.zeros((2, 3), np.float32))
+    np.save("z.npy", np.zeros((1, 4, 5, 2), np.float32))
+    assert "[34]" in cli("run k.tile k x.npy z.npy --layout x=ColMajor --layout z=nChw8c --backend numpy")
+
+
 def test_run_saves_mut_tensors(cli):
     np.save("values.npy", np.ones(2, np.float32))
     np.save("places.npy", np.array([2, 0]))
