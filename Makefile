@@ -1,0 +1,30 @@
+# Each target makes .venv if there is none, and installs into it what that target needs.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: test test-slow lint demo bench
+
+test: .venv/.has-test
+	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+test-slow: .venv/.has-test .venv/.has-cc
+	$(BIN)/python -m pytest -n 2 -m slow $(ARGS)
+
+# The extras that the source imports must be there for mypy to see their types.
+lint: .venv/.has-lint .venv/.has-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p tilewright
+
+demo: .venv/.has-demo
+	$(BIN)/python examples/demo.py $(if $(IMAGE),"$(IMAGE)")
+
+bench: .venv/.has-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	touch $@

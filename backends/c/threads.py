@@ -1,0 +1,72 @@
+"""How many threads a call may use."""
+
+from __future__ import annotations
+
+import math
+import operator
+import os
+from collections.abc import Iterator
+
+from tilewright.dsl.diagnostics import TileTypeError
+
+MAX_THREADS = 1024  # as TW_MAX_THREADS in runtime.c
+
+_count = 0  # until it is set or first needed
+
+
+def set_num_threads(count: int) -> None:
+    """Sets how many threads the C backend may use, the calling one included, for the whole process."""
+    global _count
+    is_integer = hasattr(count, "__index__") and not isinstance(count, bool)
+    if not is_integer or not 1 <= operator.index(count) <= MAX_THREADS:
+        raise TileTypeError(f"set_num_threads needs an integer from 1 to {MAX_THREADS}, and got {count!r}")
+    _count = operator.index(count)
+
+
+def get_num_threads() -> int:
+    """The count last set; or TILEWRIGHT_NUM_THREADS; or the CPUs that affinity and the cgroup quota allow."""
+    global _count
+    if not _count:
+        _count = _from_environment() or available_cpus()
+    return _count
+
+
+def _from_environment() -> int | None:
+    text = os.environ.get("TILEWRIGHT_NUM_THREADS", "").strip()
+    if not text:
+        return None
+    if not text.isdecimal() or not 1 <= float(text) <= MAX_THREADS:
+        raise TileTypeError(f"TILEWRIGHT_NUM_THREADS must be an integer from 1 to {MAX_THREADS}, and is {text!r}")
+    return int(text)
+
+
+def available_cpus(root: str = "/") -> int:
+    """`root` is the folder that holds `proc` and `sys`."""
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cpus, MAX_THREADS, *_cgroup_quotas(root))
+
+
+def _cgroup_quotas(root: str) -> Iterator[int]:
+    """The quota, in whole CPUs, of the process's cgroup and of each one above it."""
+    for line in _read(root, "proc/self/cgroup").splitlines():
+        controllers, _, path = line.partition(":")[2].partition(":")
+        if not controllers:
+            mount, files = "", ["cpu.max"]
+        elif "cpu" in controllers.split(","):
+            mount, files = "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        else:
+            continue
+        # A container may see its own cgroup at the mount point, whatever the path says.
+        parts = path.strip("/").split("/")
+        for depth in range(len(parts) + 1):
+            words = " ".join(_read(root, "sys/fs/cgroup", mount, *parts[:depth], name) for name in files).split()
+            if len(words) == 2 and all(word.isdecimal() and int(word) for word in words):
+                yield math.ceil(int(words[0]) / int(words[1]))
+
+
+def _read(*parts: str) -> str:
+    try:
+        with open(os.path.join(*parts), "rb") as file:
+            return os.fsdecode(file.read())
+    except OSError:
+        return ""

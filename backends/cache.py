@@ -1,0 +1,172 @@
+"""The cache on disk: private to its user, bounded in size, and never needed for a right answer.
+
+An entry is one file that appears atomically and ends in a checksum of its name and contents, so readers and writers
+need no lock, and a damaged entry is simply a miss. No function here fails because the folder is unusable.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import stat
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from tilewright.dsl.diagnostics import TileTypeError
+
+DEFAULT_MEGABYTES = 256
+_CHECKSUM_BYTES = 32
+_HOUR = 3600
+# The folder may be one that the user keeps other things in.
+_OUR_FILES = r"tw-[0-9a-f]{32}\.[a-z]+(\.[0-9a-f]+\.tmp)?"
+
+
+class CacheInfo(NamedTuple):
+    path: str
+    entries: int
+    size: int  # in bytes, as is `limit`
+    limit: int
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.entries} entries, {self.size / 2**20:.1f} MB of at most {self.limit / 2**20:g} MB"
+
+
+def read(key: str, suffix: str = ".bin") -> bytes | None:
+    """What was written under `key`, if it is still there and whole."""
+    path = _path(key, suffix)
+    return _read_checked(path) if path else None
+
+
+def find(key: str, suffix: str) -> str | None:
+    """The file of a whole entry. It holds the data and then the checksum, which a library's loader ignores."""
+    path = _path(key, suffix)
+    return path if path and _read_checked(path) is not None else None
+
+
+def write(key: str, data: bytes, suffix: str = ".bin") -> str | None:
+    """Stores `data` under `key`, which must cover all that it depends on. Returns its file, or None on failure."""
+    path = _path(key, suffix)
+    return path if path and _replace(path, data + _checksum(path, data)) else None
+
+
+def write_log(text: str) -> str | None:
+    """Keeps text for a person to read. Returns its file, or None on failure."""
+    path = _path(text, ".log")
+    return path if path and _replace(path, text.encode(errors="replace")) else None
+
+
+def info() -> CacheInfo:
+    """Where the cache is and how full."""
+    folder = _private_folder()
+    files = _files(folder)
+    return CacheInfo(folder or _chosen_folder(), len(files), sum(status.st_size for _, status in files), _limit())
+
+
+def clear() -> int:
+    """Removes every entry, and returns how many. Running processes keep what they have loaded."""
+    return sum(_remove(path) for path, _ in _files(_private_folder()))
+
+
+def _chosen_folder() -> str:
+    folder = os.environ.get("TILEWRIGHT_CACHE_DIR")
+    if not folder:
+        import platformdirs
+
+        folder = platformdirs.user_cache_dir("tilewright")
+    return os.path.abspath(os.path.expanduser(folder))
+
+
+def _private_folder() -> str | None:
+    """We run what is in the cache, so nobody else may write there. In a shared folder each user gets their own."""
+    with suppress(OSError):
+        chosen = _chosen_folder()
+        for folder, look in (chosen, os.stat), (os.path.join(chosen, f"tilewright-{os.geteuid()}"), os.lstat):
+            os.makedirs(folder, mode=0o700, exist_ok=True)
+            status = look(folder)
+            if stat.S_ISDIR(status.st_mode) and _is_private(status):
+                return folder
+    return None
+
+
+def _is_private(status: os.stat_result) -> bool:
+    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def _limit() -> int:
+    text = os.environ.get("TILEWRIGHT_CACHE_MB", "").strip() or str(DEFAULT_MEGABYTES)
+    if not text.isdecimal():
+        raise TileTypeError(f"TILEWRIGHT_CACHE_MB must be a whole number of megabytes, and is {text!r}")
+    return int(text) << 20
+
+
+def _path(key: str, suffix: str) -> str | None:
+    folder = _private_folder()
+    digest = hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()
+    return os.path.join(folder, f"tw-{digest[:32]}{suffix}") if folder else None
+
+
+def _checksum(path: str, data: bytes) -> bytes:
+    return hashlib.sha256(os.path.basename(path).encode() + data).digest()
+
+
+def _read_checked(path: str) -> bytes | None:
+    try:
+        with open(path, "rb") as file:
+            status = os.fstat(file.fileno())
+            contents = file.read()
+    except OSError:
+        return None
+    data = contents[:-_CHECKSUM_BYTES]
+    if not _is_private(status) or contents[-_CHECKSUM_BYTES:] != _checksum(path, data):
+        return None
+    if time.time() - status.st_mtime > _HOUR:
+        with suppress(OSError):
+            os.utime(path)  # eviction goes by this time
+    return data
+
+
+def _replace(path: str, contents: bytes) -> bool:
+    limit = _limit()
+    temporary = f"{path}.{os.urandom(8).hex()}.tmp"
+    try:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(contents)
+        os.replace(temporary, path)
+    except OSError:
+        _remove(temporary)
+        return False
+    _evict(os.path.dirname(path), limit, keep=path)
+    return True
+
+
+def _evict(folder: str, limit: int, keep: str) -> None:
+    """Removes what killed writers left, and the entries longest unused until the rest fit."""
+    files = sorted(_files(folder), key=lambda file: file[1].st_mtime_ns)
+    size = sum(status.st_size for _, status in files)
+    for path, status in files:
+        unwanted = time.time() - status.st_mtime > _HOUR if path.endswith(".tmp") else size > limit
+        if unwanted and path != keep:
+            _remove(path)
+            size -= status.st_size
+
+
+def _files(folder: str | None) -> list[tuple[str, os.stat_result]]:
+    files = []
+    if folder:
+        is_ours = re.compile(_OUR_FILES).fullmatch
+        with suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                if is_ours(entry.name):
+                    with suppress(OSError):  # another process may be evicting too
+                        files.append((entry.path, entry.stat(follow_symlinks=False)))
+    return files
+
+
+def _remove(path: str) -> bool:
+    try:
+        os.remove(path)
+    except OSError:
+        return False
+    return True
