@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from tilewright.backends import numbers, reports
 from tilewright.backends.geometry import Array, Dim, Geometry, digit_counts, even_stride, extent, row_major
+from tilewright.backends.interpreter import tiles
 from tilewright.backends.numbers import Value
 from tilewright.dsl import ir
 
@@ -158,7 +159,7 @@ class Memory:
         total: Value = np.int64(0)
         for size, index in zip(self.shape, selection.indices):
             total = total * size + index
-        return np.broadcast_to(total, selection.shape)
+        return tiles.expand(total, selection.shape)
 
     def name_element(self, rank: int) -> str:
         """In the root's coordinates, so that an element has one name through every view."""

@@ -94,7 +94,7 @@ class Races:
         """Notes an access to the elements where `mask` holds. Raises RaceError if another iteration's is in its way."""
 
         def listed(value: Value) -> Value:
-            full = np.broadcast_to(value, selection.shape)
+            full = tiles.expand(value, selection.shape)
             return full.ravel() if mask is None else full[np.broadcast_to(mask, selection.shape)]
 
         for depth, parallel in enumerate(self.active):

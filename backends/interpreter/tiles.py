@@ -32,6 +32,11 @@ def align(value: Value, own: ir.Axes, axes: ir.Axes) -> Value:
     return value[tuple([slice(None) if axis in own else None for axis in axes])]
 
 
+def expand(value: Value, shape: tuple[int, ...]) -> Value:
+    """`np.broadcast_to`, which is slow even when it has nothing to do."""
+    return value if value.shape == shape else np.broadcast_to(value, shape)
+
+
 def spread(value: Value, own: ir.Axes, axes: ir.Axes, runs: Runs) -> Value:
     return value if len(own) == len(axes) else np.broadcast_to(align(value, own, axes), shape_of(axes, runs))
 
