@@ -13,6 +13,8 @@ from tilewright.dsl import ir
 
 Runs = Mapping[ir.Axis, range]  # the coordinates that each axis has at the moment
 
+_UNTHREADED_PRODUCTS = 2**18
+
 
 def shape_of(axes: ir.Axes, runs: Runs) -> tuple[int, ...]:
     return check_size(tuple([runs[axis].stop - runs[axis].start for axis in axes]))
@@ -72,9 +74,19 @@ def dot(node: ir.Dot, left: Value, right: Value, runs: Runs) -> Value:
         ordered = spread(value, own, axes, runs).transpose([axes.index(axis) for group in groups for axis in group])
         return ordered.reshape([math.prod(shape_of(group, runs)) for group in groups])
 
-    product = np.matmul(
+    product = _matmul(
         matrices(left, node.left.axes, batch, rows, node.over),
         matrices(right, node.right.axes, batch, node.over, columns),
     )
     axes = batch + rows + columns
     return product.reshape(shape_of(axes, runs)).transpose([axes.index(axis) for axis in node.axes])
+
+
+def _matmul(left: Value, right: Value) -> Value:
+    """OpenBLAS starts threads for all but small products, and on a busy machine each then waits a millisecond for
+    them. So a tile's product is given to it as a stack of thin ones, where that keeps each small enough."""
+    count, rows, depth = left.shape
+    thin = math.gcd(rows, 16)
+    if thin >= 8 and thin * depth * right.shape[-1] <= _UNTHREADED_PRODUCTS:
+        return np.matmul(left.reshape(count, rows // thin, thin, depth), right[:, None])
+    return np.matmul(left, right)

@@ -108,3 +108,14 @@ def test_a_tile_too_large_for_any_memory_is_a_memory_error():
     kernel = tw.compile("kernel k(n: int) -> (y: i64[1]):\n    i = axis(n)\n    y[0] = sum(i * i, i)").k
     with pytest.raises(MemoryError):
         kernel(2**62)
+
+
+@pytest.mark.parametrize("rows", [7, 24, 96])
+def test_a_batched_dot_with_its_axes_in_any_order(rows):
+    kernel = tw.compile("""
+kernel k(a: f64[B, M, K], b: f64[K, B, N]) -> (y: f64[B, M, N]):
+    j, k, n, i = axis(N), axis(K), axis(B), axis(M)
+    y[n, i, j] = dot(a[n, i, k], b[k, n, j], k)
+""").k
+    a, b = (np.random.default_rng(0).standard_normal(shape) for shape in [(2, rows, 5), (5, 2, 3)])
+    np.testing.assert_allclose(kernel(a, b), np.einsum("nik,knj->nij", a, b), atol=1e-13)
