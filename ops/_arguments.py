@@ -1,0 +1,183 @@
+"""What all ops share: their tile source, tensors from other libraries, and options."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+import tilewright as tw
+
+Array: TypeAlias = NDArray[Any]
+Operand: TypeAlias = Array | tw.Tensor
+Shape: TypeAlias = tuple[int, ...]
+F = TypeVar("F", bound=Callable[..., Any])
+
+_LARGEST_OPTION = 2**31 - 1
+
+
+class Library:
+    """The definitions in `NAME.tile` beside this file, which is loaded when one is first used."""
+
+    def __init__(self, name: str) -> None:
+        self.__name = name
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith(("__", "_Library__")):
+            raise AttributeError(name)
+        return vars(self).setdefault(name, getattr(_load(self.__name), name))
+
+
+@functools.cache
+def _load(name: str) -> tw.Module:
+    return tw.load(os.path.join(os.path.dirname(__file__), f"{name}.tile"), lazy=True)
+
+
+def op(*tensors: str, also: tuple[type, ...] = ()) -> Callable[[F], F]:
+    """Decorates an op whose parameters of these names, and `out`, are tensors.
+
+    Its body sees only arrays and Tensors there, None where that is the default, and for `weight` the types in `also`.
+    The caller gets back `out` itself if there is one, and a torch tensor for an array if any argument was one.
+    """
+
+    def decorate(function: F) -> F:
+        code = function.__code__
+        positional = code.co_varnames[: code.co_argcount]
+        required = positional[: len(positional) - len(function.__defaults__ or ())]
+        places = [
+            (
+                positional.index(name) if name in positional else sys.maxsize,
+                name,
+                {np.ndarray, tw.Tensor, *also * (name == "weight"), *[type(None)] * (name not in required)},
+            )
+            for name in (*tensors, "out")
+        ]
+
+        def call_converted(args: list[Any], kwargs: dict[str, Any]) -> Any:
+            out, torch, any_torch = kwargs.get("out"), sys.modules.get("torch"), False
+            for at, name, usual in places:
+                holder, key = cast(tuple[Any, Any], (args, at) if at < len(args) else (kwargs, name))
+                if (holder is args or name in kwargs) and type(holder[key]) not in usual:
+                    any_torch |= torch is not None and isinstance(holder[key], torch.Tensor)
+                    holder[key] = operand(holder[key], name)
+            result = function(*args, **kwargs)
+            if out is not None:
+                return out
+            return _to_torch(result) if any_torch and isinstance(result, np.ndarray) else result
+
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            count = len(args)
+            for at, name, usual in places:
+                value = args[at] if at < count else kwargs.get(name)
+                if type(value) not in usual:
+                    return call_converted(list(args), kwargs)
+            result = function(*args, **kwargs)
+            return result if value is None else value  # the last place is that of `out`
+
+        return cast(F, call)
+
+    return decorate
+
+
+def operand(value: Any, name: str) -> Operand:
+    """A Tensor as it is; a NumPy, torch or DLPack tensor as a plain array over the same memory."""
+    if type(value) is np.ndarray or isinstance(value, tw.Tensor):
+        return value
+    try:
+        if not hasattr(value, "ndim") and hasattr(value, "__dlpack__"):
+            value = np.from_dlpack(value)
+        return np.asarray(tw.tensor(value, [f"_{axis}" for axis in range(getattr(value, "ndim", 0))]))
+    except (BufferError, RuntimeError) as error:
+        raise tw.TileTypeError(f"{name} cannot be read through DLPack: {error}") from None
+    except tw.TileError as error:
+        message = error.message.replace("the first argument of tw.tensor", name).replace("the array", name)
+        raise type(error)(message, notes=error.notes) from None
+
+
+def _to_torch(array: Array) -> Any:
+    torch = sys.modules["torch"]
+    if array.dtype.name == "bfloat16":
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def memoised(function: F) -> F:
+    """Remembers what a function of shapes and options returns. It takes positional arguments, and lists as tuples."""
+    cached = functools.lru_cache(maxsize=1024, typed=True)(function)
+
+    @functools.wraps(function)
+    def call(*args: Any) -> Any:
+        try:
+            return cached(*args)
+        except TypeError:
+            frozen = _frozen(args)
+        try:
+            hash(frozen)
+        except TypeError:
+            return function(*frozen)  # which says what is wrong with the option
+        return cached(*frozen)
+
+    return cast(F, call)
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
+
+
+def integer(value: Any, name: str, least: int | None = None) -> int:
+    """An integer option. Where it has a least value it has a greatest too, so that no index made of it overflows."""
+    if isinstance(value, bool) or not hasattr(value, "__index__") or getattr(value, "ndim", 0):
+        raise tw.TileTypeError(f"{name} must be an integer, and got {value!r:.80}")
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise tw.TileTypeError(f"{name} must be an integer, and got {value!r:.80}") from None
+    if least is not None and number < least:
+        raise tw.ShapeError(f"{name} must be at least {least}, and got {number}")
+    if least is not None and number > _LARGEST_OPTION:
+        raise tw.ShapeError(f"{name} must be at most {_LARGEST_OPTION}, and got {number}")
+    return number
+
+
+def per_axis(value: Any, count: int, name: str, least: int | None = None) -> Shape:
+    """An option that is one integer, or one for each of `count` axes."""
+    values = value if isinstance(value, tuple | list) else (value,)
+    if len(values) not in (1, count):
+        each = f", or one for each of {count} axes" * (count > 1)
+        raise tw.ShapeError(f"{name} must be one integer{each}, and got {value!r:.80}")
+    return tuple(integer(one, name, least) for one in values) * (count // len(values))
+
+
+def choice(value: Any, name: str, allowed: tuple[str, ...]) -> str:
+    if not isinstance(value, str) or value not in allowed:
+        raise tw.TileTypeError(f"{name} must be {' or '.join(map(repr, allowed))}, and got {value!r:.80}")
+    return value
+
+
+def axis_of(value: Operand, axis: Any, dim: Any = None, default: int = -1) -> int:
+    """The position of the axis given as `axis=` or `dim=`, by number or by name. A 0-d tensor counts as having one."""
+    if dim is not None:
+        if axis is not None:
+            raise tw.TileTypeError(f"axis and dim are two names for one option, and got both: {axis!r} and {dim!r}")
+        axis = dim
+    if isinstance(axis, str):
+        if not isinstance(value, tw.Tensor):
+            notes = ['tw.tensor(array, "nchw") names the axes of an array']
+            raise tw.LayoutError(f"there is no axis {axis!r}: an array's axes have no names", notes=notes)
+        if axis not in value.axes:
+            raise tw.LayoutError(f"there is no axis {axis!r}: the axes are ({', '.join(value.axes)})")
+        return value.axes.index(axis)
+    at = default if axis is None else axis if type(axis) is int else integer(axis, "axis")
+    rank = value.ndim or 1
+    if not -rank <= at < rank:
+        raise tw.ShapeError(f"there is no axis {at} in the shape {value.shape}")
+    return at % rank
