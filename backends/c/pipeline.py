@@ -11,6 +11,7 @@ from tilewright.backends.c.graph.statements import Graph
 from tilewright.backends.c.passes.build import build
 from tilewright.backends.c.passes.fills import drop_fills
 from tilewright.backends.c.passes.fuse import fuse
+from tilewright.backends.c.passes.prefetch import add_prefetches
 from tilewright.backends.c.passes.staging import stage
 from tilewright.backends.c.passes.tiling import choose_tiles
 from tilewright.backends.c.passes.vectorise import vectorise
@@ -24,6 +25,7 @@ PASSES: dict[str, Callable[[Graph], None]] = {
     "fuse": fuse,  # leaves nests with one reduction at most
     "vectorise": vectorise,  # needs all buffers; gives them strides
     "tiles": choose_tiles,  # needs the vector axes and the costs; fixes the alignment of tiles
+    "prefetch": add_prefetches,  # needs the order of each loop's ranges
     "stage": stage,  # needs that alignment, to know which accesses are contiguous
 }
 

@@ -81,7 +81,7 @@ def _groups(kernel: ir.Kernel, geometries: Sequence[Geometry]) -> dict[tuple[int
                 key = (size.var if isinstance(size, ir.Read) else size, tuple(strand.extent for strand in dim))
                 members.setdefault(key, []).append((t, d))
     result: dict[tuple[int, int], tuple[object, Dim]] = {}
-    for key, places in members.items():
+    for group, places in members.items():
         merged: list[tuple[Strand, ...]] = []
         for column in zip(*(geometries[t][d] for t, d in places)):
             if column[0].extent == 1:
@@ -90,7 +90,7 @@ def _groups(kernel: ir.Kernel, geometries: Sequence[Geometry]) -> dict[tuple[int
                 column = tuple(Strand(o.extent * i.extent, i.strides) for o, i in zip(merged.pop(), column))
             merged.append(column)
         for i, place in enumerate(places):
-            result[place] = key, tuple(column[i] for column in merged) or (Strand(1, (1,)),)
+            result[place] = group, tuple(column[i] for column in merged) or (Strand(1, (1,)),)
     return result
 
 

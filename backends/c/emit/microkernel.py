@@ -20,6 +20,7 @@ class Microkernel(NamedTuple):
     broadcast_step: Step
     vector_step: Step
     masked: bool  # its one vector may be cut short
+    prefetching: bool  # at each step it fetches a row of the operand that comes next
 
     def definition(self, name: str, c: Vectors) -> str:
         dtype, lanes = self.dtype, self.lanes
@@ -31,6 +32,7 @@ class Microkernel(NamedTuple):
             f"const {c.element(self.stored)} *b{_parameter(self.vector_step, 'b')}",
             f"{scalar} *tile, int resume{', int64_t count' if self.masked else ''}",
         ]
+        parameters += ["const char *next, int64_t next_step"] if self.prefetching else []
         zero = c.splat(c.constant(0, dtype), dtype, lanes)
         lines = [f"static __attribute__((noinline)) void {name}({', '.join(parameters)}) {{"]
         lines += [f"    const {scalar} *a{r} = a + rows[{r}];" for r in range(self.rows)]
@@ -42,6 +44,8 @@ class Microkernel(NamedTuple):
         for v in range(self.vectors):
             loaded = c.load(f"(b + bk + {v * lanes})", self.stored, lanes, "count" if self.masked else None)
             lines.append(f"        const {vector} b{v} = {loaded};")
+        for line in range(0, self.vectors * lanes * self.stored.size, 64) if self.prefetching else ():
+            lines.append(f"        __builtin_prefetch(next + k * next_step + {line}, 0, 2);")
         for r in range(self.rows):
             lines.append(f"        const {vector} s{r} = {c.splat(f'a{r}[ak]', dtype, lanes)};")
             for v in range(self.vectors):

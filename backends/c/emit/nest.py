@@ -17,13 +17,13 @@ from tilewright.backends.c.graph.algebra import Rewrite, conjuncts, integer, mar
 from tilewright.backends.c.graph.memory import Memory
 from tilewright.backends.c.graph.statements import Nest, Write
 from tilewright.backends.c.graph.values import ONE, ZERO, Axis, Lane, Load, Poly, Reduce, Symbol, Value, walk
-from tilewright.backends.c.passes.access import Access, accesses, clamps, loop_order
+from tilewright.backends.c.passes.access import clamps
+from tilewright.backends.c.passes.unrolling import Unrolling
 from tilewright.dsl.ir import Number
 from tilewright.dsl.types import DType
 
 _COMBINE = {"sum": "add", "dot": "add", "cumsum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
 _COMBINE |= {"any": "or", "all": "and"}
-_MOST_COPIES = 128  # of a body's operations, through unrolling
 
 
 class Point(NamedTuple):
@@ -79,55 +79,11 @@ class NestEmitter:
         self.code = code
         self.nest = nest
         self.vector = nest.vector
-        self.core = core = nest.core
-        over = core.over if core else ()
+        over = core.over if (core := nest.core) else ()
         self.bindings = bindings | {axis: value_of(axis.start) for axis in (*nest.axes, *over) if axis.fixed == 1}
-        self.accesses = accesses(nest)
-        axes = loop_order([axis for axis in nest.all_axes if axis not in bindings], self.accesses)
-        if self.vector in over:
-            axes.sort(key=lambda axis: axis is self.vector)
-        self.size = 1 + sum(bool(value.axes) for value in nest.values())
-        self.unrolled = self._unrolled(axes)
-        axes.sort(key=lambda axis: axis in self.unrolled and axis not in over)
-        self.outer = [axis for axis in axes if axis not in over]
-        self.reduced = [axis for axis in axes if axis in over]
-        self.together: dict[Axis, int] = {self.vector: together} if self.vector else {}
-        self._plan_accumulators()
-        rolled = [axis for axis in self.outer if axis not in self.unrolled and axis is not self.vector]
-        if len(self.together) < 2 and rolled and not core:
-            self.together[rolled[-1]] = 1  # it may be split for its edges
-
-    def _unrolled(self, axes: Sequence[Axis]) -> set[Axis]:
-        chosen, copies = set(), self.size
-        for axis in axes[::-1]:
-            if axis is not self.vector and axis.fixed and axis.fixed <= 4 and copies * axis.fixed <= _MOST_COPIES * 3:
-                chosen.add(axis)
-                copies *= axis.fixed
-        return chosen
-
-    def _plan_accumulators(self) -> None:
-        """Several results at once hide the latency of a reduction, and share the loads that they have in common."""
-        core, vector = self.core, self.vector
-        if core is None:
-            return
-        results = math.prod(axis.fixed or 1 for axis in self.outer if axis in self.unrolled)
-        copies = self.size * math.prod(axis.fixed or 1 for axis in self.unrolled)
-        inner = [Access.of(v) for v in walk(core.args) if isinstance(v, Load) and (not vector or vector in v.axes)]
-        rolled = [a for a in self.outer if a is not vector and a not in self.unrolled and a.hint >= 4]
-        sharing = [axis for axis in rolled if any(axis not in access.axes for access in inner) or not vector]
-        roomy = copies * 4 <= _MOST_COPIES * 4
-        if sharing and results == 1 and roomy:
-            self.together[sharing[-1]] = results = 4
-        if vector is None:
-            return
-        vectors = math.ceil((vector.most or math.inf) / self.nest.lanes) if vector.most else 8
-        if vector in core.over:
-            wanted = 2 if results > 1 or self.size > 12 else 4
-        else:
-            unrolled_whole = all(axis in self.unrolled for axis in self.reduced)
-            wanted = 1 if results > 2 or unrolled_whole or not roomy else 8 if core.op == "dot" else 4
-            wanted = min(wanted // results or 1, max(1, vector.hint // self.nest.lanes))
-        self.together[vector] = max(1, min(wanted, vectors))
+        plan = Unrolling(nest, bindings, together)
+        self.accesses, self.outer, self.reduced = plan.accesses, plan.outer, plan.reduced
+        self.unrolled, self.together = plan.unrolled, plan.together
 
     def run(self) -> None:
         nest = self.nest
@@ -170,9 +126,9 @@ class NestEmitter:
         step = copies * lanes
         name = code.declare("int64_t", axis.name, "0", mutable=True)
 
-        def part(fast: bool, masked: bool) -> None:
+        def part(fast: bool, masked: bool, copies: int = copies) -> None:
             position = Symbol(axis.name, low=ZERO)
-            position.multiple, position.tame = lanes if edges or not fast else step, True
+            position.multiple, position.tame = lanes if edges or not fast else copies * lanes, True
             code.bind(position, name)
             here = _assuming(body, set(edges), axis) if fast and edges else body
             if axis is self.vector:
@@ -186,6 +142,9 @@ class NestEmitter:
             if has_fast:
                 with code.block(f"for (; {name} + {step} <= {extent}; {name} += {step})"):
                     part(True, False)
+            if copies == 8:  # one sum at a time would wait on its latency
+                with code.block(f"for (; {name} + {2 * lanes} <= {extent}; {name} += {2 * lanes})"):
+                    part(True, False, 2)
             if not has_fast or axis.fixed is None or axis.fixed % step:
                 with code.block(f"for (; {name} < {extent}; {name} += {lanes})"):
                     part(False, masked)
@@ -233,7 +192,7 @@ class NestEmitter:
             slopes = [margin.slope(a) for a in (axis, *later)]
             if any(slope is None or slope.constant is None or abs(slope.constant) > 2**20 for slope in slopes):
                 continue
-            worst = {
+            worst: dict[Value, Value] = {
                 a: value_of(a.start if ((s and s.constant) or 0) > 0 else a.stop - 1) for a, s in zip(later, slopes[1:])
             }
             least = [margin.map(substitution({**point.bindings, **worst})) for point in points]

@@ -112,15 +112,30 @@ class ProductEmitter:
             first |= {axis: value_of(axis.start) for axis in product.depth}
             a = code.address(self.a.memory, at(a_first - row_offset, first))
             b = code.address(self.b.memory, at(b_first, first))
+            lookahead = self.lookahead(
+                b,
+                at(b_first, first | {self.vector: value_of(self.vector.start + position + self.pitch)}),
+                f"{column} + {self.pitch} < {extent}",
+            )
             with code.block(f"for (int64_t {row} = 0, {height}; {row} < {rows}; {row} += {height})"):
                 tile = self.partial or self.small_tile
+                ahead = lookahead(row)
                 for i, (h, w, test) in enumerate(self.shapes(width, f"{rows} - {row}")):
                     masked = self.masked and w == 1
                     kernel = Microkernel(
-                        self.core.dtype, self.b.memory.dtype, h, w, lanes, self.pitch, a_step, b_step, masked
+                        self.core.dtype,
+                        self.b.memory.dtype,
+                        h,
+                        w,
+                        lanes,
+                        self.pitch,
+                        a_step,
+                        b_step,
+                        masked,
+                        bool(ahead),
                     )
                     arguments = f"{depth}, {a}, {row_table} + {row}{a_argument}, {b}{b_argument}, {tile}, {self.resume}"
-                    call = f"{code.microkernel(kernel)}({arguments}{f', {code.text(count)}' if masked else ''})"
+                    call = f"{code.microkernel(kernel)}({arguments}{f', {code.text(count)}' if masked else ''}{ahead})"
                     code.line(f"{'else ' if i else ''}{f'if ({test}) ' if test else ''}{call}, {height} = {h};")
                 with code.block(f"if ({self.last})" if self.last else None):
                     panel = Axis(
@@ -133,6 +148,28 @@ class ProductEmitter:
                     self.epilogue(tile, panel, f"tw_least({height}, {rows} - {row})", row, coordinates, bound)
                 if self.partial:
                     code.line(f"if ({self.several}) {self.partial} += {height} * {self.pitch};")
+
+    def lookahead(self, here: str, beside: Poly, more: str) -> Callable[[str], str]:
+        """The arguments by which the tiles of a panel share out the fetching of the next, if it may be far away."""
+        code, memory = self.code, self.b.memory
+        if memory.private:
+            return lambda row: ""
+        depth, rows = code.operand(element_count(self.product.depth)), code.operand(element_count(self.rows))
+        size = memory.dtype.size
+        if self.b.offset.slope(self.vector) is None:
+            step = self.pitch * size
+            start = f"{more} ? {code.address(memory, beside)} : {here} + {depth} * {self.pitch}"
+        elif len(self.product.depth) == 1 and (stride := self.b.offset.slope(self.product.chunk)) is not None:
+            step = f"{code.operand(stride)} * {size}"
+            following = code.declare("const char *", "next", f"(const char *){here} + {depth} * {step}")
+            return lambda row: f", {following}, {step}"
+        else:
+            return lambda row: ""
+        following = code.declare("const char *", "next", f"(const char *)({start})")
+        each = code.declare(
+            "int64_t", "next_step", f"({step} - 1) / (({rows} + {self.heights[0] - 1}) / {self.heights[0]}) + 1"
+        )
+        return lambda row: f", {following} + {row} / {self.heights[0]} * {depth} * {each}, {each}"
 
     def shapes(self, width: str, left: str) -> list[tuple[int, int, str]]:
         """Each microkernel's height and width, and when to take it. A row too many repeats the last, and is dropped."""

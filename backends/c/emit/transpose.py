@@ -22,7 +22,9 @@ def emit_transpose(code: Values, copy: Transpose) -> None:
     extent, length = code.operand(across.extent), code.operand(element_count(along))
     padded = target.kind == "buffer"
 
-    with code.block(f"if ({length} > 0)"), code.fenced():
+    wanted = f" && {code.text(copy.write.condition)}" if copy.write.condition else ""
+
+    with code.block(f"if ({length} > 0{wanted})"), code.fenced():
         [target_table] = tabulate(code, along, {f"{target.name}_rows": target_rows}, units)
         position = Symbol(across.name)
         position.tame = True

@@ -32,6 +32,7 @@ from tilewright.backends.c.graph.values import (
     Sum,
     Symbol,
     Value,
+    by_serial,
 )
 from tilewright.backends.c.target import Target
 from tilewright.backends.c.vectors import Vectors
@@ -152,7 +153,7 @@ class Values(Code):
             return self.text(poly.atom)
         cast = "" if poly.tame else "(uint64_t)"
         text = ""
-        order = sorted(poly.terms, key=lambda m: (not m, self.home(m).depth, [atom.serial for atom in m]))
+        order = sorted(poly.terms, key=lambda m: (not m, self.home(m).depth, poly.terms[m] < 0, *map(by_serial, m)))
         for monomial in order:
             factor = poly.terms[monomial]
             parts = [cast + self.text(atom) for atom in monomial]
@@ -261,7 +262,7 @@ class Values(Code):
         return array
 
     def count(self, lane: Lane) -> str | None:
-        return lane.count and self.text(lane.count)
+        return self.text(lane.count) if lane.count else None
 
     def mask(self, condition: Value, lane: Lane) -> str | None:
         """The real lanes where a condition holds; None if that is all of them."""

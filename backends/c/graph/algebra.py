@@ -96,12 +96,24 @@ def _fold_logic(op: str, *args: Value) -> Value | None:
         return args[1] if first.value else args[2]
     if first.dtype is not DType.bool:
         return None
+    if op == "where" and args[1:] == (constant(1, DType.i64), constant(0, DType.i64)):
+        return _carry(first)
     if op == "not" and isinstance(first, Constant):
         return truth(not first.value)
     if op in ("and", "or"):
         for known, other in (args, args[::-1]):
             if isinstance(known, Constant):
                 return other if known.value == (op == "and") else known
+    return None
+
+
+def _carry(condition: Value) -> Value | None:
+    """`a % b != 0` as a number, in a form that makes a quotient rounded up a single division."""
+    if isinstance(condition, Apply) and condition.op == "ne" and condition.args[1] is constant(0, DType.i64):
+        remainder = condition.args[0]
+        if isinstance(remainder, Apply) and remainder.op == "mod" and remainder.tame:
+            a, b = map(Poly.of, remainder.args)
+            return value_of(-integer("floordiv", -a, b) - integer("floordiv", a, b))
     return None
 
 
@@ -112,11 +124,14 @@ def _fold_i64(op: str, a: Poly, b: Poly = ZERO) -> Value | None:
         return value_of(result) if small else None
     if op in OVERFLOWS:
         if a.constant is None or b.constant is None:
-            return None
+            return truth(False) if op != "mul_overflows" and a.tame and b.tame else None
         exact = getattr(operator, op[:3])(a.constant, b.constant)
         return truth(wrap(exact) != exact)
     if op in ("floordiv", "mod"):
         quotient_and_remainder = _divide(a, b)
+        rounds_up = op == "floordiv" and (b.constant or 0) > 1 and a.tame and b.tame and not quotient_and_remainder
+        if rounds_up and a.terms[max(a.terms, key=lambda m: [atom.serial for atom in m])] < 0:
+            return value_of(-blocks_in(-a, b))
         return value_of(quotient_and_remainder[op == "mod"]) if quotient_and_remainder else None
     if op in COMPARISONS and (a == b or (a.constant is not None and b.constant is not None)):
         return truth(COMPARISONS[op](a.constant or 0, b.constant or 0))

@@ -92,9 +92,10 @@ def multiple(poly: Poly) -> int:
 
 def estimate(poly: Poly) -> int:
     """The likely magnitude of a size or a stride. It steers the schedule, never a result."""
-    terms = [factor * math.prod(_estimate(atom) for atom in monomial) for monomial, factor in poly.terms.items()]
-    total = abs(sum(terms))
-    return total if total or len(terms) < 2 else LARGE
+    if poly.constant is not None:
+        return abs(poly.constant)
+    unknown = sum(factor * math.prod(map(_estimate, monomial)) for monomial, factor in poly.terms.items() if monomial)
+    return max(abs(unknown + poly.terms.get((), 0)), 1) if unknown else LARGE
 
 
 def _estimate(atom: Value) -> int:

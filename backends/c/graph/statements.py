@@ -38,6 +38,11 @@ class Write(NamedTuple):
         return [atom for index in self.indices for atom in index.atoms]
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it stores all of its elements or none, in any order."""
+        return not self.atomic and not (self.condition and self.condition.axes)
+
+    @property
     def results(self) -> list[Value]:
         return [self.value, self.condition] if self.condition else [self.value]
 
@@ -238,6 +243,7 @@ class Graph:
         self.body: Block = []
         self.fills: dict[Memory, Statement] = {}  # the statement that zeroes each output and scratch
         self.loads: dict[Memory, list[Load]] = {}  # as the source has them, by root
+        self.spans: dict[Value, Span] = {}
         self.facts: list[Poly] = []  # of sizes: each is nonnegative
 
     @property

@@ -102,7 +102,15 @@ class Apply(Value):
         super().__init__(dtype, args)
         self.op = op
         if op in ("floordiv", "mod", "minimum", "maximum") and dtype is DType.i64:
-            self.tame = all(Poly.of(arg).tame for arg in args)
+            self.tame = all(Poly.of(arg).tame or self._clamps(arg) for arg in args) and self._has_limit
+
+    @property
+    def _has_limit(self) -> bool:
+        return any(Poly.of(arg).tame for arg in self.args)
+
+    def _clamps(self, arg: Value) -> bool:
+        """Whether `arg` is limited on the side that this leaves open."""
+        return isinstance(arg, Apply) and {self.op, arg.op} == {"minimum", "maximum"} and arg._has_limit
 
 
 class Convert(Value):

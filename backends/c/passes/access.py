@@ -94,7 +94,7 @@ class Access:
 
 def accesses(nest: Nest) -> list[Access]:
     stores = [
-        Access(write.target, write.indices, not (write.condition or write.atomic), True)
+        Access(write.target, write.indices, write.is_plain, True)
         for write in nest.writes + nest.kept
         if isinstance(write.target, Memory)
     ]

@@ -109,7 +109,7 @@ class _Builder(Expressions):
             case ir.DefineAxis():
                 self.define_axis(s)
             case ir.Store():
-                value, condition = self.value(s.value), s.condition and self.value(s.condition)
+                value, condition = self.value(s.value), self.value(s.condition) if s.condition else None
                 memory, indices = self.memories[s.tensor], tuple(self.poly(index) for index in s.indices)
                 axes = self.axes(ir.union(*(index.axes for index in s.indices)))
                 if condition is not algebra.truth(False):
@@ -189,16 +189,13 @@ class _Builder(Expressions):
         self.named.add(symbol)
 
     def new_axis(self, name: str, start: Poly, stop: Poly) -> Axis:
-        def length(of: Callable[[Axis], int | None]) -> Poly:
-            def replace(atom: Value) -> Value:
-                tile = self.tiles.get(atom)
-                size = of(tile) if tile and (stop - start).slope(atom) == ONE else None
-                return atom if tile is None or size is None else value_of(tile.start + size)
+        def longest(atom: Value) -> Value:
+            tile = self.tiles.get(atom)
+            limited = tile and tile.most is not None and (stop - start).slope(atom) == ONE
+            return value_of(tile.start + (tile.most or 0)) if tile and limited else atom
 
-            return (stop - start).map(replace)
-
-        most = length(lambda tile: tile.most).constant
-        axis = Axis(name, start, stop, estimate(length(lambda tile: tile.hint)), most and max(most, 0))
+        most = (stop - start).map(longest).constant
+        axis = Axis(name, start, stop, max(estimate(stop - start), TINY), most and max(most, 0))
         axis.born = self.here
         return axis
 
@@ -279,7 +276,7 @@ class _Builder(Expressions):
 
     def step(self, r: ir.Range | ir.Tiles) -> Poly | None:
         step = r.step if isinstance(r, ir.Range) else r.size
-        return step and self.poly(step)
+        return self.poly(step) if step else None
 
     def counter(self, name: str, start: Poly, stop: Poly, step: Poly, rising: bool) -> Symbol:
         falling = (step.constant or 0) < 0
@@ -317,7 +314,7 @@ class _Builder(Expressions):
         hint = min(whole.hint, step.constant or (whole.hint if size is None else estimate(step)))
         axis = Axis(name, Poly.of(counter), Poly.of(end), hint, min(limits, default=None))
         axis.born = self.here
-        self.tiles[end] = axis
+        self.tiles[end], end.hint = axis, counter.hint + hint
         loop.ranges.append(Range(counter, start, stop, step, axis))
         loop.ranges[-1].picked = size is None
         return axis

@@ -81,6 +81,7 @@ class Expressions:
 
     def value(self, e: ir.Expr) -> Value:
         value = self._value(e)
+        self.graph.spans.setdefault(value, e.span)
         if not value.axes and value.depth > _DEEPEST:
             return self.define(e.span, Symbol(value.name or "value", value.dtype), value)
         return value
@@ -177,7 +178,7 @@ class Expressions:
 
     def _load(self, e: ir.Load, memory: Memory) -> Value:
         indices = tuple(self.poly(index) for index in e.indices)
-        fallback = e.fallback and self.value(e.fallback)
+        fallback = self.value(e.fallback) if e.fallback else None
         if memory.kind == "table" and all(index.constant is not None for index in indices):
             inside = all(nonnegative(guard) for guard in memory.guards(indices))
             if inside:

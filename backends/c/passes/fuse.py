@@ -166,7 +166,7 @@ class _Fusion:
         return not all(in_place and w.target is load.memory and w.indices == load.indices for w in own)
 
     def store(self, value: Value, sites: list[_Site]) -> _Site:
-        buffer = self.buffers[value] = Memory.over(value.name, value.dtype, value.axes)
+        buffer = self.buffers[value] = Memory.over(value.name or getattr(value, "op", ""), value.dtype, value.axes)
         earliest = min(sites, key=lambda site: (site.host.path, site.host.order))
         path = earliest.host.path
         for site in sites:
@@ -184,9 +184,9 @@ class _Fusion:
         ):
             host.own.append(value)  # the reduction that needs it first stores it on the way
             return earliest
-        new = _Host(path, value.serial, host.span, None)
+        new = _Host(path, value.serial, self.graph.spans.get(value, host.span), None)
         new.own.append(value)
-        new.nest = Nest(host.span, value.axes, [Write(buffer, buffer.own_indices, value)])
+        new.nest = Nest(new.span, value.axes, [Write(buffer, buffer.own_indices, value)])
         self.added.setdefault(path, []).append(new)
         return _Site(new, value.axes, "result")
 
@@ -229,13 +229,18 @@ def _is_coordinate_arithmetic(value: Value) -> bool:
 
 def _merge_stores(block: Block, path: Path, graph: Graph) -> None:
     """Moves each store into the nest of the next, where no element can tell, so that they share their work."""
-    for i in range(1, len(block)):
-        earlier, later = block[i - 1 : i + 1]
+    previous = -1
+    for i, later in enumerate(block):
+        if isinstance(later, Check):
+            continue
+        earlier = block[previous] if previous >= 0 else None
         if isinstance(earlier, Nest) and isinstance(later, Nest) and later.axes and _can_merge(earlier, later):
             targets = (write.target.root for write in earlier.writes if isinstance(write.target, Memory))
-            if not any(load.born == (*path, i) for target in targets for load in graph.loads.get(target, ())):
+            loads = (load for target in targets for load in graph.loads.get(target, ()))
+            if not any((*path, previous) < load.born <= (*path, i) for load in loads):
                 later.writes[:0] = earlier.writes
-                block[i - 1] = Statement(earlier.span)
+                block[previous] = Statement(earlier.span)
+        previous = i
 
 
 def _can_merge(earlier: Nest, later: Nest) -> bool:

@@ -69,9 +69,7 @@ class _Staging:
         nest.rewrite(substitution(moved))
         for i, write in enumerate(nest.writes):
             target = write.target
-            if isinstance(target, Memory) and self.is_apart(
-                Access(target, write.indices, not write.condition, True), nest
-            ):
+            if isinstance(target, Memory) and self.is_apart(Access(target, write.indices, write.is_plain, True), nest):
                 buffer = self.buffer(target.name, write.value.dtype, nest.axes, vector)
                 if copy := self.transpose(nest.span, nest.axes, write._replace(value=buffer.whole())):
                     before.append(Allocate(nest.span, buffer))
@@ -94,7 +92,7 @@ class _Staging:
     def transpose(self, span: Span, axes: tuple[Axis, ...], write: Write) -> Transpose | None:
         """The write as a shuffle transpose, if it is a plain copy that needs one."""
         load, target = write.value, write.target
-        if not isinstance(load, Load) or not isinstance(target, Memory) or write.condition or write.atomic:
+        if not isinstance(load, Load) or not isinstance(target, Memory) or not write.is_plain:
             return None
         source, store = Access.of(load), Access(target, write.indices, True, True)
         lanes = self.target.vector_bytes // max(4, load.dtype.size)

@@ -10,6 +10,7 @@ from tilewright.backends.c.graph.prove import estimate, multiple
 from tilewright.backends.c.graph.statements import Graph, Loop, Nest, Pick, Range, statements
 from tilewright.backends.c.graph.values import LARGE, ONE, Axis, Load, Path, Poly, Symbol, Value, product
 from tilewright.backends.c.passes.access import Access, accesses, loop_order
+from tilewright.backends.c.passes.unrolling import Unrolling
 
 _STREAMED = 1 << 16  # elements in a tile that one nest passes through
 _REVISITED = 1 << 11  # elements in a tile that several nests pass through, which should stay in L1
@@ -140,17 +141,19 @@ class _Tiling:
         # In a block, the vector axis is innermost for one block and outermost beyond it.
         blocked = vector in axes and any(len(access.paces(vector)) > 1 for access in ranked[:1])
         first = [axis for axis in (vector, *partners) if axis in axes and not (blocked and axis is vector)]
+        together = Unrolling(nest).together
         if blocked:
             budget = _share(budget, Poly.of(nest.lanes))
         for i, axis in enumerate(dict.fromkeys(first + axes)):
             r, most, least = self.picked[axis], budget, 1
+            granule = together.get(axis, 1) * (nest.lanes if axis is vector else 1)
             if axis is vector and not blocked:
                 least = 4 * nest.lanes
                 most = Poly.of(_TRANSPOSED) if partners else integer("maximum", budget, least)
             elif axis in partners:
                 least = 16
                 most = integer("maximum", budget, least)
-            budget = _share(budget, self.pick(r, most, least, len(axes) - i))
+            budget = _share(budget, self.pick(r, most, least, len(axes) - i, granule))
 
 
 def _share(budget: Poly, taken: Poly) -> Poly:

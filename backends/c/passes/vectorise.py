@@ -87,8 +87,9 @@ def _best_layouts(group: Weighted) -> dict[Memory, Axis]:
         layouts = {buffer: favourite if favourite in axes else axes[-1] for buffer, axes in options.items()}
         for buffer, axes in options.items():
             scores = {}
-            for layouts[buffer] in (layouts[buffer], *axes):
-                scores[layouts[buffer]] = cycles(users[buffer], layouts)
+            for axis in (layouts[buffer], *axes):
+                layouts[buffer] = axis
+                scores[axis] = cycles(users[buffer], layouts)
             layouts[buffer] = min(scores, key=scores.__getitem__)
         candidates.append(layouts)
     return min(candidates, key=lambda layouts: cycles(group, layouts))

@@ -1,0 +1,60 @@
+"""The order of a nest's loops, and how many copies of its body each step holds."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+
+from tilewright.backends.c.graph.statements import Nest
+from tilewright.backends.c.graph.values import Axis, Load, Reduce, walk
+from tilewright.backends.c.passes.access import Access, accesses, loop_order
+
+_MOST_OPERATIONS = 400  # in all copies of a body; more would only slow the C compiler
+
+
+class Unrolling:
+    """`unrolled` axes have no loop. A step along an axis in `together` takes that many elements, or vectors."""
+
+    def __init__(self, nest: Nest, bound: Collection[object] = (), vectors: int = 1) -> None:
+        self.nest = nest
+        core, vector = nest.core, nest.vector
+        over = core.over if core else ()
+        self.accesses = accesses(nest)
+        axes = loop_order([axis for axis in nest.all_axes if axis not in bound], self.accesses)
+        if vector in over:
+            axes.sort(key=lambda axis: axis is vector)
+        self.size = self.operations = 1 + sum(bool(value.axes) for value in nest.values())
+        self.unrolled: set[Axis] = set()
+        for axis in axes[::-1]:
+            if axis is not vector and axis.fixed and axis.fixed <= 4 and self.has_room(axis.fixed):
+                self.unrolled.add(axis)
+                self.operations *= axis.fixed
+        self.outer = sorted((axis for axis in axes if axis not in over), key=lambda axis: axis in self.unrolled)
+        self.reduced = [axis for axis in axes if axis in over]
+        self.together: dict[Axis, int] = {vector: vectors} if vector else {}
+        self.rolled = [axis for axis in self.outer if axis not in self.unrolled and axis is not vector]
+        if core:
+            self._share_accumulators(core)
+        if len(self.together) < 2 and self.rolled:
+            self.together[self.rolled[-1]] = 1  # it may be split for its edges
+
+    def has_room(self, copies: int) -> bool:
+        return self.operations * copies <= _MOST_OPERATIONS
+
+    def _share_accumulators(self, core: Reduce) -> None:
+        """Several results at once hide the latency of a reduction, and share the loads that they have in common."""
+        vector, lanes = self.nest.vector, self.nest.lanes
+        results = math.prod(axis.fixed or 1 for axis in self.outer if axis in self.unrolled)
+        loads = [Access.of(v) for v in walk(core.args) if isinstance(v, Load) and (not vector or vector in v.axes)]
+        sharing = [a for a in self.rolled if a.hint >= 4 and (not vector or any(a not in load.axes for load in loads))]
+        if sharing and results == 1 and self.has_room(4):
+            self.together[sharing[-1]] = results = 4
+        if vector is None:
+            return
+        if vector in core.over:  # this sets the order of additions, so it must not depend on a tile's size
+            wanted = 2 if results > 1 or self.size > 12 else 4
+        elif results > 2 or self.unrolled.issuperset(self.reduced) or not self.has_room(4):
+            wanted = 1
+        else:
+            wanted = min((8 if core.op == "dot" else 4) // results, vector.hint // lanes)
+        self.together[vector] = max(1, min(wanted, math.ceil((vector.most or 8 * lanes) / lanes)))
