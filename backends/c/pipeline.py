@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 
 from tilewright.backends.c.emit.kernel import emit
@@ -31,7 +30,11 @@ PASSES: dict[str, Callable[[Graph], None]] = {
 
 
 def lower(
-    kernel: ir.Kernel, variant: Variant, target: Target, observe: Callable[[str, Graph], None] = lambda *_: None
+    kernel: ir.Kernel,
+    variant: Variant,
+    target: Target,
+    observe: Callable[[str, Graph], None] = lambda *_: None,
+    line_directives: bool = False,
 ) -> Program:
     """`observe` sees the graph as it is built and after each pass."""
     with fresh_values():
@@ -40,4 +43,4 @@ def lower(
         for name, run in PASSES.items():
             run(graph)
             observe(name, graph)
-        return emit(graph, line_directives=os.environ.get("TILEWRIGHT_DEBUG", "0") not in ("", "0"))
+        return emit(graph, line_directives)
