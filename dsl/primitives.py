@@ -96,6 +96,7 @@ BINARY_OPERATORS = {
     "==": "eq",
     "!=": "ne",
 }
+SYMBOLS = {op: symbol for symbol, op in BINARY_OPERATORS.items()}
 COMPARISONS = frozenset({"lt", "le", "gt", "ge", "eq", "ne"})
 BITWISE_OPS = frozenset({"and", "or", "xor", "not"})
 FLOAT_OPS = frozenset({"div", "fma"} | {p.name for p in PRIMITIVES.values() if p.rule in ("float", "rounding", "test")})

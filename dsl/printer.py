@@ -7,9 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from tilewright.dsl import ir
 from tilewright.dsl.layouts import layout_name
-from tilewright.dsl.primitives import BINARY_OPERATORS
-
-_SYMBOLS = {op: symbol for symbol, op in BINARY_OPERATORS.items()}
+from tilewright.dsl.primitives import SYMBOLS
 
 
 def format_kernel(kernel: ir.Kernel) -> str:
@@ -75,7 +73,7 @@ class _Printer:
                 return f"{self.name(node.axis)} = axis({self.listed([node.start, node.stop])})"
             case ir.Store():
                 target = f"{self.name(node.tensor)}[{self.listed(node.indices)}]"
-                target = f"atomic {target} {_SYMBOLS.get(node.atomic, node.atomic)}" if node.atomic else f"{target} "
+                target = f"atomic {target} {SYMBOLS.get(node.atomic, node.atomic)}" if node.atomic else f"{target} "
                 condition = f" if {self.expr(node.condition)}" if node.condition else ""
                 return f"{target}= {self.expr(node.value)}{condition}"
             case ir.Alloc():
@@ -103,7 +101,7 @@ class _Printer:
         return f"{self.name(node.axis)} in tiles({self.listed([node.start, node.stop])}, {size})"
 
     def operand(self, node: ir.Expr) -> str:
-        return f"({self.expr(node)})" if isinstance(node, ir.Apply) and node.op in _SYMBOLS else self.expr(node)
+        return f"({self.expr(node)})" if isinstance(node, ir.Apply) and node.op in SYMBOLS else self.expr(node)
 
     def expr(self, node: ir.Expr) -> str:
         match node:
@@ -117,8 +115,8 @@ class _Printer:
                 return f"{self.name(node.axis)}.{node.side}"
             case ir.Extent():
                 return f"extent({self.name(node.tensor)}, {node.dim})"
-            case ir.Apply() if node.op in _SYMBOLS:
-                return f" {_SYMBOLS[node.op]} ".join(map(self.operand, node.args))
+            case ir.Apply() if node.op in SYMBOLS:
+                return f" {SYMBOLS[node.op]} ".join(map(self.operand, node.args))
             case ir.Apply():
                 return f"{node.op}({self.listed(node.args)})"
             case ir.Cast():

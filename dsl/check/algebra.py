@@ -55,9 +55,11 @@ class Algebra:
         self._numbers: dict[Hashable, int] = {}
         self._atoms: list[ir.Expr] = []
         self._definitions: dict[ir.Var, Polynomial] = {}
+        self.formulas: dict[ir.Var, ir.Expr] = {}
         self.sizes: set[ir.Var] = set()  # never negative
 
     def define(self, var: ir.Var, formula: ir.Expr) -> None:
+        self.formulas[var] = formula
         self._definitions[var] = self.expand(formula)
 
     def expand(self, formula: ir.Expr) -> Polynomial:

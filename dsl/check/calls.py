@@ -113,7 +113,7 @@ class _Call:
         rank, grouped = len(ref.sizes), any(dimension.is_group for dimension in parameter.dims)
         if rank < len(parameter.dims) - 1 if grouped else rank != len(parameter.dims):
             message = f"{self.kernel.name} takes {name}: {parameter.text}, but `{text}` has {count(rank, 'dimension')}"
-            raise ShapeError(message, place, notes=["reshape(x, ...) gives a view with another shape"])
+            raise ShapeError(message, place, notes=[self.usage, "check the order of the arguments, or use reshape"])
         if parameter.mutable:
             memory.check_writable(ref, place)
         return True

@@ -185,7 +185,7 @@ def _attribute(cx: Context, node: Node) -> Value:
     notes = [advice for habits, advice in _ATTRIBUTE_ADVICE.items() if name in habits.split()]
     if name in PRIMITIVES:
         notes = [f"builtins are functions: {PRIMITIVES[name].usage}"]
-    elif isinstance(base, Value) and base.axis:
+    elif isinstance(base, Value) and base.axis and not notes:
         notes = [f"an axis has .start and .stop; its length is {node[0].text}.stop - {node[0].text}.start"]
     message = f"`{node[0].text}` is {describe(base)}, and has no .{name}"
     raise TileTypeError(message, span, notes=notes or ["only an axis has attributes: .start and .stop"])

@@ -87,7 +87,7 @@ def undefined(name: str, span: Span, owner: Definition, local: Iterable[str]) ->
     notes = [advice for habits, advice in _ADVICE.items() if name in habits.split()]
     if not notes and len(name) == 1 and owner.node.kind == "kernel":
         upper = f"a size gets its name in a parameter's shape, as in x: f32[{name}]"
-        notes = [upper if name.isupper() else f"an axis must be made first, as in {name} = axis({name.upper()})"]
+        notes = [upper if name.isupper() else f"an axis must be made first, as in {name} = axis(N)"]
     notes = notes or did_you_mean(name, [*BUILTINS, *owner.module.definitions, *sorted(local)])
     return TileTypeError(f"{name} is not defined", span, notes=notes)
 

@@ -11,7 +11,7 @@ from tilewright.dsl.check.context import Context
 from tilewright.dsl.check.numbers import apply, convert, settle
 from tilewright.dsl.check.values import Value, constant, read, unchanging
 from tilewright.dsl.diagnostics import ShapeError, Span
-from tilewright.dsl.primitives import BITWISE_OPS, SIZE_OPS
+from tilewright.dsl.primitives import BITWISE_OPS, SIZE_OPS, SYMBOLS
 from tilewright.dsl.types import DType
 
 Message: TypeAlias = Sequence[str | Value]
@@ -90,7 +90,7 @@ def require(
     places = [place for place, _ in labels]
     check = ir.Require(span, expr(condition), ShapeError, first, tuple(zip(places, rest)), tuple(notes))
     if condition.constant is not None and cx.can_hoist():
-        raise check.failure(size_text(value.formula or value.expr) for value in shown)
+        raise check.failure(_size_text(cx, value.formula or value.expr) for value in shown)
     if not early:
         cx.emit(check)
         return
@@ -118,19 +118,21 @@ def product(cx: Context, sizes: Sequence[Value], span: Span, name: str = "") -> 
     return define_size(cx, name, total, span, "the number of elements")
 
 
-def size_text(formula: ir.Expr) -> str:
+def _size_text(cx: Context, formula: ir.Expr, is_operand: bool = False) -> str:
     """A formula much as the user wrote it, for an error that is found before it has a value."""
+    if isinstance(formula, ir.Read) and not formula.var.name and not is_operand:
+        formula = cx.algebra.formulas.get(formula.var, formula)
     match formula:
         case ir.Const():
             return str(formula.value)
-        case ir.Read():
-            return formula.var.name or "a size"
+        case ir.Read() if formula.var.name:
+            return formula.var.name
         case ir.Cast():
-            return size_text(formula.value)
+            return _size_text(cx, formula.value, True)
         case ir.Apply(op=op, args=args):
-            symbol = {"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "mod": "%"}.get(op)
-            if not symbol:
-                return f"{op}({', '.join(map(size_text, args))})"
-            texts = [f"({size_text(arg)})" if isinstance(arg, ir.Apply) else size_text(arg) for arg in args]
-            return f" {symbol} ".join(texts)
-    return "a size"
+            texts = [_size_text(cx, operand, True) for operand in args]
+            if op not in SYMBOLS:
+                return f"{op}({', '.join(texts)})"
+            text = f" {SYMBOLS[op]} ".join(texts)
+            return f"({text})" if is_operand else text
+    return "..."

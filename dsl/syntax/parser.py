@@ -74,6 +74,8 @@ def parse_packed(source: Source) -> Packed:
     state = parser.parse_interactive("")
     try:
         for token in tokens.process(parser.lex(source.text)):
+            if token.type == "NAME" and not token.isidentifier():
+                raise _bad_name(token, source)
             state.feed_token(token)
         tree = state.feed_token(lark.Token.new_borrow_pos("$END", "", tokens.last))
     except lark.UnexpectedCharacters as error:
@@ -90,6 +92,13 @@ def parse_packed(source: Source) -> Packed:
 
 def _span(place: Any, source: Source) -> Span:
     return Span(source, place.line, place.column, place.end_line, place.end_column)
+
+
+def _bad_name(token: lark.Token, source: Source) -> ParseError:
+    """The grammar takes anything outside ASCII for a letter, and leaves the rest to Python's rule for names."""
+    offset = next(n for n, character in enumerate(token) if not ("_" * bool(n) + character).isidentifier())
+    span = _span(token, source)
+    return hints.bad_character(span._replace(column=span.column + offset, end_column=span.column + offset + 1))
 
 
 def _pack(tree: Any, source: Source, depth: int) -> Packed:
@@ -111,10 +120,6 @@ def _pack(tree: Any, source: Source, depth: int) -> Packed:
 def _value(token: lark.Token, source: Source) -> object:
     text = str(token)
     if token.type == "NAME" and not text.isascii():
-        if not text.isidentifier():
-            offset = next(n for n in range(len(text)) if not text[: n + 1].isidentifier())
-            span = _span(token, source)
-            raise hints.bad_character(span._replace(column=span.column + offset, end_column=span.column + offset + 1))
         return unicodedata.normalize("NFKC", text)
     if token.type == "NUMBER":
         return _number(text, _span(token, source))

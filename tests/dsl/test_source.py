@@ -1,0 +1,123 @@
+"""Source as people save it, and the parser's cache."""
+
+import codecs
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tilewright.dsl.diagnostics import ParseError, ShapeError
+from tilewright.dsl.module import load_file, load_text
+from tilewright.dsl.printer import format_kernel
+from tilewright.dsl.signature import Choice
+
+PROGRAMS = Path(__file__).parent.parent / "programs"
+SOURCE = '''# Größen
+kernel f(
+    x: f32[Länge],  # a comment
+) -> (y: f32[Länge]):
+    """Doubles."""
+    parallel i in tiles(Länge):
+
+  # a comment need not line up
+        y[i] = 2 * \\
+            x[i]
+'''
+
+SAVED_AS = {
+    "crlf": SOURCE.replace("\n", "\r\n").encode(),
+    "cr": SOURCE.replace("\n", "\r").encode(),
+    "bom": codecs.BOM_UTF8 + SOURCE.encode(),
+    "utf-16": SOURCE.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16 big-endian": codecs.BOM_UTF16_BE + SOURCE.encode("utf-16-be"),
+    "utf-16 without a mark": SOURCE.encode("utf-16-le"),
+    "tabs": SOURCE.replace("    ", "\t").encode(),
+    "one space": SOURCE.replace("    ", " ").encode(),
+    "no last newline": SOURCE.rstrip().encode(),
+    "a last comment": (SOURCE + "    # the end").encode(),
+    "trailing blanks": (SOURCE.replace(":\n", ": \t\n") + "\n   ").encode(),
+    "decomposed accents": SOURCE.replace("ä", "a\u0308", 1).encode(),
+    "a margin": "".join("    " + line for line in SOURCE.splitlines(keepends=True)).encode(),
+}
+
+
+def ir_text(module):
+    return format_kernel(module.names["f"].specialise(Choice()))
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_every_form_gives_the_same_kernel(form, tmp_path):
+    path = tmp_path / "mes noyaux à moi.tile"
+    path.write_bytes(SAVED_AS[form])
+    assert ir_text(load_file(path)) == ir_text(load_text(SOURCE))
+    assert load_file(path).names["f"].signature.doc == "Doubles."
+
+
+def test_another_encoding_is_refused_at_its_line(tmp_path):
+    path = tmp_path / "latin.tile"
+    path.write_bytes("\n\n# Größen\n".encode("latin-1"))
+    with pytest.raises(ParseError, match="UTF-8") as error:
+        load_file(path)
+    assert error.value.line == 3
+
+
+@pytest.mark.parametrize("text", ["", "\n\n", "# nothing", '"""Only a docstring."""'])
+def test_a_file_may_define_nothing(text):
+    assert load_text(text).names == {}
+
+
+@pytest.mark.parametrize("name", ["kernel", "fn", "layout", "const", "scratch", "mut", "parallel", "atomic", "int", "sum", "static", "volatile", "π"])
+def test_soft_keywords_builtins_and_c_keywords_are_names(name):
+    source = f"kernel f(mut {name}: f32[N]):\n    for k in range(N):\n        pass\n    {name}[0] = {name}[1]\n"
+    assert f"{name}[0] = {name}[1]" in ir_text(load_text(source))
+
+
+def test_number_literals_are_pythons():
+    texts = [
+        "0",
+        "1_000",
+        "0xFF",
+        "0xe+1",
+        "0b101",
+        "0o17",
+        "1.",
+        ".5",
+        "1e3",
+        "1E-3",
+        "1_0.5e+1",
+        "-2 ** 2",
+        "2 ** -1",
+    ]
+    values = [0, 1000, 255, 15, 5, 15, 1.0, 0.5, 1000.0, 0.001, 105.0, -4, 0.5]
+    module = load_text("".join(f"const C{n} = {text}\n" for n, text in enumerate(texts)))
+    assert list(map(repr, module.names.values())) == list(map(repr, values))
+
+
+def test_errors_pickle_with_their_others():
+    with pytest.raises(ShapeError) as error:
+        load_text("const A = [[1], []]\nconst B = C\n")
+    copy = pickle.loads(pickle.dumps(error.value))
+    assert (type(copy), copy.line, len(copy.others), str(copy)) == (ShapeError, 1, 1, str(error.value))
+
+
+def test_the_cache_spares_lark_and_survives_damage(tmp_path):
+    script = """
+import pathlib, sys
+from tilewright.dsl import module, syntax
+folder = pathlib.Path(sys.argv[1])
+def read(key): return (folder / key).read_bytes() if (folder / key).exists() else None
+syntax.use_cache(read, lambda key, data: (folder / key).write_bytes(data))
+print(len(module.load_file(sys.argv[2]).names), "lark" in sys.modules, module.load_text("const A = 1").names)
+"""
+
+    def run():
+        command = [sys.executable, "-c", script, tmp_path, PROGRAMS / "rows.tile"]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+
+    assert run() == "5 True {'A': 1}"
+    assert run() == "5 False {'A': 1}"
+    for entry in tmp_path.iterdir():
+        entry.write_bytes(entry.read_bytes()[:-9])
+    assert run() == "5 True {'A': 1}"
