@@ -3,3 +3,49 @@
 Each is thin Python that checks options and picks a kernel from the `.tile` files beside it. All take `out=`, a
 destination of the result's shape and type in any layout, and `backend=`.
 """
+
+from tilewright.ops._attention import scaled_dot_product_attention
+from tilewright.ops._conv import conv1d, conv2d, conv3d, prepack_conv2d
+from tilewright.ops._elementwise import add, gelu, leaky_relu, mul, relu, sigmoid, silu, tanh
+from tilewright.ops._lookup import embedding
+from tilewright.ops._loss import cross_entropy
+from tilewright.ops._matmul import linear, matmul, prepack_linear
+from tilewright.ops._norms import batch_norm, group_norm, layer_norm, rms_norm
+from tilewright.ops._padding import pad
+from tilewright.ops._pooling import adaptive_avg_pool2d, avg_pool2d, max_pool2d
+from tilewright.ops._resize import interpolate
+from tilewright.ops._softmax import log_softmax, log_softmax_grad, softmax, softmax_grad
+
+__all__ = [
+    "adaptive_avg_pool2d",
+    "add",
+    "avg_pool2d",
+    "batch_norm",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "cross_entropy",
+    "embedding",
+    "gelu",
+    "group_norm",
+    "interpolate",
+    "layer_norm",
+    "leaky_relu",
+    "linear",
+    "log_softmax",
+    "log_softmax_grad",
+    "matmul",
+    "max_pool2d",
+    "mul",
+    "pad",
+    "prepack_conv2d",
+    "prepack_linear",
+    "relu",
+    "rms_norm",
+    "scaled_dot_product_attention",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "softmax_grad",
+    "tanh",
+]

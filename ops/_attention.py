@@ -1,0 +1,103 @@
+"""Scaled dot-product attention."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import tilewright as tw
+from tilewright.ops._arguments import Library, Operand, Shape, memoised, op
+from tilewright.ops._results import computed_type, destination, is_row_major_array
+from tilewright.ops._views import broadcast, expand, ordered_like, positional
+
+_KERNELS = Library("attention")
+_FEW_QUERIES = 4  # up to here, streaming the keys for each query beats a register tile that is mostly empty
+
+
+@op("query", "key", "value", "attn_mask")
+def scaled_dot_product_attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    attn_mask: Any = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+    *,
+    out: Any = None,
+    backend: str | None = None,
+) -> Any:
+    """`softmax(scale * query @ key.T + attn_mask) @ value`, with an online softmax that never stores all the scores.
+
+    The leading axes broadcast. Tensors are taken by position, except that one with the axis names of `query` is
+    ordered like it. The result has the layout and axes of `query`. A query that may see no key gives zeros.
+
+    Args:
+        query: `[..., L, D]`.
+        key: `[..., S, D]`.
+        value: `[..., S, E]`.
+        attn_mask: broadcasts to `[..., L, S]`. Booleans say which keys take part; floats are added to the scores.
+        dropout_p: must be 0.
+        is_causal: query `i` sees the keys up to `i`, counting both from the first. It combines with `attn_mask`.
+        scale: by default `1 / sqrt(D)`.
+        enable_gqa: lets `key` and `value` have fewer heads, on the third axis from the end. Each then serves a run of
+            consecutive query heads.
+    """
+    if dropout_p != 0:
+        raise tw.TileTypeError(f"dropout_p must be 0, because ops are for inference, and got {dropout_p!r}")
+    key, value = ordered_like(key, query), ordered_like(value, query)
+    shape, wanted = _shapes(query.shape, key.shape, value.shape, bool(enable_gqa))
+    operands = [_fitted(one, fit, name) for one, fit, name in zip((query, key, value), wanted, ("q", "k", "v"))]
+    masks = [None, None]
+    if attn_mask is not None:
+        if attn_mask.dtype.kind in "iu":
+            raise tw.TileTypeError(f"attn_mask must hold booleans or floats, and got {attn_mask.dtype}")
+        masks[attn_mask.dtype != np.bool_] = _fitted(attn_mask, (*shape[:-1], key.shape[-2]), "attn_mask")
+
+    result = target = None
+    if out is not None or len(shape) == 2 or not is_row_major_array(query):
+        result = destination(_with_rank(query, len(shape)), out, shape)
+        target = _fitted(result, shape, "out")
+    if shape[-2] <= _FEW_QUERIES and not is_causal:
+        zero = computed_type(query.dtype).type(0)
+        y = _KERNELS._few_queries(*operands, *masks, scale, zero, out=target, backend=backend)
+    else:
+        y = _KERNELS.scaled_dot_product_attention(
+            *operands, *masks, bool(is_causal), scale, out=target, backend=backend
+        )
+    return np.asarray(y) if result is None else result
+
+
+def _with_rank(value: Operand, rank: int) -> Operand:
+    while value.ndim < rank:
+        value = expand(value, 0)
+    return value
+
+
+def _fitted(value: Operand, shape: Shape, name: str) -> Any:
+    """Broadcast to this shape, with an axis for heads, to be bound by position."""
+    return positional(_with_rank(broadcast(value, shape, name), 3), name)
+
+
+@memoised
+def _shapes(query: Shape, key: Shape, value: Shape, gqa: bool) -> tuple[Shape, tuple[Shape, ...]]:
+    """The result's shape, and the shapes to which query, key and value are broadcast."""
+    given = (query, key, value)
+    note = f"it takes query [..., L, D], key [..., S, D] and value [..., S, E], and got {query}, {key} and {value}"
+    if min(map(len, given)) < 2 + gqa:
+        raise tw.ShapeError(f"attention needs at least {2 + gqa} axes{' with enable_gqa' * gqa}", notes=[note])
+    if query[-1] != key[-1]:
+        raise tw.ShapeError(f"query and key need one size for D, and got {query[-1]} and {key[-1]}", notes=[note])
+    if key[-2] != value[-2]:
+        raise tw.ShapeError(f"key and value need one size for S, and got {key[-2]} and {value[-2]}", notes=[note])
+    if gqa and any(query[-3] % one[-3] if one[-3] else query[-3] for one in (key, value)):
+        raise tw.ShapeError("with enable_gqa, the heads of key and of value must divide those of query", notes=[note])
+    own = 2 + gqa  # how many last axes do not broadcast
+    try:
+        leading = np.broadcast_shapes(*(one[:-own] for one in given))
+    except ValueError:
+        hint = ["for fewer heads in key and value, pass enable_gqa=True"] * (not gqa)
+        raise tw.ShapeError("the leading axes of query, key and value do not broadcast", notes=[note, *hint]) from None
+    return (*leading, *query[-own:-1], value[-1]), tuple((*leading, *one[-own:]) for one in given)

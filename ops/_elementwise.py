@@ -1,0 +1,207 @@
+"""Activations, `add` and `mul`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import tilewright as tw
+from tilewright.ops._arguments import F, Library, Operand, Shape, choice, memoised, op
+from tilewright.ops._results import F32, as_numbers, converted, destination, is_float
+from tilewright.ops._views import broadcast, ordered_like, positional
+
+_KERNELS = Library("elementwise")
+_ACTIVATIONS = Library("activations")
+
+
+class _LazyFn:
+    """Stands for a fn of activations.tile, which is not loaded until a kernel asks for it."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    @property
+    def __tile_fn__(self) -> Any:
+        return getattr(_ACTIVATIONS, self._name).__tile_fn__
+
+
+def _fuses_as(name: str) -> Callable[[F], F]:
+    """Lets an op be passed where a kernel takes a fn."""
+
+    def decorate(function: F) -> F:
+        vars(function)["__tile_fn__"] = _LazyFn(name)
+        return function
+
+    return decorate
+
+
+@_fuses_as("relu")
+@op("input")
+def relu(input: Any, inplace: bool = False, *, out: Any = None, backend: str | None = None) -> Any:
+    """`max(input, 0)`, of floats or integers. NaN stays NaN. Also serves as an `activation=`."""
+    return _map(_KERNELS.relu, (input,), (), _target(input, inplace, out), backend)
+
+
+@_fuses_as("leaky_relu")
+@op("input")
+def leaky_relu(
+    input: Any, negative_slope: float = 0.01, inplace: bool = False, *, out: Any = None, backend: str | None = None
+) -> Any:
+    """`input` where it is positive, and `negative_slope * input` elsewhere.
+
+    As an `activation=` it has the default slope. For another, write a `fn` that calls `leaky_relu(v, slope)` from
+    `ops.activations`.
+    """
+    return _map(_KERNELS.leaky_relu, (input,), (negative_slope,), _target(input, inplace, out), backend)
+
+
+@_fuses_as("gelu")
+@op("input")
+def gelu(input: Any, approximate: str = "none", *, out: Any = None, backend: str | None = None) -> Any:
+    """`input` times the normal distribution function of `input`.
+
+    As an `activation=` it is the exact form. The other is the `fn` `gelu_tanh` in `ops.activations`.
+
+    Args:
+        approximate: `"none"`, or `"tanh"` for the approximation that GPT-2 uses.
+    """
+    by_tanh = choice(approximate, "approximate", ("none", "tanh")) == "tanh"
+    return _map(_KERNELS.gelu, (input,), (by_tanh,), out, backend)
+
+
+@_fuses_as("silu")
+@op("input")
+def silu(input: Any, inplace: bool = False, *, out: Any = None, backend: str | None = None) -> Any:
+    """`input * sigmoid(input)`. Also serves as an `activation=`."""
+    return _map(_KERNELS.silu, (input,), (), _target(input, inplace, out), backend)
+
+
+@_fuses_as("logistic")
+@op("input")
+def sigmoid(input: Any, *, out: Any = None, backend: str | None = None) -> Any:
+    """`1 / (1 + exp(-input))`, without overflow. Integers give `float32`. Also serves as an `activation=`."""
+    return _map(_KERNELS.sigmoid, (_as_floats(input, backend),), (), out, backend)
+
+
+@_fuses_as("hyperbolic_tangent")
+@op("input")
+def tanh(input: Any, *, out: Any = None, backend: str | None = None) -> Any:
+    """The hyperbolic tangent. Integers give `float32`. Also serves as an `activation=`."""
+    return _map(_KERNELS.tanh, (_as_floats(input, backend),), (), out, backend)
+
+
+def add(input: Any, other: Any, *, alpha: float = 1, out: Any = None, backend: str | None = None) -> Any:
+    """`input + alpha * other`, with broadcasting. Either operand may be a Python number.
+
+    Types combine as in PyTorch: floats win over integers, and a number or a 0-d tensor does not widen a tensor of its
+    own kind. Two Tensors with the same axis names are matched by name, and others by position. The result has the
+    layout of the first operand that has its shape, and is a Tensor if an operand of its rank is one.
+    """
+    if alpha is None:
+        raise tw.TileTypeError("alpha must be a number, and got None")
+    return _arithmetic(input, other, alpha, out, backend)
+
+
+def mul(input: Any, other: Any, *, out: Any = None, backend: str | None = None) -> Any:
+    """`input * other`, with the broadcasting, types and layout of `add`."""
+    return _arithmetic(input, other, None, out, backend)
+
+
+def _target(input: Operand, inplace: bool, out: Operand | None) -> Operand | None:
+    if inplace and out is not None:
+        raise tw.TileTypeError("inplace=True and out= both say where the result goes: pass one")
+    return input if inplace else out
+
+
+def _as_floats(x: Operand, backend: str | None) -> Operand:
+    return x if is_float(x.dtype) else converted(as_numbers(x), F32, backend)
+
+
+def _map(kernel: tw.Kernel, inputs: tuple[Any, ...], options: tuple[Any, ...], out: Any, backend: str | None) -> Any:
+    """Runs a kernel over operands of one shape and type. The first sets the result's layout."""
+    if out is None and type(inputs[0]) is type(inputs[-1]) is np.ndarray:
+        if inputs[0].flags.c_contiguous:
+            return kernel(*inputs, *options, backend=backend)
+        order, back = _memory_order(inputs[0].strides)
+        views = [one.transpose(order) for one in inputs]
+        if views[0].flags.c_contiguous:
+            return kernel(*views, *options, backend=backend).transpose(back)
+    return _map_into(kernel, inputs, options, destination(inputs[0], out), backend)
+
+
+def _map_into(
+    kernel: tw.Kernel, inputs: tuple[Any, ...], options: tuple[Any, ...], result: Operand, backend: str | None
+) -> Operand:
+    kernel(*(positional(one, "x") for one in inputs), *options, out=positional(result, "x"), backend=backend)
+    return result
+
+
+@memoised
+def _memory_order(strides: Shape) -> tuple[Shape, Shape]:
+    """The axes from outermost to innermost, and the transposition that undoes that."""
+    order = sorted(range(len(strides)), key=lambda axis: -strides[axis])
+    return tuple(order), tuple(map(order.index, range(len(order))))
+
+
+def _arithmetic(a: Any, b: Any, alpha: float | None, out: Any, backend: str | None) -> Any:
+    """Adds, or multiplies if there is no `alpha`."""
+    alike = type(a) is type(b) is np.ndarray and a.shape == b.shape and a.dtype == b.dtype and a.dtype.kind == "f"
+    if alike and out is None:
+        kernel, options = (_KERNELS.mul, ()) if alpha is None else (_KERNELS.add, (alpha,))
+        return _map(kernel, (a, b), options, None, backend)
+    numbers = (isinstance(a, int | float), isinstance(b, int | float))
+    a, b = (_number_as_array(one) if is_number else one for one, is_number in zip((a, b), numbers))
+    return _combine(a, b, numbers, alpha, out=out, backend=backend)
+
+
+def _number_as_array(number: float) -> Operand:
+    array = np.array(number)
+    if array.dtype == object:
+        raise tw.TileTypeError("an integer operand must fit in 64 bits", notes=["pass it as a float"])
+    return array
+
+
+@op("input", "other")
+def _combine(
+    input: Any, other: Any, numbers: tuple[bool, bool], alpha: float | None, *, out: Any = None, backend: str | None
+) -> Any:
+    operands = (input, ordered_like(other, input))
+    shape = _common_shape(*(one.shape for one in operands))
+    dtype = _result_type(*((one.dtype, (one.ndim > 0) - number) for one, number in zip(operands, numbers)))
+    like = max(operands, key=lambda one: (one.ndim == len(shape), isinstance(one, tw.Tensor), one.shape == shape))
+    if isinstance(like, np.ndarray) and like.shape != shape:
+        like = np.empty((1,) * len(shape), dtype)  # a broadcast array has no layout to keep
+    operands = (as_numbers(operands[0]), as_numbers(operands[1]))
+    if is_float(dtype) and not operands[0].dtype == operands[1].dtype == dtype:
+        kernel = _KERNELS._mul_mixed if alpha is None else _KERNELS._add_mixed
+    else:
+        kernel = _KERNELS.mul if alpha is None else _KERNELS.add
+        operands = (converted(operands[0], dtype, backend), converted(operands[1], dtype, backend))
+    inputs = tuple(broadcast(one, shape, "an operand") for one in operands)
+    options = () if alpha is None else (alpha,)
+    return _map_into(kernel, inputs, options, destination(like, out, shape, dtype), backend)
+
+
+@memoised
+def _common_shape(a: Shape, b: Shape) -> Shape:
+    try:
+        return np.broadcast_shapes(a, b)
+    except ValueError:
+        raise tw.ShapeError(f"input and other do not broadcast: their shapes are {a} and {b}") from None
+
+
+@memoised
+def _result_type(*operands: tuple[np.dtype[Any], int]) -> np.dtype[Any]:
+    """Each operand is a type and its standing: 1 with axes, 0 without, and -1 for a Python number."""
+    deciding = [one for one in operands if is_float(one[0])] or [one for one in operands if one[0] != np.bool_]
+    if not deciding:
+        raise tw.TileTypeError("input and other are both boolean", notes=["use NumPy's | and &, or convert one"])
+    highest = max(standing for _, standing in deciding)
+    types = [dtype.newbyteorder("=") for dtype, standing in deciding if standing == highest]
+    if not is_float(types[0]):
+        return np.result_type(*types)
+    if highest < 0 or (types[0] != types[-1] and types[0].itemsize == types[-1].itemsize):
+        return F32
+    return max(types, key=lambda dtype: dtype.itemsize)

@@ -1,0 +1,187 @@
+"""Layer, RMS, group and batch normalisation."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+import tilewright as tw
+from tilewright.ops._arguments import Library, Operand, Shape, integer, memoised, op, operand
+from tilewright.ops._results import computed_type, copy, destination, is_row_major_array
+from tilewright.ops._views import check_shape, positional
+
+_KERNELS = Library("norms")
+
+
+@op("input", "weight", "bias")
+def layer_norm(
+    input: Any,
+    normalized_shape: Any,
+    weight: Any = None,
+    bias: Any = None,
+    eps: float = 1e-5,
+    *,
+    out: Any = None,
+    backend: str | None = None,
+) -> Any:
+    """`(input - mean) / sqrt(variance + eps) * weight + bias` over the last axes, accurate also for a large mean.
+
+    A Tensor's last axes are those of its `.shape`. The result has the layout and axes of `input`.
+
+    Args:
+        normalized_shape: the sizes of those axes.
+        weight: of that shape, as is `bias`. The two share a float type, which need not be that of `input`.
+    """
+    trailing = _trailing(input.shape, normalized_shape)
+    parameters = (_flat(weight, trailing, "weight"), _flat(bias, trailing, "bias"), eps)
+    return _over_last_axes(_KERNELS.layer_norm, input, len(trailing), parameters, out, backend)
+
+
+@op("input", "weight")
+def rms_norm(
+    input: Any,
+    normalized_shape: Any,
+    weight: Any = None,
+    eps: float | None = None,
+    *,
+    out: Any = None,
+    backend: str | None = None,
+) -> Any:
+    """`input / sqrt(mean(input ** 2) + eps) * weight` over the last axes, which are given as for `layer_norm`.
+
+    Args:
+        eps: by default the machine epsilon of `float32`, or of `float64` for such an input.
+    """
+    trailing = _trailing(input.shape, normalized_shape)
+    eps = float(np.finfo(computed_type(input.dtype)).eps) if eps is None else eps
+    parameters = (_flat(weight, trailing, "weight"), eps)
+    return _over_last_axes(_KERNELS.rms_norm, input, len(trailing), parameters, out, backend)
+
+
+@op("input", "weight", "bias")
+def group_norm(
+    input: Any,
+    num_groups: int,
+    weight: Any = None,
+    bias: Any = None,
+    eps: float = 1e-5,
+    *,
+    out: Any = None,
+    backend: str | None = None,
+) -> Any:
+    """Normalises each group of channels of each sample. The result has the layout and axes of `input`.
+
+    Args:
+        input: `[n, c, ...]`. A Tensor that has axes called `n` and `c` may list them anywhere.
+        num_groups: divides the number of channels.
+        weight: `[c]`, as is `bias`. The two share a float type, which need not be that of `input`.
+    """
+    order = _channels_second(input)
+    channels, groups = input.shape[order[1]], integer(num_groups, "num_groups", 1)
+    if channels % groups:
+        raise tw.ShapeError(f"num_groups must divide the {channels} channels of input, and got {groups}")
+    parameters = (groups, _flat(weight, (channels,), "weight"), _flat(bias, (channels,), "bias"), eps)
+    return _by_channel(_KERNELS.group_norm, input, order, parameters, out, backend)
+
+
+@op("input", "weight", "bias")
+def batch_norm(
+    input: Any,
+    running_mean: Any,
+    running_var: Any,
+    weight: Any = None,
+    bias: Any = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+    *,
+    out: Any = None,
+    backend: str | None = None,
+) -> Any:
+    """Normalises each channel by its running statistics. The result has the layout and axes of `input`.
+
+    Args:
+        input: `[n, c, ...]`. A Tensor that has axes called `n` and `c` may list them anywhere.
+        running_mean: `[c]`, as are `running_var`, `weight` and `bias`. They may be `float32` beside a 16-bit input.
+        training: uses the statistics of `input` instead, and moves the running ones, which may then be `None`, towards
+            them by `momentum`, in place.
+    """
+    if input.shape == (0,):  # PyTorch takes this for an empty batch
+        return destination(input, out)
+    order = _channels_second(input)
+    channels = input.shape[order[1] : order[1] + 1]
+    running = [
+        None if one is None else _flat(operand(one, name), channels, name)
+        for one, name in ((running_mean, "running_mean"), (running_var, "running_var"))
+    ]
+    if (running_mean is None) != (running_var is None) or (running_mean is None and not training):
+        raise tw.TileTypeError("batch_norm needs both running_mean and running_var, or neither with training=True")
+    parameters = (_flat(weight, channels, "weight"), _flat(bias, channels, "bias"), eps)
+    if not training:
+        return _by_channel(_KERNELS.batch_norm, input, order, (*running, *parameters), out, backend)
+
+    count = input.size // (channels[0] or 1)
+    if count == 1:
+        raise tw.ShapeError(f"training=True needs more than one value in each channel, and the shape is {input.shape}")
+    statistics = _KERNELS._batch_statistics(positional(input.transpose(order), "x"), backend=backend)
+    result = _by_channel(_KERNELS.batch_norm, input, order, (*statistics, *parameters), out, backend)
+    if running_mean is not None and count:
+        for old, new, correction in zip(running, statistics, (1.0, count / (count - 1))):
+            _KERNELS._blend(old, new, momentum, correction, backend=backend)
+    return result
+
+
+@memoised
+def _trailing(shape: Shape, normalized_shape: Any) -> Shape:
+    given = normalized_shape if isinstance(normalized_shape, tuple) else (normalized_shape,)
+    sizes = tuple(integer(size, "normalized_shape") for size in given)
+    if not sizes or shape[-len(sizes) :] != sizes:
+        raise tw.ShapeError(f"normalized_shape must be one or more of the last sizes of {shape}, and got {sizes}")
+    return sizes
+
+
+def _flat(value: Operand | None, shape: Shape, name: str) -> Any:
+    """An optional parameter of this shape, with one axis."""
+    if value is None:
+        return None
+    check_shape(value, shape, name)
+    return positional(value, name) if len(shape) == 1 else np.asarray(value).reshape(-1)
+
+
+def _over_last_axes(
+    kernel: tw.Kernel, x: Operand, count: int, parameters: tuple[Any, ...], out: Any, backend: str | None
+) -> Any:
+    is_plain = out is None and is_row_major_array(x)
+    if count == 1 and is_plain:
+        return kernel(x, *parameters, backend=backend)
+    if count == 1:
+        result = destination(x, out)
+        kernel(positional(x, "x"), *parameters, out=positional(result, "x"), backend=backend)
+        return result
+    # A kernel has one group of axes, so these must become one axis: by a copy, unless they lie in order.
+    rows = np.asarray(x).reshape(*x.shape[:-count], math.prod(x.shape[-count:]))
+    normalised = kernel(rows, *parameters, backend=backend).reshape(x.shape)
+    return normalised if is_plain else copy(normalised, destination(x, out), backend)
+
+
+def _channels_second(x: Operand) -> Shape:
+    """The order of the axes that puts the batch first and the channels second."""
+    if x.ndim < 2:
+        raise tw.ShapeError(f"input must have the axes (n, c, ...), and got the shape {x.shape}")
+    if not isinstance(x, tw.Tensor) or not {"n", "c"} <= set(x.axes):
+        return tuple(range(x.ndim))
+    first = (x.axes.index("n"), x.axes.index("c"))
+    return (*first, *(axis for axis in range(x.ndim) if axis not in first))
+
+
+def _by_channel(
+    kernel: tw.Kernel, x: Operand, order: Shape, parameters: tuple[Any, ...], out: Any, backend: str | None
+) -> Any:
+    if out is None and is_row_major_array(x):
+        return kernel(x, *parameters, backend=backend)
+    result = destination(x, out)
+    source, target = (positional(one.transpose(order), "x") for one in (x, result))
+    kernel(source, *parameters, out=target, backend=backend)
+    return result

@@ -1,0 +1,89 @@
+"""Padding and cropping."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import tilewright as tw
+from tilewright.ops._arguments import Library, Shape, choice, integer, memoised, op
+from tilewright.ops._results import copy, destination, is_float, is_row_major_array
+from tilewright.ops._views import expand, positional
+
+_KERNELS = Library("padding")
+_MODES = ("constant", "reflect", "replicate", "circular")
+
+
+@op("input")
+def pad(
+    input: Any,
+    pad: Any,
+    mode: str = "constant",
+    value: float | None = None,
+    *,
+    out: Any = None,
+    backend: str | None = None,
+) -> Any:
+    """Pads the last axes of a tensor of any type. The result has the layout and axes of `input`.
+
+    Args:
+        pad: how much goes before and after the last axis of `input.shape`, then the axis before it, and so on. A
+            negative amount crops.
+        mode: `"constant"`; `"reflect"`, by less than the axis's size; `"replicate"`; or `"circular"`, by at most that.
+        value: the constant, by default 0.
+    """
+    passes = _passes(input.shape, pad, choice(mode, "mode", _MODES))
+    if mode != "constant" and value:
+        raise tw.TileTypeError(f"value is for mode='constant', and got mode={mode!r}")
+    if input.dtype == np.bool_:  # kernels are generic over numbers only
+        result = destination(input, out, passes[-1][1] if passes else input.shape)
+        padded = _pad(np.asarray(input).view(np.uint8), passes, mode, int(bool(value)), None, backend)
+        _KERNELS._as_booleans(padded, out=positional(result, "x"), backend=backend)
+        return result
+    if isinstance(value, float) and not is_float(input.dtype) and np.isfinite(value):
+        value = int(value)
+    return _pad(input, passes, mode, 0 if value is None else value, out, backend)
+
+
+def _pad(x: Any, passes: tuple[tuple[Shape, Shape], ...], mode: str, value: float, out: Any, backend: Any) -> Any:
+    """The kernel pads two axes, so more take several passes."""
+    options = (getattr(_KERNELS, mode.upper()), value)
+    if not passes:
+        return copy(x, destination(x, out), backend)
+    if len(passes) == 1 and x.ndim > 1 and out is None and is_row_major_array(x):
+        return _KERNELS.pad(x, *passes[0][0], *options, backend=backend)
+    for number, (amounts, shape) in enumerate(passes):
+        result = destination(x, out if number == len(passes) - 1 else None, shape)
+        done = x.ndim - 2 * number
+        order = (*range(done, x.ndim), *range(done))
+        views = [one.transpose(order) if x.ndim > 1 else expand(one, 0) for one in (x, result)]
+        _KERNELS.pad(positional(views[0], "x"), *amounts, *options, out=positional(views[1], "x"), backend=backend)
+        x = result
+    return x
+
+
+@memoised
+def _passes(shape: Shape, pad: Any, mode: str) -> tuple[tuple[Shape, Shape], ...]:
+    """For each pair of axes from the last, its four amounts and the shape that they lead to."""
+    if not isinstance(pad, tuple) or len(pad) % 2 or len(pad) > 2 * len(shape):
+        raise tw.ShapeError(f"pad must list two amounts for each of the last axes of {shape}, and got {pad!r:.80}")
+    amounts = [integer(one, "pad", -(2**31)) for one in pad]
+    sizes, passes = list(shape), []
+    for number, (before, after) in enumerate(zip(amounts[::2], amounts[1::2])):
+        _check_amounts(before, after, shape[-1 - number], mode)
+        sizes[-1 - number] += before + after
+        if number % 2 or 2 * number + 2 == len(amounts):
+            first = number // 2 * 4
+            passes.append(((*amounts[first : first + 4], 0, 0)[:4], tuple(sizes)))
+    return tuple(passes)
+
+
+def _check_amounts(before: int, after: int, size: int, mode: str) -> None:
+    given = f"pad gives ({before}, {after}) for an axis of size {size}"
+    if before + size + after < 0:
+        raise tw.ShapeError(f"{given}, which crops more than there is")
+    kept = size + min(before, 0) + min(after, 0)
+    most = {"reflect": size - 1, "circular": kept, "replicate": np.inf if size else 0}.get(mode, np.inf)
+    if max(before, after) > max(most, 0):
+        raise tw.ShapeError(f"{given}, and mode={mode!r} can add at most {max(most, 0)} on each side")

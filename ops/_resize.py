@@ -1,0 +1,127 @@
+"""Resampling of sequences, images and volumes."""
+
+from __future__ import annotations
+
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+import tilewright as tw
+from tilewright.ops._arguments import Library, Operand, Shape, choice, integer, memoised, op
+from tilewright.ops._results import computed_type, destination, is_float
+from tilewright.ops._views import Frame, move_last, positional
+
+_KERNELS = Library("resize")
+
+# Each mode's filter in resize.tile, and the number of axes that it is for if it is not for any.
+_MODES = {
+    "nearest": ("_NEAREST", None),
+    "nearest-exact": ("_NEAREST_EXACT", None),
+    "linear": ("_LINEAR", 1),
+    "bilinear": ("_LINEAR", 2),
+    "trilinear": ("_LINEAR", 3),
+    "bicubic": ("_CUBIC", 2),
+    "area": ("", None),
+}
+Steps = tuple[float | None, ...]
+
+
+@op("input")
+def interpolate(
+    input: Any,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+    *,
+    out: Any = None,
+    backend: str | None = None,
+) -> Any:
+    """Resizes the axes after the channels. The result has the layout and axes of `input`.
+
+    Args:
+        input: `[n, c, w]`, `[n, c, h, w]` or `[n, c, d, h, w]`. A Tensor has axes of these names, in any order.
+        size: the new size: an integer, or one for each axis.
+        scale_factor: instead of `size`, a number or one for each axis. Sizes are rounded down.
+        mode: `"nearest"` or `"nearest-exact"`, which take integers too; `"linear"`, `"bilinear"` or `"trilinear"`, by
+            the number of axes; `"bicubic"`; or `"area"`.
+        align_corners: for the linear and cubic modes, lines up the centres of the corner elements, not their edges.
+        recompute_scale_factor: samples by the ratio of the rounded sizes, and not by `scale_factor`.
+        antialias: for `"bilinear"` and `"bicubic"`, widens the filter when shrinking.
+    """
+    rank = input.ndim - 2
+    _check_mode(choice(mode, "mode", tuple(_MODES)), input.shape, align_corners is not None, bool(antialias))
+    if not is_float(input.dtype) and not mode.startswith("nearest"):
+        raise tw.TileTypeError(f"mode={mode!r} needs floats, and input holds {input.dtype}")
+    frame = Frame(input, rank)
+    x, corners = frame.image, bool(align_corners)
+    sizes, steps = _sizes(x.shape[-rank:], size, scale_factor, bool(recompute_scale_factor))
+    target = frame.destination(out, (*x.shape[:-rank], *sizes))
+    if mode.endswith("linear") or antialias:  # PyTorch copies an axis whose size stays, whatever its scale_factor
+        steps = tuple(None if old == new else step for old, new, step in zip(x.shape[-rank:], sizes, steps))
+
+    if rank == 2 and mode in ("nearest", "bilinear") and not antialias and is_float(x.dtype):
+        x = _KERNELS.interpolate(x, *sizes, mode == "bilinear", corners, *steps, out=target, backend=backend)
+    else:
+        x = _axis_by_axis(x, sizes, steps, mode, corners, antialias, target, backend)
+    return frame.result(x) if out is None else out
+
+
+def _axis_by_axis(
+    x: Operand, sizes: Shape, steps: Steps, mode: str, corners: bool, antialias: bool, out: Any, backend: str | None
+) -> Operand:
+    """Every filter here is separable. Between the passes, values keep the precision of the arithmetic."""
+    final = x.dtype
+    between = final if mode.startswith("nearest") else computed_type(final)
+    for back in range(1, len(sizes) + 1):
+        at, count, is_last = x.ndim - back, sizes[-back], back == len(sizes)
+        shape = (*x.shape[:at], count, *x.shape[at + 1 :])
+        result = destination(x, out if is_last else None, shape, final if is_last else between)
+        source, target = (positional(move_last(one, at), "x") for one in (x, result))
+        if mode == "area":
+            _KERNELS._area_along_axis(source, count, out=target, backend=backend)
+        else:
+            kernel = _KERNELS._antialiased_along_axis if antialias else _KERNELS._along_axis
+            kernel(
+                source, count, getattr(_KERNELS, _MODES[mode][0]), corners, steps[-back], out=target, backend=backend
+            )
+        x = result
+    return x
+
+
+def _check_mode(mode: str, shape: Shape, has_align_corners: bool, antialias: bool) -> None:
+    rank = _MODES[mode][1]
+    if len(shape) - 2 not in ((rank,) if rank else (1, 2, 3)):
+        wanted = rank + 2 if rank else "3, 4 or 5"
+        raise tw.ShapeError(f"mode={mode!r} needs an input with {wanted} axes, and got the shape {shape}")
+    if has_align_corners and not rank:
+        raise tw.TileTypeError(f"align_corners is for the linear and cubic modes, and got mode={mode!r}")
+    if antialias and rank != 2:
+        raise tw.TileTypeError(f"antialias is for mode='bilinear' and 'bicubic', and got mode={mode!r}")
+
+
+@memoised
+def _sizes(old: Shape, size: Any, scale_factor: Any, recompute: bool) -> tuple[Shape, Steps]:
+    """The new sizes, and each axis's step where it is not just the ratio of its sizes."""
+    if (size is None) == (scale_factor is None):
+        raise tw.TileTypeError("interpolate needs one of size and scale_factor")
+    if size is not None and recompute:
+        raise tw.TileTypeError("recompute_scale_factor needs scale_factor, and got size")
+    name, given = ("scale_factor", scale_factor) if size is None else ("size", size)
+    values = given if isinstance(given, tuple) else (given,) * len(old)
+    if len(values) != len(old):
+        raise tw.ShapeError(f"{name} must be one number, or one for each axis of {old}, and got {given!r:.80}")
+    if 0 in old:
+        raise tw.ShapeError(f"interpolate needs at least one element on each axis, and got {old}")
+    steps: Steps = (None,) * len(old)
+    if size is None:
+        if not all(isinstance(one, Real) and 0 < float(one) < np.inf for one in values):
+            raise tw.ShapeError(f"scale_factor must be positive and finite, and got {given!r:.80}")
+        steps = steps if recompute else tuple(1 / float(one) for one in values)
+        values = tuple(math.floor(count * float(one)) for count, one in zip(old, values))
+        name = "the size that scale_factor gives"
+    return tuple(integer(one, name, 1) for one in values), steps
