@@ -65,6 +65,7 @@ class _Call:
             targets = [None] * len(signature.outputs)
         with cx.inside(self.kernel, self.span):
             self._bind_types(present, targets)
+            self.tensors = {p.name: self._grouped(p, self.tensors[p.name]) for p in present}
             self._bind_layout_variables(present)
             for parameter in signature.parameters:
                 if parameter.kind != "tensor":
@@ -75,18 +76,17 @@ class _Call:
                 self._check_layout(parameter)
             self._check_overlap(present)
 
-            seen = {parameter.name: self._grouped(parameter, self.tensors[parameter.name]) for parameter in present}
             solver = Solver(cx, self.kernel, self.span)
             shapes = solver.solve(
                 [
                     Given(name, position, node, size._replace(size_name=None), self.places[name])
-                    for name, ref in seen.items()
+                    for name, ref in self.tensors.items()
                     for position, (node, size) in enumerate(zip(self.declarations[name][3][1], ref.sizes))
                 ]
             )
             for parameter in present:
                 name = parameter.name
-                ref = seen[name].alias(name, "mut" if parameter.mutable else "input")
+                ref = self.tensors[name].alias(name, "mut" if parameter.mutable else "input")
                 ref.sizes = [size._replace(size_name=shapes[name, n].size_name) for n, size in enumerate(ref.sizes)]
                 cx.bind(name, ref, "a tensor" * parameter.mutable)
             output_shapes = solver.outputs()
@@ -240,13 +240,15 @@ class _Call:
     def _output(self, output: Parameter, shape: list[Value], target: TensorRef | None) -> TensorRef:
         """Binds an output, and returns it as the caller sees it."""
         cx, span = self.cx, self.span
+        layout = declared_layout(cx, output, self.declarations[output.name])
         outside = []
-        for dimension, size in zip(output.dims, shape):
-            if dimension.is_group and dimension.text in self.groups:
-                outside += self.groups[dimension.text][1]
+        for position, (dimension, size) in enumerate(zip(output.dims, shape)):
+            if dimension.text in self.groups:
+                members = self.groups[dimension.text][1]
+                outside += members
+                layout = layout and views.spread(layout, position, len(members), output.name, span)
             else:
                 outside.append(size._replace(size_name=self._caller_name(size)))
-        layout = declared_layout(cx, output, self.declarations[output.name])
         with cx.collect() as allocation:
             result = views.allocate(cx, output.name, element_type(cx, output), outside, layout, span)
         result.role = "result"

@@ -144,11 +144,6 @@ class _Reader:
         parameter = parameter._replace(dims=dims)
         if not layout:
             return parameter
-        if groups:
-            note = "a `*` group takes any number of axes in any layout; drop the `in`"
-            raise LayoutError(
-                f"{parameter.name} has a `*` group, so it cannot name a layout", layout.span, notes=[note]
-            )
         if is_open_layout(layout):
             parameter = parameter._replace(layout_axes=constants.distinct_axes(layout[1].children))
         elif layout.name in self.layouts:

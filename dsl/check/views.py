@@ -30,6 +30,24 @@ def allocate(
     return TensorRef(tensor, shape, layout or plain(len(shape)), cx.level)
 
 
+def spread(value: LayoutValue, group: int, rank: int, name: str, span: Span) -> LayoutValue:
+    """A layout with its axis `group` replaced by `rank` axes, stored in one run."""
+    if rank == 1:
+        return value
+    axes = layouts.row_major(len(value.axes) + rank - 1).axes
+    if not value.layout:
+        return LayoutValue(None, axes, value.declared)
+    if value.layout.blocks(group):
+        raise LayoutError(f"{name} is stored in blocks along a `*` group, so that must be one axis", span)
+    order: list[Digit] = []
+    for digit in value.layout.order:
+        if digit.axis == group:
+            order += [Digit(group + n) for n in range(rank)]
+        else:
+            order.append(digit._replace(axis=digit.axis + (rank - 1) * (digit.axis > group)))
+    return LayoutValue(Layout(axes, tuple(order)), axes, value.declared)
+
+
 def check_rank(name: str, rank: int, layout: LayoutValue | None, span: Span) -> None:
     if rank > limits.RANK:
         raise ShapeError(f"{name} has more dimensions than the limit of {limits.RANK}", span)

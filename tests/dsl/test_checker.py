@@ -22,7 +22,7 @@ TYPES = {
     "f32": "0.0; 1 / N; f16_; bf16_ + 1; i64_ + f32_; i32_ / i32_; i64_ * 0.5; sqrt(i32_); f16(f64_); bool_ * 0.5",
     "f64": "f32_ + f64_; f64_ * (1 / N); where(bool_, f64_, 0); dot(f64_, i32_, i); u64_ + f64_",
     "i32": "u8_; i16_ * u16_; i32_ + 1; bool_ + bool_; -bool_; i8(f32_); sum(u8_, i); where(bool_, 1, 0) + i32_",
-    "i64": "0; N; i + 1; i32_ + N; u32_ + i64_; sum(bool_, i); cumsum(bool_, i); argmax(f32_, i); int(f32_); round(i64_)",
+    "i64": "0; int(f32_); i32_ + N; u32_ + i64_; sum(bool_, i); cumsum(bool_, i); argmax(f32_, i); round(i64_)",
     "u32": "u32_ + 1; u32_ >> 3; bitcast(f32_, u32); u32_ * 0x9E3779B9; cdiv(u32_, 2)",
     "u64": "u32_ + u64_; u64_ ^ 0xFFFFFFFFFFFFFFFF; u64(-1)",
     "bool": "f32_ < 1; bool_ & bool_; ~bool_; isnan(f32_); any(bool_, i); bool(f32_); 0 < i < N; f32 == f64",

@@ -311,3 +311,16 @@ def test_a_bounds_error_in_a_fn_names_its_caller():
     with pytest.raises(tw.BoundsError, match="called from <string>:4") as error:
         mod.run(f32(1))
     assert error.value.line == 2
+
+
+def test_a_group_is_one_axis_of_a_layout():
+    mod = tw.compile("""
+kernel scale[L: layout(n, c, b)](x: f32[N, C, *B] in L) -> (y: f32[N, C, *B] in L):
+    n, c, b = axis(N), axis(C), axis(B)
+    y[n, c, b] = x[n, c, b] * c + b
+
+kernel run(x: f32[N, C, H, W]) -> (y: f32[N, C, H, W] in nChw8c):
+    y = scale(relayout(x, nChw8c))
+""")
+    x = np.arange(120, dtype=np.float32).reshape(2, 10, 2, 3)
+    assert (np.asarray(mod.run(x)) == x * np.arange(10).reshape(10, 1, 1) + np.arange(6).reshape(2, 3)).all()

@@ -68,7 +68,24 @@ def test_a_file_may_define_nothing(text):
     assert load_text(text).names == {}
 
 
-@pytest.mark.parametrize("name", ["kernel", "fn", "layout", "const", "scratch", "mut", "parallel", "atomic", "int", "sum", "static", "volatile", "π"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "kernel",
+        "fn",
+        "layout",
+        "const",
+        "scratch",
+        "mut",
+        "parallel",
+        "atomic",
+        "int",
+        "sum",
+        "static",
+        "volatile",
+        "π",
+    ],
+)
 def test_soft_keywords_builtins_and_c_keywords_are_names(name):
     source = f"kernel f(mut {name}: f32[N]):\n    for k in range(N):\n        pass\n    {name}[0] = {name}[1]\n"
     assert f"{name}[0] = {name}[1]" in ir_text(load_text(source))
