@@ -61,8 +61,9 @@ def interpolate(
     x, corners = frame.image, bool(align_corners)
     sizes, steps = _sizes(x.shape[-rank:], size, scale_factor, bool(recompute_scale_factor))
     target = frame.destination(out, (*x.shape[:-rank], *sizes))
-    if mode.endswith("linear") or antialias:  # PyTorch copies an axis whose size stays, whatever its scale_factor
-        steps = tuple(None if old == new else step for old, new, step in zip(x.shape[-rank:], sizes, steps))
+    if steps[0] is not None:
+        exact = _exact_ratios(mode, bool(antialias), sizes)
+        steps = tuple(None if new / old in exact else step for old, new, step in zip(x.shape[-rank:], sizes, steps))
 
     if rank == 2 and mode in ("nearest", "bilinear") and not antialias and is_float(x.dtype):
         x = _KERNELS.interpolate(x, *sizes, mode == "bilinear", corners, *steps, out=target, backend=backend)
@@ -91,6 +92,13 @@ def _axis_by_axis(
             )
         x = result
     return x
+
+
+def _exact_ratios(mode: str, antialias: bool, sizes: Shape) -> Shape:
+    """The ratios of new size to old at which PyTorch, given a row-major input, sets scale_factor aside."""
+    if mode == "nearest" and len(sizes) == 2 and sum(sizes) <= 128:
+        return (1, 2)
+    return (1,) if antialias or mode.endswith("linear") else ()
 
 
 def _check_mode(mode: str, shape: Shape, has_align_corners: bool, antialias: bool) -> None:
