@@ -21,7 +21,7 @@ def fail(code: Values, failure: Failure, values: Sequence[str]) -> None:
 
 
 def emit_check(code: Values, check: Check) -> None:
-    """An index that is linear in its axes is tested at its ends. Others, and failures, are searched element by element."""
+    """An index that is linear in its axes is tested at its ends. Others, and failures, are searched in full."""
     assert check.failure is not None
     groups: dict[tuple[Axis, ...], list[Poly]] = {}
     for guard in check.guards:

@@ -17,9 +17,14 @@ from tilewright.backends.c.emit.values import Values
 from tilewright.backends.c.graph import statements as st
 from tilewright.backends.c.graph.memory import Memory
 from tilewright.backends.c.graph.values import Symbol
+from tilewright.backends.c.passes.costs import LONG_LATENCY, operation_cost
 from tilewright.backends.c.program import Program
 from tilewright.dsl import ir
 
+_INTERLEAVE = """/* Interleaves long chains of dependent instructions. Before gcc 12, this pragma dropped other options. */
+#if __GNUC__ >= 12 && !defined __clang__
+#pragma GCC optimize("schedule-insns", "sched-pressure")
+#endif"""
 _ENTRY = "int tw_kernel(tw_worker *worker, void *const *tensors, const int64_t *geometry, const tw_scalar *scalars)"
 
 
@@ -48,7 +53,9 @@ class _KernelEmitter:
         self.block(graph.body)
         entry = "\n".join([f"{_ENTRY} {{", *indented(code.scope.lines), "    return 0;", "}"])
         kernels = [kernel.definition(name, code.vectors) for kernel, name in code.microkernels.items()]
-        own = [*tables, *kernels, *code.functions, entry]
+        nests = (s for s, _ in st.statements(graph.body) if isinstance(s, st.Nest) and s.vector)
+        chains = any(operation_cost(value) >= LONG_LATENCY for nest in nests for value in nest.values())
+        own = [*tables, *kernels, *[_INTERLEAVE] * chains, *code.functions, entry]  # microkernels would spill by it
         source = "\n\n".join([code.vectors.render(), *_support("\n".join(own)), *own]) + "\n"
         return Program(source, code.failures, self.prints)
 

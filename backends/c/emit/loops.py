@@ -10,8 +10,6 @@ from tilewright.backends.c.emit.values import Values
 from tilewright.backends.c.graph.statements import Loop, Range
 from tilewright.backends.c.graph.values import ONE, ZERO, Symbol
 
-_CYCLES_PER_THREAD = 12_000  # less work than this does not repay waking a thread
-
 
 def emit_serial(code: Values, loop: Loop, body: Callable[[], None]) -> None:
     _pick_sizes(code, loop, None)
@@ -34,13 +32,8 @@ def emit_serial(code: Values, loop: Loop, body: Callable[[], None]) -> None:
 
 
 def emit_threaded(code: Values, loop: Loop, body: Callable[[], None]) -> None:
-    terms = [
-        " * ".join([f"{cost:.3g}" + ".0" * (f"{cost:.3g}".isdigit()), *map(code.operand, sizes)])
-        for cost, sizes in loop.work
-    ]
-    work = code.declare("double", "cycles", " + ".join(terms) or "0")
-    worth = f"{work} < {_CYCLES_PER_THREAD}.0 * tw_threads(worker) ? 1 + (int)({work} > 0 ? {work} / {2 * _CYCLES_PER_THREAD} : 0)"
-    threads = code.declare("int", "threads", f"{worth} : tw_threads(worker)")
+    terms = [" * ".join([str(float(f"{cost:.3g}")), *map(code.operand, sizes)]) for cost, sizes in loop.work]
+    threads = code.declare("int", "threads", f"tw_threads_for(worker, {' + '.join(terms) or 0})")
     _pick_sizes(code, loop, threads)
     counts = [code.declare("int64_t", f"{(r.axis or r.counter).name}_count", _trips(code, r)) for r in loop.ranges]
     task = code.name(f"parallel_line_{loop.span.line}")

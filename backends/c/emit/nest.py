@@ -84,6 +84,7 @@ class NestEmitter:
         plan = Unrolling(nest, bindings, together)
         self.accesses, self.outer, self.reduced = plan.accesses, plan.outer, plan.reduced
         self.unrolled, self.together = plan.unrolled, plan.together
+        self.chains = plan.chains
 
     def run(self) -> None:
         nest = self.nest
@@ -101,7 +102,11 @@ class NestEmitter:
             coordinate = axis.start + position + (body.lane if axis is self.vector and body.lane else 0)
             chained = axis is self.vector and axis in self.reduced
             copied = [
-                Point({**p.bindings, axis: value_of(coordinate + i * step)}, p.result, i if chained else p.chain)
+                Point(
+                    {**p.bindings, axis: value_of(coordinate + i * step)},
+                    p.result,
+                    i % self.chains if chained else p.chain,
+                )
                 for p in points
                 for i in range(copies)
             ]
@@ -142,9 +147,10 @@ class NestEmitter:
             if has_fast:
                 with code.block(f"for (; {name} + {step} <= {extent}; {name} += {step})"):
                     part(True, False)
-            if copies == 8:  # one sum at a time would wait on its latency
-                with code.block(f"for (; {name} + {2 * lanes} <= {extent}; {name} += {2 * lanes})"):
-                    part(True, False, 2)
+            # What is left should neither wait on the latency of one sum, nor go through masked stores.
+            if fewer := 2 if copies == 8 else int(copies == 4 and masked and not self.reduced):
+                with code.block(f"for (; {name} + {fewer * lanes} <= {extent}; {name} += {fewer * lanes})"):
+                    part(True, False, fewer)
             if not has_fast or axis.fixed is None or axis.fixed % step:
                 with code.block(f"for (; {name} < {extent}; {name} += {lanes})"):
                     part(False, masked)
@@ -208,9 +214,8 @@ class NestEmitter:
             return
         across = self.vector in self.reduced
         lanes = self.nest.lanes
-        chains = self.together[self.vector] if across and self.vector else 1
         start = algebra.constant(_identity(core.op, core.dtype), core.dtype)
-        accumulators = [[Symbol(core.name or core.op, core.dtype) for _ in range(chains)] for _ in points]
+        accumulators = [[Symbol(core.name or core.op, core.dtype) for _ in range(self.chains)] for _ in points]
         for accumulator in (a for row in accumulators for a in row):
             accumulator.lane = Lane(lanes) if across else body.lane
             code.define(accumulator, code.vector(start, lanes), mutable=True)

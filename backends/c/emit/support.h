@@ -35,6 +35,11 @@ static inline int64_t tw_trips(int64_t start, int64_t stop, int64_t step) {
 /* A count of elements, or -1 if the same product in floating point shows that it has wrapped or cannot fit. */
 static inline int64_t tw_elements(int64_t count, double roughly) { return roughly < 0x1p46 ? count : -1; }
 
+/* How many threads this much work repays. */
+static inline int tw_threads_for(tw_worker *worker, double cycles) {
+    return cycles < 12000.0 * tw_threads(worker) ? (cycles > 24000 ? (int)(cycles / 12000) : 1) : tw_threads(worker);
+}
+
 /* The size that cuts an extent into the fewest tiles of about `most`, as evenly as multiples of `granule` can. */
 static inline int64_t tw_even(int64_t extent, int64_t most, int64_t granule) {
     most = tw_most(most / granule, 1) * granule;

@@ -60,7 +60,8 @@ def _value(value: Value, depth: int = _SHOWN_DEPTH) -> str:
 def _write(write: st.Write) -> str:
     place = f"[{', '.join(map(format_poly, write.indices))}]" if isinstance(write.target, Memory) else ""
     condition = f" if {_value(write.condition)}" if write.condition else ""
-    return f"{write.target.name}{place} {f'atomic {write.atomic}' if write.atomic else '='} {_value(write.value)}{condition}"
+    operator = f"atomic {write.atomic}" if write.atomic else "="
+    return f"{write.target.name}{place} {operator} {_value(write.value)}{condition}"
 
 
 def _block(block: st.Block) -> Iterator[str]:

@@ -6,8 +6,9 @@ import math
 from collections.abc import Collection
 
 from tilewright.backends.c.graph.statements import Nest
-from tilewright.backends.c.graph.values import Axis, Load, Reduce, walk
+from tilewright.backends.c.graph.values import ONE, ZERO, Axis, Load, Reduce, walk
 from tilewright.backends.c.passes.access import Access, accesses, loop_order
+from tilewright.backends.c.passes.costs import LONG_LATENCY, operation_cost
 
 _MOST_OPERATIONS = 400  # in all copies of a body; more would only slow the C compiler
 
@@ -33,8 +34,13 @@ class Unrolling:
         self.reduced = [axis for axis in axes if axis in over]
         self.together: dict[Axis, int] = {vector: vectors} if vector else {}
         self.rolled = [axis for axis in self.outer if axis not in self.unrolled and axis is not vector]
+        self.chains = 1  # independent partial results along a reduced vector axis
+        self.heavy = any(operation_cost(value) >= LONG_LATENCY for value in nest.values())
         if core:
             self._share_accumulators(core)
+        elif vector and not bound and vector.hint >= 8 * nest.lanes and self.outer[-1] is vector and self.size <= 16:
+            plain = all(access.plain and access.offset.slope(vector) in (ZERO, ONE) for access in self.accesses)
+            self.together[vector] = 1 if not plain else 4 if self.size <= 8 else 2 if self.heavy else 1
         if len(self.together) < 2 and self.rolled:
             self.together[self.rolled[-1]] = 1  # it may be split for its edges
 
@@ -53,6 +59,7 @@ class Unrolling:
             return
         if vector in core.over:  # this sets the order of additions, so it must not depend on a tile's size
             wanted = 2 if results > 1 or self.size > 12 else 4
+            self.chains = min(wanted, 2 if self.heavy else 4, math.ceil((vector.most or 4 * lanes) / lanes))
         elif results > 2 or self.unrolled.issuperset(self.reduced) or not self.has_room(4):
             wanted = 1
         else:
