@@ -226,7 +226,7 @@ def loop(cx: Context, node: Node) -> None:
                 nests.append((steps, []))
             nests[-1][1].append(header)
             region.depends |= value.depends
-            if is_parallel:
+            if is_parallel and not _runs_at_most_once(header):
                 region.variables.append(header.axis if isinstance(header, ir.Tiles) else header.var)
                 value = value._replace(depends=value.depends | {region.variables[-1]})
             cx.bind(target.name, value)
@@ -243,6 +243,13 @@ def loop(cx: Context, node: Node) -> None:
     if region.broken and region.has_break:
         cx.emit(ir.Assign(span, region.broken, literal(False, span).expr))
     cx.block += body
+
+
+def _runs_at_most_once(header: ir.Range | ir.Tiles) -> bool:
+    """Such a range cannot race with itself."""
+    step = header.step if isinstance(header, ir.Range) else header.size
+    known = [int(bound.value) for bound in (header.start, header.stop, step) if isinstance(bound, ir.Const)]
+    return len(known) == 2 + bool(step) and not range(*known)[1:]
 
 
 def _with_size(cx: Context, header: ir.Range | ir.Tiles, span: Span) -> ir.Range | ir.Tiles:

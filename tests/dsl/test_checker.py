@@ -136,6 +136,12 @@ def test_certain_races(body):
         load_text(parallel(body, "n in range(N)"))
 
 
+def test_a_single_iteration_cannot_race(specialise):
+    assert specialise(parallel("y[n] = 1", "n in range(N), m in range(1), i in tiles(8, 8)")).body[0].parallel
+    with pytest.raises(RaceError, match="parallel i"):
+        load_text(parallel("y[n] = 1", "n in range(N), i in tiles(9, 8)"))
+
+
 def test_an_axis_may_index_another_size_only_where_that_is_excused(specialise):
     with pytest.raises(ShapeError, match="runs over N"):
         load_text(parallel("for k in tiles(i, 4): y[k] = z[k]"))
