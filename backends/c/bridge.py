@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 import struct
-import sys
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -93,7 +92,7 @@ class Runtime:
             return raised
         if status == _FAILED:
             failure = self._failure()
-            site, count = failure[0:2]
+            site, count = int(failure[0]), int(failure[1])
             return program.failures[site](list(failure[2 : 2 + count]))
         if status == _NO_MEMORY:
             return MemoryError("there is not enough memory for the kernel's scratch tensors and tiles")

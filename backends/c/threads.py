@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-import operator
 import os
 from collections.abc import Iterator
+from numbers import Integral
 
 from tilewright.dsl.diagnostics import TileTypeError
 
@@ -17,10 +17,10 @@ _count = 0  # until it is set or first needed
 def set_num_threads(count: int) -> None:
     """Sets how many threads the C backend may use, the calling one included, for the whole process."""
     global _count
-    is_integer = hasattr(count, "__index__") and not isinstance(count, bool)
-    if not is_integer or not 1 <= operator.index(count) <= MAX_THREADS:
+    is_integer = isinstance(count, Integral) and not isinstance(count, bool)
+    if not is_integer or not 1 <= count <= MAX_THREADS:
         raise TileTypeError(f"set_num_threads needs an integer from 1 to {MAX_THREADS}, and got {count!r}")
-    _count = operator.index(count)
+    _count = int(count)
 
 
 def get_num_threads() -> int:
