@@ -204,7 +204,7 @@ class DefineAxis(Stmt):
 
 @dataclass(frozen=True, eq=False)
 class Store(Stmt):
-    """`value` has `tensor.dtype.compute`, and is rounded or wrapped. It and `condition` have no axes but the indices'."""
+    """`value` has `tensor.dtype.compute`, and is rounded or wrapped. It and `condition` have only the indices' axes."""
 
     tensor: Tensor
     indices: tuple[Expr, ...]

@@ -12,6 +12,7 @@ from tilewright.backends.c.passes.fills import drop_fills
 from tilewright.backends.c.passes.fuse import fuse
 from tilewright.backends.c.passes.prefetch import add_prefetches
 from tilewright.backends.c.passes.staging import stage
+from tilewright.backends.c.passes.sweeps import sweep_rows
 from tilewright.backends.c.passes.tiling import choose_tiles
 from tilewright.backends.c.passes.vectorise import vectorise
 from tilewright.backends.c.program import Program
@@ -23,6 +24,7 @@ PASSES: dict[str, Callable[[Graph], None]] = {
     "fills": drop_fills,  # needs each load's place in the source, which fusion forgets
     "fuse": fuse,  # leaves nests with one reduction at most
     "vectorise": vectorise,  # needs all buffers; gives them strides
+    "sweep": sweep_rows,  # needs the vector axes
     "tiles": choose_tiles,  # needs the vector axes and the costs; fixes the alignment of tiles
     "prefetch": add_prefetches,  # needs the order of each loop's ranges
     "stage": stage,  # needs that alignment, to know which accesses are contiguous

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
+from tilewright.backends.c.passes.survey import expressions
 from tilewright.backends.geometry import Dim, Geometry, Strand
+from tilewright.backends.sizes import statements
 from tilewright.dsl import ir
 
 TINY = 4  # extents up to this are constants
+MOST_TAPS = 7  # and up to this, those of axes that slide a window
 SHORT = 15  # extents up to this are known to be short, which steers the choice of a vector axis
 _SMALL_CALL = 2048  # elements; a call with no larger tensor is quick anyway, so it assumes nothing of its sizes
 
@@ -62,13 +66,24 @@ def classify(
             forms.append(tuple(strands))
         tensors.append(tuple(forms))
 
-    def kind_of(n: int) -> Extent:
-        return "long" if small or not 0 < n <= SHORT else n if n <= TINY else "short"
+    def kind_of(n: int, exact: int = TINY) -> Extent:
+        return "long" if small or not 0 < n <= SHORT else n if n <= exact else "short"
 
     classes = tuple(map(kind_of, extents))
-    found = tuple((s.var, kind_of(int(sizes.get(s.var, 0)))) for s in kernel.prologue if isinstance(s, ir.Size))
+    found = tuple((var, kind_of(int(sizes.get(var, 0)), exact)) for var, exact in _sizes(kernel))
     geometry_values = [n for n, kind in zip(extents, classes) if isinstance(kind, str)] + given
     return Variant(classes, tuple(tensors), found), geometry_values
+
+
+@lru_cache(maxsize=512)
+def _sizes(kernel: ir.Kernel) -> list[tuple[ir.Var, int]]:
+    """Each size that the prologue finds, and up to what value it is a constant."""
+    body = list(statements(kernel.body))
+    loads = (e for s in body for e in expressions(s) if isinstance(e, ir.Load))
+    sliding = {axis for load in loads for index in load.indices if len(index.axes) > 1 for axis in index.axes}
+    stops = (s.stop for s in body if isinstance(s, ir.DefineAxis) and s.axis in sliding)
+    taps = {stop.var for stop in stops if isinstance(stop, ir.Read)}
+    return [(s.var, MOST_TAPS if s.var in taps else TINY) for s in kernel.prologue if isinstance(s, ir.Size)]
 
 
 def _groups(kernel: ir.Kernel, geometries: Sequence[Geometry]) -> dict[tuple[int, int], tuple[object, Dim]]:

@@ -21,7 +21,8 @@ from tilewright.backends.c.passes.costs import LONG_LATENCY, operation_cost
 from tilewright.backends.c.program import Program
 from tilewright.dsl import ir
 
-_INTERLEAVE = """/* Interleaves long chains of dependent instructions. Before gcc 12, this pragma dropped other options. */
+_INTERLEAVE = """\
+/* Interleaves long chains of dependent instructions. Before gcc 12, this pragma dropped other options. */
 #if __GNUC__ >= 12 && !defined __clang__
 #pragma GCC optimize("schedule-insns", "sched-pressure")
 #endif"""

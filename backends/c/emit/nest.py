@@ -6,7 +6,6 @@ part takes one step at a time, with masks. Both give the same bits, so results d
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -15,15 +14,11 @@ from tilewright.backends.c.emit.values import Values
 from tilewright.backends.c.graph import algebra
 from tilewright.backends.c.graph.algebra import Rewrite, conjuncts, integer, margins, substitution, truth, value_of
 from tilewright.backends.c.graph.memory import Memory
+from tilewright.backends.c.graph.reductions import COMBINE, identity
 from tilewright.backends.c.graph.statements import Nest, Write
 from tilewright.backends.c.graph.values import ONE, ZERO, Axis, Lane, Load, Poly, Reduce, Symbol, Value, walk
 from tilewright.backends.c.passes.access import clamps
 from tilewright.backends.c.passes.unrolling import Unrolling
-from tilewright.dsl.ir import Number
-from tilewright.dsl.types import DType
-
-_COMBINE = {"sum": "add", "dot": "add", "cumsum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
-_COMBINE |= {"any": "or", "all": "and"}
 
 
 class Point(NamedTuple):
@@ -148,7 +143,7 @@ class NestEmitter:
                 with code.block(f"for (; {name} + {step} <= {extent}; {name} += {step})"):
                     part(True, False)
             # What is left should neither wait on the latency of one sum, nor go through masked stores.
-            if fewer := 2 if copies == 8 else int(copies == 4 and masked and not self.reduced):
+            if fewer := 3 if copies == 8 else int(copies == 4 and masked and not self.reduced):
                 with code.block(f"for (; {name} + {fewer * lanes} <= {extent}; {name} += {fewer * lanes})"):
                     part(True, False, fewer)
             if not has_fast or axis.fixed is None or axis.fixed % step:
@@ -214,7 +209,7 @@ class NestEmitter:
             return
         across = self.vector in self.reduced
         lanes = self.nest.lanes
-        start = algebra.constant(_identity(core.op, core.dtype), core.dtype)
+        start = algebra.constant(identity(core.op, core.dtype), core.dtype)
         accumulators = [[Symbol(core.name or core.op, core.dtype) for _ in range(self.chains)] for _ in points]
         for accumulator in (a for row in accumulators for a in row):
             accumulator.lane = Lane(lanes) if across else body.lane
@@ -234,7 +229,7 @@ class NestEmitter:
                 accumulator = accumulators[point.result][point.chain]
                 name, terms = code.text(accumulator), [code.vector(here(arg), lanes) for arg in core.args]
                 store_all(code, [write.rewritten(here) for write in body.kept], body.lane)
-                op, args = ("muladd", [*terms, name]) if core.op == "dot" else (_COMBINE[core.op], [name, *terms])
+                op, args = ("muladd", [*terms, name]) if core.op == "dot" else (COMBINE[core.op], [name, *terms])
                 updated = code.vectors.apply(op, core.dtype, lanes, args)
                 if across and body.lane and (mask := code.mask(truth(True), body.lane)):
                     updated = code.vectors.apply("where", core.dtype, lanes, [mask, updated, name])
@@ -248,7 +243,7 @@ class NestEmitter:
             store_all(code, [w for point, total in zip(points, totals) for w in results(point, body, total)], body.lane)
 
     def total(self, core: Reduce, chains: list[Symbol]) -> Symbol:
-        code, op, lanes = self.code, _COMBINE[core.op], self.nest.lanes
+        code, op, lanes = self.code, COMBINE[core.op], self.nest.lanes
         parts = [code.text(chain) for chain in chains]
         while len(parts) > 1:
             parts.append(code.vectors.apply(op, core.dtype, lanes, [parts.pop(0), parts.pop(0)]))
@@ -307,9 +302,3 @@ def _assuming(body: Body, settled: set[Poly], axis: Axis) -> Body:
 
     rewrite = Rewrite(rule)
     return body.rewritten(rewrite)
-
-
-def _identity(op: str, dtype: DType) -> Number:
-    if op in ("max", "min") and dtype is not DType.bool:
-        return ((-math.inf, math.inf) if dtype.is_float else dtype.limits)[op == "min"]
-    return -0.0 if op == "cumsum" and dtype.is_float else int(op in ("prod", "all", "min"))

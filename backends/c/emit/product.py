@@ -57,8 +57,7 @@ class ProductEmitter:
             self.small_tile = code.array(element, "tile", self.heights[0] * self.pitch + self.lanes)
             self.partial, self.resume, self.last = None, "0", None
             if chunk is not cut:
-                depth = code.target.l2_bytes // 4 // (code.target.tile_vectors * code.target.vector_bytes)
-                most = integer("floordiv", Poly.of(depth), element_count(product.depth[1:]))
+                most = integer("floordiv", Poly.of(product.most), element_count(product.depth[1:]))
                 size = code.declare(
                     "int64_t", "chunk", f"tw_even({code.poly(cut.extent)}, {code.poly(most)}, {product.granule})"
                 )

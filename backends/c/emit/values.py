@@ -70,6 +70,7 @@ class Values(Code):
 
     def bind(self, symbol: Symbol, text: str) -> None:
         self._known[symbol] = text, self.scope
+        self.scope.declared.setdefault(text, "int64_t")
 
     def define(self, symbol: Symbol, initial: str | None, mutable: bool = False) -> str:
         lanes = symbol.lane.lanes if symbol.lane else 1
@@ -252,6 +253,10 @@ class Values(Code):
 
     def by_lanes(self, value: Value, lane: Lane) -> str:
         """An array of a vector's real lanes, each computed in scalar code."""
+        if isinstance(value, Load) and value.memory.dtype is DType.i64 and value.memory.has_slack and not value.guards:
+            [offset] = value.indices
+            if offset.slope(lane) == ONE:
+                return self.address(value.memory, offset - lane)
         if (known := self._recall((value, lane), True)) is not None:
             return known
         with self.at(self.home([value, lane, *([lane.count] if lane.count else [])])):

@@ -57,6 +57,8 @@ class _Proof:
             return (rising and atom.natural and holds_at(ZERO)) or holds_at(atom.low if rising else atom.high)
         if isinstance(atom, Convert) and atom.tame:
             return holds_at(Poly.of(_limits(atom.args[0])[0 if rising else 1]))
+        if isinstance(atom, Apply) and atom.op == "where":
+            return all(holds_at(Poly.of(arm)) for arm in atom.args[1:])
         if not isinstance(atom, Apply) or atom.op not in ("minimum", "maximum", "floordiv", "mod", "and"):
             return False
         a, b = (Poly.of(arg) for arg in atom.args)
@@ -106,4 +108,6 @@ def _estimate(atom: Value) -> int:
         if atom.op == "floordiv":
             return max(1, a // max(b, 1)) if Poly.of(atom.args[1]).constant else a
         return max(a, b) if atom.op == "maximum" else min(a, b)
+    if isinstance(atom, Apply) and atom.op == "where":
+        return max(estimate(Poly.of(arm)) for arm in atom.args[1:])
     return LARGE

@@ -101,6 +101,8 @@ class Apply(Value):
     def __init__(self, op: str, dtype: DType, args: tuple[Value, ...]) -> None:
         super().__init__(dtype, args)
         self.op = op
+        if op == "where" and dtype is DType.i64:
+            self.tame = all(Poly.of(arg).tame for arg in args[1:])
         if op in ("floordiv", "mod", "minimum", "maximum") and dtype is DType.i64:
             self.tame = all(Poly.of(arg).tame or self._clamps(arg) for arg in args) and self._has_limit
 

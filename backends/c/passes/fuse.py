@@ -138,6 +138,8 @@ class _Fusion:
             return False
         if any(site.role == "operand" for site in sites):
             return True
+        if any(site.role == "index" and site.host.nest and site.axes != value.axes for site in sites):
+            return True  # a table of indices, which a gather can use as it stands
         repeated = len({site.host for site in sites}) > 1 or not self.near(value, first.host)
         return cost > _CHEAP and (repeated or any(_varying(site.axes) != _varying(value.axes) for site in sites))
 

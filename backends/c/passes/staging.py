@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from tilewright.backends.c.graph import algebra
-from tilewright.backends.c.graph.algebra import integer, substitution
+from tilewright.backends.c.graph.algebra import substitution
 from tilewright.backends.c.graph.memory import Memory, plain_layout
 from tilewright.backends.c.graph.prove import multiple
 from tilewright.backends.c.graph.statements import (
@@ -21,15 +21,16 @@ from tilewright.backends.c.graph.statements import (
     Write,
     written,
 )
-from tilewright.backends.c.graph.values import ONE, ZERO, Axis, Load, Poly, Symbol, Value, merged, walk
+from tilewright.backends.c.graph.values import ONE, Axis, Load, Poly, Symbol, Value, merged, walk
 from tilewright.backends.c.passes.access import SHUFFLED_STRIDES, Access, loop_order
 from tilewright.backends.c.passes.vectorise import Model, arrange
+from tilewright.backends.c.passes.windows import boxed, padded_windows
 from tilewright.backends.c.variant import SHORT
 from tilewright.dsl.diagnostics import Span
 from tilewright.dsl.types import Digit, DType, Layout
 
+_STREAMED_ROWS = 16  # of an operand that is read in place from rows that lie far apart
 MOST_KEYS = 16  # as in support.h
-_WIDEST_WINDOW_STEP = 64  # beyond this stride or dilation, most of a window's bounding box would go unread
 
 
 def stage(graph: Graph) -> None:
@@ -58,7 +59,10 @@ class _Staging:
         before: Block = []
         after: Block = []
         moved: dict[Value, Value] = {}
-        operands = set(walk(core.args)) if core and nest.rows else set()
+        for load in padded_windows(nest):
+            staged, moved[load] = self.window(nest.span, load, vector)
+            before += [Allocate(nest.span, staged.buffer), *staged.steps]
+        operands = set(walk(core.args)) if core and nest.rows else set(moved)
         in_indices = set(walk(atom for load in nest.loads for atom in load.index_atoms))
         for load in nest.loads:
             if load not in operands and load not in in_indices and self.is_apart(Access.of(load), nest):
@@ -126,9 +130,10 @@ class _Staging:
         granule = 16 if math.prod(axis.hint for axis in reduced[1:]) <= 64 else 1
         start.multiple = math.gcd(multiple(cut.start), granule)
         stop = Symbol(f"{cut.name}_to", low=Poly.of(start), high=cut.stop)
-        whole = (
-            math.prod(axis.most or math.inf for axis in reduced) * panel * core.dtype.size <= self.target.l2_bytes // 4
-        )
+        most = self.target.l2_bytes // 4 // (panel * core.dtype.size)
+        if in_place and isinstance(operand, Load) and len(reduced) == 1 and not operand.memory.private:
+            most = most if Access.of(operand).pace(cut) <= 2 * panel else _STREAMED_ROWS
+        whole = math.prod(axis.most or math.inf for axis in reduced) <= most
         chunk = cut if whole else Axis(cut.name, Poly.of(start), Poly.of(stop), cut.hint, cut.most)
         operand, other = map(substitution({cut: chunk}), (operand, other))
         depth = (chunk, *reduced[1:])
@@ -142,7 +147,7 @@ class _Staging:
             staged.append(copy)
         assert isinstance(operand, Load) and isinstance(other, Load)
         product = Product(nest, cut, chunk, depth, other, operand)
-        product.staged, product.granule = staged, granule
+        product.staged, product.granule, product.most = staged, granule, most
         return product
 
     def reads_in_place(self, load: Load, nest: Nest, reduced: Sequence[Axis], panel: int) -> bool:
@@ -180,23 +185,19 @@ class _Staging:
         copy.vector, copy.lanes = vector, Model(copy, self.graph).lanes(vector)
         return Staged(buffer, self.nest(copy), _reuse_keys(operand, axes, loops))
 
-    def window(self, span: Span, value: Value) -> tuple[Staged, Load]:
+    def window(self, span: Span, value: Value, vector: Axis | None = None) -> tuple[Staged, Load]:
         """Copies an operand. An index that slides along several axes is copied once, as its bounding box."""
         reads: dict[Axis, Poly] = {}
         if isinstance(value, Load) and not (value.fallback and value.fallback.axes):
-            boxes = [_bounding_axis(index) for index in value.indices]
-            reads = {box: index for box, index in zip(boxes, value.indices) if box}
-            indices = tuple(Poly.of(box) if box else index for box, index in zip(boxes, value.indices))
-            sides = zip(value.memory.guards(value.indices), value.memory.guards(indices))
-            guards = tuple(new for old, new in sides if old in value.guards)
-            value = algebra.load(value.memory, indices, guards, value.fallback, value.anchors, value.version)
+            value, reads = boxed(value)
         touched = [Access.of(load) for load in walk([value]) if isinstance(load, Load)]
         axes = loop_order(value.axes, touched)
         name = value.memory.name if isinstance(value, Load) else value.name or "operand"
         buffer = Memory.over(f"{name}_window", value.dtype, axes)
         copy = Nest(span, value.axes, [Write(buffer, buffer.own_indices, value)])
         model = Model(copy, self.graph)
-        contiguous = min(axes[::-1], key=lambda axis: model.best({buffer: axis}).cycles, default=None)
+        wanted = [axis for axis in axes if vector in reads.get(axis, Poly.of(axis)).axes]
+        contiguous = min(wanted or axes[::-1], key=lambda axis: model.best({buffer: axis}).cycles, default=None)
         model.commit(model.best({buffer: contiguous} if contiguous else {}))
         order = sorted(range(len(axes)), key=lambda i: axes[i] is contiguous)
         buffer.arrange(plain_layout(order), self.graph.vector_elements)
@@ -206,22 +207,6 @@ class _Staging:
 
 def _is_clamp(atom: Value) -> bool:
     return any(getattr(part, "op", "") in ("minimum", "maximum") and part.axes for part in walk([atom]))
-
-
-def _bounding_axis(index: Poly) -> Axis | None:
-    slopes = {axis: index.slope(axis) for axis in index.axes}
-    steps = {axis: slope.constant or 0 if slope else 0 for axis, slope in slopes.items()}
-    moving = [axis for axis in steps if axis.fixed != 1]
-    if len(moving) < 2 or not index.tame or not all(0 < abs(step) <= _WIDEST_WINDOW_STEP for step in steps.values()):
-        return None
-    low = high = index - index.part(steps)
-    for axis, step in steps.items():
-        ends = axis.start * step, (axis.stop - 1) * step
-        low, high = low + ends[step < 0], high + ends[step > 0]
-    most = 1 + sum(abs(step) * ((axis.most or math.inf) - 1) for axis, step in steps.items())
-    stop = low + integer("maximum", high + 1 - low, ZERO)
-    hint = 1 + sum(abs(step) * (axis.hint - 1) for axis, step in steps.items())
-    return Axis(f"{moving[0].name}_box", low, stop, hint, None if most == math.inf else int(most))
 
 
 def _reuse_keys(operand: Value, axes: Sequence[Axis], loops: tuple[Loop, ...]) -> tuple[Symbol, ...] | None:

@@ -11,10 +11,14 @@ from tilewright.backends.c.graph.statements import Graph, Loop, Nest, Pick, Rang
 from tilewright.backends.c.graph.values import LARGE, ONE, Axis, Load, Path, Poly, Symbol, Value, product
 from tilewright.backends.c.passes.access import Access, accesses, loop_order
 from tilewright.backends.c.passes.unrolling import Unrolling
+from tilewright.backends.c.passes.windows import padded_windows
+from tilewright.backends.c.variant import SHORT
 
 _STREAMED = 1 << 16  # elements in a tile that one nest passes through
 _REVISITED = 1 << 11  # elements in a tile that several nests pass through, which should stay in L1
+_WINDOWED = 1 << 14
 _TRANSPOSED = 64
+_STREAMED_COLUMNS = 1024  # for an operand that a few rows read in place, along its own rows
 _MOST_ROWS, _LEAST_ROWS = 192, 48
 _MOST_COLUMNS, _LEAST_COLUMNS = 256, 64
 
@@ -103,7 +107,11 @@ class _Tiling:
 
         if vector in self.picked:
             most = fitting(target.l2_bytes // 2, core.over, max(panel, _LEAST_COLUMNS), _MOST_COLUMNS)
-            self.pick(self.picked[vector], most, max(panel, _LEAST_COLUMNS // 2), 1, panel)
+            if math.prod(axis.hint for axis in nest.rows) <= SHORT and _is_wide(operand, vector):
+                most = Poly.of(_STREAMED_COLUMNS)
+            # Threads that share the rows of a tile would each pack its columns, unless they are in panels already.
+            in_panels = isinstance(operand, Load) and Access.of(operand).offset.slope(vector) is None
+            self.pick(self.picked[vector], most, max(panel, _LEAST_COLUMNS // 2), 1 if in_panels else -1, panel)
         # An axis that shares an index with a row, as a filter's taps do, revisits the same elements.
         indices = other.indices if isinstance(other, Load) else ()
         fresh = [a for a in core.over if not any(a in i.axes and set(i.axes) & set(nest.rows) for i in indices)]
@@ -132,11 +140,15 @@ class _Tiling:
         vector = nest.vector
         partners = [axis for access in touched if vector for axis in _transposed_run(access, vector, nest.lanes)]
         partners = [axis for axis in partners[::-1] if axis in self.picked]
-        several = sum(bool(n.all_axes) for n, _ in self.nests) > 1
+        several = sum(len(n.all_axes) >= len(nest.all_axes) for n, _ in self.nests) > 1
+        windows = padded_windows(nest)
         budget = Poly.of(_TRANSPOSED**2 * 2 if partners else _REVISITED if several else _STREAMED)
         for axis in nest.all_axes:
             if axis not in self.picked:
                 budget = _share(budget, self.early(axis.extent, axis.hint))
+        sliding = {axis for load in windows for index in load.indices if len(index.axes) > 1 for axis in index.axes}
+        if windows:  # a tile should be long where the windows overlap, and as narrow as a cache line elsewhere
+            budget, partners = Poly.of(_WINDOWED), []
         axes = [r.axis for r in self.loop.ranges[::-1] if r.picked and r.axis]
         # In a block, the vector axis is innermost for one block and outermost beyond it.
         blocked = vector in axes and any(len(access.paces(vector)) > 1 for access in ranked[:1])
@@ -150,10 +162,16 @@ class _Tiling:
             if axis is vector and not blocked:
                 least = 4 * nest.lanes
                 most = Poly.of(_TRANSPOSED) if partners else integer("maximum", budget, least)
+                if windows and axis not in sliding:
+                    most, least = Poly.of(16), 16
             elif axis in partners:
                 least = 16
                 most = integer("maximum", budget, least)
             budget = _share(budget, self.pick(r, most, least, len(axes) - i, granule))
+
+
+def _is_wide(operand: Value, vector: Axis) -> bool:
+    return isinstance(operand, Load) and Access.of(operand).offset.slope(vector) == ONE
 
 
 def _share(budget: Poly, taken: Poly) -> Poly:

@@ -9,6 +9,8 @@ from tilewright.backends.c.graph.statements import Nest
 from tilewright.backends.c.graph.values import ONE, ZERO, Axis, Load, Reduce, walk
 from tilewright.backends.c.passes.access import Access, accesses, loop_order
 from tilewright.backends.c.passes.costs import LONG_LATENCY, operation_cost
+from tilewright.backends.c.passes.windows import padded_windows
+from tilewright.backends.c.variant import MOST_TAPS, TINY
 
 _MOST_OPERATIONS = 400  # in all copies of a body; more would only slow the C compiler
 
@@ -24,10 +26,18 @@ class Unrolling:
         axes = loop_order([axis for axis in nest.all_axes if axis not in bound], self.accesses)
         if vector in over:
             axes.sort(key=lambda axis: axis is vector)
+        # Neighbouring results read the same elements through neighbouring taps, if both are unrolled.
+        indices = [index.axes for access in self.accesses for index in access.indices if vector not in index.axes]
+        self.taps = {a: tap for group in indices for tap in group if tap in over for a in group if a not in over}
+        slider = next((axis for axis in axes[::-1] if axis in self.taps and axis.hint >= 4), None)
+        tap = self.taps[slider] if slider and vector not in over else None
+        axes.sort(key=lambda axis: axis is tap)
         self.size = self.operations = 1 + sum(bool(value.axes) for value in nest.values())
         self.unrolled: set[Axis] = set()
         for axis in axes[::-1]:
-            if axis is not vector and axis.fixed and axis.fixed <= 4 and self.has_room(axis.fixed):
+            innermost = axis in over and self.unrolled.isdisjoint(over)
+            most = MOST_TAPS if innermost else TINY
+            if axis is not vector and axis.fixed and axis.fixed <= most and self.has_room(axis.fixed):
                 self.unrolled.add(axis)
                 self.operations *= axis.fixed
         self.outer = sorted((axis for axis in axes if axis not in over), key=lambda axis: axis in self.unrolled)
@@ -53,8 +63,11 @@ class Unrolling:
         results = math.prod(axis.fixed or 1 for axis in self.outer if axis in self.unrolled)
         loads = [Access.of(v) for v in walk(core.args) if isinstance(v, Load) and (not vector or vector in v.axes)]
         sharing = [a for a in self.rolled if a.hint >= 4 and (not vector or any(a not in load.axes for load in loads))]
+        sharing = [axis for axis in self.rolled if axis in self.taps and axis.hint >= 4] or sharing
         if sharing and results == 1 and self.has_room(4):
-            self.together[sharing[-1]] = results = 4
+            edged = any(not access.plain for access in self.accesses) and not padded_windows(self.nest)
+            long = core.op == "dot" and vector not in core.over and not self.unrolled.issuperset(self.reduced)
+            self.together[sharing[-1]] = results = 8 if long and not edged else 4
         if vector is None:
             return
         if vector in core.over:  # this sets the order of additions, so it must not depend on a tile's size
