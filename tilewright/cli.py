@@ -73,6 +73,13 @@ def _explain(options: argparse.Namespace) -> None:
     print(sample.kernel.explain(*arguments).rstrip("\n"))
 
 
+def _export(options: argparse.Namespace) -> None:
+    from tilewright.export import export
+
+    for path in export(_sample(options), options.output, options.name, options.target, options.present):
+        print(path)
+
+
 def _run(options: argparse.Namespace) -> None:
     sample = _sample(options)
     signature = sample.signature
@@ -181,6 +188,14 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--check-finite", action="store_true", help="stop the interpreter at the first NaN or infinity")
 
     add_call("explain", _explain, "say what the C backend does with each line of a kernel")
+
+    export = add_call("export", _export, "write a kernel as a C file and a header that need no Python")
+    export.add_argument("-o", "--output", default=".", metavar="DIR", help="the folder for KERNEL.c and KERNEL.h")
+    export.add_argument("--name", help="of the files and functions, instead of the kernel's")
+    export.add_argument("--target", default="generic", help="generic, the default, or avx2, avx512 or neon")
+    export.add_argument(
+        "--with", dest="present", action="append", default=[], metavar="bias", help="an optional parameter to take"
+    )
 
     bench = add_call("bench", _bench, "time a kernel")
     bench.add_argument("--backend", choices=settings.BACKENDS)
