@@ -1,0 +1,211 @@
+"""Convolutions in one, two and three dimensions."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import tilewright as tw
+from tilewright.ops._arguments import Library, Operand, Shape, choice, memoised, op
+from tilewright.ops._views import Frame, check_shape
+from tilewright.ops._windows import Options, Windows, check_channels, check_groups, filters, parse_options, place
+
+_KERNELS = Library("conv")
+_ALGORITHMS = ("auto", "direct")
+
+
+class PackedConv2d:
+    """What `prepack_conv2d` returns: `tensor` is a copy of the weight, laid out for these options."""
+
+    def __init__(self, tensor: tw.Tensor, options: Options, algorithm: str) -> None:
+        self.tensor = tensor
+        self.options = options
+        self.algorithm = algorithm
+        self.shape = tensor.shape
+        self.dtype = tensor.dtype
+
+    def check(self, options: Options, algorithm: str) -> None:
+        if options != self.options or algorithm != self.algorithm:
+            pairs = zip((*Options._fields, "algorithm"), (*self.options, self.algorithm), (*options, algorithm))
+            name, packed, given = next(pair for pair in pairs if pair[1] != pair[2])
+            raise tw.TileTypeError(
+                f"weight was packed for {name}={packed!r}, and conv2d got {name}={given!r}",
+                notes=["give prepack_conv2d and conv2d the same options"],
+            )
+
+    def __repr__(self) -> str:
+        options = ", ".join(f"{name}={value!r}" for name, value in self.options._asdict().items())
+        return f"<weight for conv2d({options}, algorithm={self.algorithm!r}): {self.tensor!r}>"
+
+
+class Plan(NamedTuple):
+    kernel: tw.Kernel  # takes x, weight, bias, residual and activation, and then the constants
+    constants: Shape
+    shape: Shape  # of the result
+
+
+def choose_kernel(x: Shape, weight: Shape, groups: int, windows: Windows, algorithm: str = "direct") -> Plan:
+    """Picks the kernel for every forward convolution."""
+    shape, constants = (x[0], weight[0], *windows.counts), windows.constants
+    if groups == 1 and {*weight[2:], *windows.stride} == {1} and set(windows.padding) == {(0, 0)} and len(x) == 4:
+        return Plan(_KERNELS._pointwise, (), shape)
+    if len(x) == 5:
+        return Plan(_KERNELS._volume, (*constants, groups), shape)
+    if groups == 1:
+        return Plan(_KERNELS._dense, constants, shape)
+    if weight[1] == 1 and weight[0]:
+        return Plan(_KERNELS._depthwise, (*constants, weight[0] // groups), shape)
+    return Plan(_KERNELS._grouped, (*constants, groups), shape)
+
+
+def run(plan: Plan, x: Operand, weight: Any, bias: Any, residual: Any, activation: Any, out: Any, backend: Any) -> Any:
+    """Takes tensors as kernels see them."""
+    if out is None and not plan.constants and (isinstance(x, tw.Tensor) or not x.flags.c_contiguous):
+        out = tw.empty_like(x, shape=plan.shape)  # the 1x1 kernel's own result is row-major
+    activation = "identity" if activation is None else activation
+    return plan.kernel(x, weight, bias, residual, activation, *plan.constants, out=out, backend=backend)
+
+
+@memoised
+def _plan(
+    rank: int, x: Shape, weight: Shape, stride: Any, padding: Any, dilation: Any, groups: Any, algorithm: Any
+) -> tuple[Options, Plan]:
+    options = parse_options(rank, stride, padding, dilation, groups)
+    check_channels(x[1], "input", weight, options.groups)
+    windows = place(options, x[2:], weight[2:], rank)
+    return options, choose_kernel(x, weight, options.groups, windows, choice(algorithm, "algorithm", _ALGORITHMS))
+
+
+def _convolve(
+    rank: int, input: Any, weight: Any, bias: Any, given: Any, residual: Any, activation: Any, out: Any, backend: Any
+) -> Any:
+    """`given` is the stride, padding, dilation, groups and algorithm."""
+    is_plain = rank == 2 and type(input) is np.ndarray and input.ndim == 4 and out is None
+    frame = None if is_plain else Frame(input, rank)
+    x = input if frame is None else frame.image
+    packed = weight if type(weight) is PackedConv2d else None
+    if packed is not None:
+        weight = packed.tensor
+    elif rank != 2 or type(weight) is not np.ndarray or weight.ndim != 4:
+        weight = filters(weight, rank)
+    options, plan = _plan(rank, x.shape, weight.shape, *given)
+    if packed is not None:
+        packed.check(options, given[-1])
+    if bias is not None:
+        check_shape(bias, plan.shape[1:2], "bias")
+    if residual is not None and not (is_plain and type(residual) is np.ndarray and residual.shape == plan.shape):
+        residual = (frame or Frame(input, rank)).operand(residual, plan.shape, "residual")
+    if frame is None:
+        return np.asarray(run(plan, x, weight, bias, residual, activation, None, backend))
+    result = run(plan, x, weight, bias, residual, activation, frame.destination(out, plan.shape), backend)
+    return frame.result(result) if out is None else out
+
+
+@op("input", "weight", "bias", "residual", also=(PackedConv2d,))
+def conv2d(
+    input: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    *,
+    algorithm: str = "auto",
+    residual: Any = None,
+    activation: Any = None,
+    out: Any = None,
+    backend: str | None = None,
+) -> Any:
+    """`activation(convolution + bias + residual)` over images. The result has the layout and axes of `input`.
+
+    Args:
+        input: `[n, c, h, w]` or `[c, h, w]`. A Tensor has axes of these names, in any order.
+        weight: `[o, i, h, w]`, where `i` is `c // groups`, or the result of `prepack_conv2d`. A Tensor has axes of
+            these names, in any order.
+        bias: `[o]`.
+        stride: an integer, or one for each axis.
+        padding: an integer, one for each axis, `((top, bottom), (left, right))`, `"valid"` for none, or `"same"` for
+            a result of `ceil(size / stride)`, with an odd element of padding after the image.
+        dilation: the distance between taps: an integer, or one for each axis.
+        groups: how many independent convolutions share out the channels. With `c` of them, it is depthwise.
+        algorithm: `"direct"` sums the products as they stand; `"auto"` lets the op choose.
+        residual: broadcasts to the result.
+        activation: a `fn` from a tile module, an elementwise op such as `ops.relu`, or a builtin's name.
+    """
+    given = (stride, padding, dilation, groups, algorithm)
+    return _convolve(2, input, weight, bias, given, residual, activation, out, backend)
+
+
+@op("input", "weight", "bias")
+def conv1d(
+    input: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    *,
+    out: Any = None,
+    backend: str | None = None,
+) -> Any:
+    """A convolution over sequences, with the options of `conv2d`. The result has the layout and axes of `input`.
+
+    Args:
+        input: `[n, c, w]` or `[c, w]`. A Tensor has these axes in any order, and may give `w` another name.
+        weight: `[o, i, w]`, likewise.
+        padding: uneven padding is `((left, right),)`.
+    """
+    return _convolve(1, input, weight, bias, (stride, padding, dilation, groups, "direct"), None, None, out, backend)
+
+
+@op("input", "weight", "bias")
+def conv3d(
+    input: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    *,
+    out: Any = None,
+    backend: str | None = None,
+) -> Any:
+    """A convolution over volumes, with the options of `conv2d`. The result has the layout and axes of `input`.
+
+    Args:
+        input: `[n, c, d, h, w]` or `[c, d, h, w]`. A Tensor has axes of these names, in any order.
+        weight: `[o, i, d, h, w]`, likewise.
+        padding: uneven padding is `((front, back), (top, bottom), (left, right))`.
+    """
+    return _convolve(3, input, weight, bias, (stride, padding, dilation, groups, "direct"), None, None, out, backend)
+
+
+@op("weight")
+def prepack_conv2d(
+    weight: Any,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    algorithm: str = "auto",
+    *,
+    backend: str | None = None,
+) -> PackedConv2d:
+    """A copy of a weight in the layout that `conv2d` reads fastest on this CPU, to pass in its place.
+
+    `conv2d` must be given the same options. Later changes to `weight` do not reach the copy. It pickles, and gives
+    right results on any CPU.
+    """
+    options = _parse_options(2, stride, padding, dilation, groups)
+    choice(algorithm, "algorithm", _ALGORITHMS)
+    weight = tw.tensor(filters(weight, 2), "oihw")
+    check_groups(weight.shape[0], options.groups, "output")
+    pack = _KERNELS._pack_depthwise if options.groups > 1 and weight.shape[1] == 1 else _KERNELS._pack
+    return PackedConv2d(pack(weight, backend=backend), options, algorithm)
+
+
+_parse_options = memoised(parse_options)

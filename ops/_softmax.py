@@ -1,0 +1,104 @@
+"""Softmax, its logarithm and their gradients."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import tilewright as tw
+from tilewright.ops._arguments import Library, Operand, axis_of, op
+from tilewright.ops._views import check_shape, expand, move_last, ordered_like, positional
+
+_KERNELS = Library("softmax")
+
+Axis = int | str | None
+
+
+@op("input")
+def softmax(
+    input: Any, axis: Axis = None, *, dim: Axis = None, dtype: Any = None, out: Any = None, backend: str | None = None
+) -> Any:
+    """`exp(input) / sum(exp(input))` along one axis, without overflow. The result has the layout and axes of `input`.
+
+    A row that holds NaN or `inf`, or only `-inf`, gives NaN.
+
+    Args:
+        axis: a position, or a Tensor's name for it; by default the last. `dim` is another name for this.
+        dtype: a float type to convert `input` to first.
+    """
+    x = input if dtype is None else _converted(input, dtype, backend)
+    return _along(_KERNELS.softmax, axis_of(x, axis, dim), (x,), out, backend)
+
+
+@op("input")
+def log_softmax(
+    input: Any, axis: Axis = None, *, dim: Axis = None, dtype: Any = None, out: Any = None, backend: str | None = None
+) -> Any:
+    """`input - log(sum(exp(input)))` along one axis, accurate where `softmax` would underflow to 0.
+
+    The result has the layout and axes of `input`.
+
+    Args:
+        axis: a position, or a Tensor's name for it; by default the last. `dim` is another name for this.
+        dtype: a float type to convert `input` to first.
+    """
+    x = input if dtype is None else _converted(input, dtype, backend)
+    return _along(_KERNELS.log_softmax, axis_of(x, axis, dim), (x,), out, backend)
+
+
+@op("y", "dy")
+def softmax_grad(
+    y: Any, dy: Any, axis: Axis = None, *, dim: Axis = None, out: Any = None, backend: str | None = None
+) -> Any:
+    """The gradient of the input of `softmax`, in the layout and axes of `y`.
+
+    Args:
+        y: what `softmax` returned.
+        dy: the gradient of `y`.
+        axis: as given to `softmax`. `dim` is another name for this.
+    """
+    return _along(_KERNELS.softmax_grad, axis_of(y, axis, dim), (y, _like(dy, y, "dy")), out, backend)
+
+
+@op("y", "dy")
+def log_softmax_grad(
+    y: Any, dy: Any, axis: Axis = None, *, dim: Axis = None, out: Any = None, backend: str | None = None
+) -> Any:
+    """The gradient of the input of `log_softmax`, in the layout and axes of `y`.
+
+    Args:
+        y: what `log_softmax` returned.
+        dy: the gradient of `y`.
+        axis: as given to `log_softmax`. `dim` is another name for this.
+    """
+    return _along(_KERNELS.log_softmax_grad, axis_of(y, axis, dim), (y, _like(dy, y, "dy")), out, backend)
+
+
+def _along(kernel: tw.Kernel, at: int, inputs: tuple[Operand, ...], out: Operand | None, backend: str | None) -> Any:
+    """Runs a kernel over the last axis along the axis `at` instead."""
+    x = inputs[0]
+    if out is None and at == x.ndim - 1 and type(x) is type(inputs[-1]) is np.ndarray and x.flags.c_contiguous:
+        return kernel(*inputs, backend=backend)
+    result = tw.empty_like(x) if out is None else _like(out, x, "out")
+    *views, destination = (
+        positional(move_last(one, at) if one.ndim else expand(one, 0), "x") for one in (*inputs, result)
+    )
+    kernel(*views, out=destination, backend=backend)
+    return result
+
+
+def _like(value: Operand, like: Operand, name: str) -> Operand:
+    value = ordered_like(value, like)
+    check_shape(value, like.shape, name)
+    return value
+
+
+def _converted(x: Operand, dtype: Any, backend: str | None) -> Operand:
+    if type(dtype).__module__ == "torch":
+        dtype = str(dtype).removeprefix("torch.").replace("bfloat16", "bf16")
+    result = tw.empty_like(x, dtype)
+    if result.dtype == x.dtype:
+        return x
+    _KERNELS._convert(positional(x, "x"), out=positional(result, "x"), backend=backend)
+    return result
