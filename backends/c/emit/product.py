@@ -107,15 +107,11 @@ class ProductEmitter:
             needed = {w: w * lanes if self.masked else (w - 1) * lanes + 1 for w in self.widths[:-1]}
             code.line(f"{width} = {''.join(f'{extent} - {column} >= {n} ? {w} : ' for w, n in needed.items())}1;")
             count = code.number("columns", f"tw_least({width} * {lanes}, {extent} - {column})")
-            first = bound | {self.vector: value_of(self.vector.start + position)}
-            first |= {axis: value_of(axis.start) for axis in product.depth}
+            first = bound | {axis: value_of(axis.start) for axis in product.depth}
             a = code.address(self.a.memory, at(a_first - row_offset, first))
-            b = code.address(self.b.memory, at(b_first, first))
-            lookahead = self.lookahead(
-                b,
-                at(b_first, first | {self.vector: value_of(self.vector.start + position + self.pitch)}),
-                f"{column} + {self.pitch} < {extent}",
-            )
+
+            b = code.address(self.b.memory, at(b_first, first | {self.vector: value_of(self.vector.start + position)}))
+            lookahead = self.lookahead(first, position)
             with code.block(f"for (int64_t {row} = 0, {height}; {row} < {rows}; {row} += {height})"):
                 tile = self.partial or self.small_tile
                 ahead = lookahead(row)
@@ -148,27 +144,31 @@ class ProductEmitter:
                 if self.partial:
                     code.line(f"if ({self.several}) {self.partial} += {height} * {self.pitch};")
 
-    def lookahead(self, here: str, beside: Poly, more: str) -> Callable[[str], str]:
-        """The arguments by which the tiles of a panel share out the fetching of the next, if it may be far away."""
-        code, memory = self.code, self.b.memory
-        if memory.private:
+    def lookahead(self, first: dict[Value, Value], column: Symbol) -> Callable[[str], str]:
+        """The arguments by which a panel's tiles fetch as much as they read of what comes next, if it may be far."""
+        code, product = self.code, self.product
+        if product.fetched is None or product.fetched.memory.private:
             return lambda row: ""
-        depth, rows = code.operand(element_count(self.product.depth)), code.operand(element_count(self.rows))
-        size = memory.dtype.size
-        if self.b.offset.slope(self.vector) is None:
-            step = self.pitch * size
-            start = f"{more} ? {code.address(memory, beside)} : {here} + {depth} * {self.pitch}"
-        elif len(self.product.depth) == 1 and (stride := self.b.offset.slope(self.product.chunk)) is not None:
-            step = f"{code.operand(stride)} * {size}"
-            following = code.declare("const char *", "next", f"(const char *){here} + {depth} * {step}")
-            return lambda row: f", {following}, {step}"
+        memory, offset = product.fetched.memory, Access.of(product.fetched).offset
+        depth, name = code.operand(element_count(product.depth)), code.text(column)
+        extent = code.operand(self.vector.extent)
+
+        def panel_at(place: Poly) -> str:
+            return code.address(memory, at(offset, first | {self.vector: value_of(self.vector.start + place)}))
+
+        if offset.slope(self.vector) is None:
+            here, beside = panel_at(Poly.of(column)), panel_at(Poly.of(column) + self.pitch)
+            start = f"{name} + {self.pitch} < {extent} ? {beside} : {here} + {depth} * {self.pitch}"
+        elif len(product.depth) == 1 and (stride := offset.slope(product.chunk)) is not None:
+            done = code.declare("uint32_t", "fetched", f"{name} * {depth}")  # of the next chunk, row by row
+            width = f"(uint32_t)tw_least({extent}, 1 << 30)"
+            start = f"{panel_at(ZERO)} + ({depth} + {done} / {width}) * {code.operand(stride)} + {done} % {width}"
         else:
             return lambda row: ""
         following = code.declare("const char *", "next", f"(const char *)({start})")
-        each = code.declare(
-            "int64_t", "next_step", f"({step} - 1) / (({rows} + {self.heights[0] - 1}) / {self.heights[0]}) + 1"
-        )
-        return lambda row: f", {following} + {row} / {self.heights[0]} * {depth} * {each}, {each}"
+        tiles = algebra.blocks_in(element_count(self.rows), self.heights[0])
+        each = code.operand(algebra.blocks_in(Poly.of(self.pitch * memory.dtype.size), tiles))
+        return lambda row: f", {following} + ({row} + 2) / {self.heights[0]} * {depth} * {each}, {each}"
 
     def shapes(self, width: str, left: str) -> list[tuple[int, int, str]]:
         """Each microkernel's height and width, and when to take it. A row too many repeats the last, and is dropped."""

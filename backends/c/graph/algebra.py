@@ -188,6 +188,15 @@ def _divide(a: Poly, b: Poly) -> tuple[Poly, Poly] | None:
                 return integer("floordiv", first, size), integer("mod", first, size) + lane
     if not (a.tame and b.tame):
         return None
+    excess = a.terms.get((), 0)
+    if (
+        not divisor
+        and multiple(a - excess) % size == 0
+        and any(factor % size for factor in (a - excess).terms.values())
+    ):
+        aligned = value_of(a - excess), constant(size, DType.i64)
+        exact = _share(("floordiv", aligned), lambda: Apply("floordiv", DType.i64, aligned))
+        return Poly.of(exact) + excess // size, Poly.of(excess % size)
     whole = {}
     for monomial, factor in a.terms.items():
         left = list(monomial)

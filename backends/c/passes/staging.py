@@ -29,7 +29,7 @@ from tilewright.backends.c.variant import SHORT
 from tilewright.dsl.diagnostics import Span
 from tilewright.dsl.types import Digit, DType, Layout
 
-_STREAMED_ROWS = 16  # of an operand that is read in place from rows that lie far apart
+_STREAMED_ROWS = 16
 MOST_KEYS = 16  # as in support.h
 
 
@@ -131,22 +131,25 @@ class _Staging:
         start.multiple = math.gcd(multiple(cut.start), granule)
         stop = Symbol(f"{cut.name}_to", low=Poly.of(start), high=cut.stop)
         most = self.target.l2_bytes // 4 // (panel * core.dtype.size)
-        if in_place and isinstance(operand, Load) and len(reduced) == 1 and not operand.memory.private:
-            most = most if Access.of(operand).pace(cut) <= 2 * panel else _STREAMED_ROWS
+        streamed = _is_streamed(operand, nest, reduced)
+        if streamed:  # its rows may all fall in one set of the cache, so only a single pass can read them in place
+            in_place &= math.prod(axis.hint for axis in nest.rows) <= self.target.tile_rows
+            most = _STREAMED_ROWS if in_place else 2 * _STREAMED_ROWS
         whole = math.prod(axis.most or math.inf for axis in reduced) <= most
         chunk = cut if whole else Axis(cut.name, Poly.of(start), Poly.of(stop), cut.hint, cut.most)
         operand, other = map(substitution({cut: chunk}), (operand, other))
         depth = (chunk, *reduced[1:])
 
-        staged = []
+        staged, source = [], operand
         if not in_place:
-            staged.append(self.pack(nest, operand, depth, panel, loops))
+            staged.append(self.pack(nest, operand, depth, panel, () if streamed else loops))
             operand = staged[-1].buffer.whole()
         if not self.broadcasts_in_place(other, nest, depth):
             copy, other = self.window(nest.span, other)
             staged.append(copy)
         assert isinstance(operand, Load) and isinstance(other, Load)
         product = Product(nest, cut, chunk, depth, other, operand)
+        product.fetched = source if (streamed or in_place) and isinstance(source, Load) else None
         product.staged, product.granule, product.most = staged, granule, most
         return product
 
@@ -203,6 +206,15 @@ class _Staging:
         buffer.arrange(plain_layout(order), self.graph.vector_elements)
         staged = Staged(buffer, self.nest(copy), None)
         return staged, algebra.load(buffer, tuple(reads.get(axis, Poly.of(axis)) for axis in axes))
+
+
+def _is_streamed(operand: Value, nest: Nest, reduced: Sequence[Axis]) -> bool:
+    """Whether a few rows meet a matrix so wide that reading it in order matters more than the arithmetic."""
+    if not isinstance(operand, Load) or operand.memory.private or operand.fallback or len(reduced) > 1:
+        return False
+    access = Access.of(operand)
+    wide = nest.vector and access.offset.slope(nest.vector) == ONE and access.offset.slope(reduced[0]) is not None
+    return bool(wide) and access.pace(reduced[0]) > 128 and math.prod(axis.hint for axis in nest.rows) <= SHORT
 
 
 def _is_clamp(atom: Value) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 from tilewright.backends.c.graph.algebra import Rewrite, apply, constant, substitution
 from tilewright.backends.c.graph.memory import Memory
 from tilewright.backends.c.graph.reductions import COMBINE, identity
@@ -39,7 +41,7 @@ def _swept(nest: Nest, graph: Graph) -> Block:
     arrange(totals, vector, graph)
     start = Symbol(f"{row.name}_start", low=row.start, high=row.stop - 1)
     stop = Symbol(f"{row.name}_stop", low=Poly.of(start) + 1, high=row.stop)
-    start.born = stop.born = row.born
+    start.born = stop.born = (sys.maxsize,)  # after the start of every loop around them
     rows = Axis(row.name, Poly.of(start), Poly.of(stop), _ROWS, _ROWS)
     here = substitution({row: rows})
     part = Reduce(core.op, tuple(map(here, core.args)), tuple(rows if axis is row else axis for axis in core.over))

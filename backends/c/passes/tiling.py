@@ -18,7 +18,7 @@ _STREAMED = 1 << 16  # elements in a tile that one nest passes through
 _REVISITED = 1 << 11  # elements in a tile that several nests pass through, which should stay in L1
 _WINDOWED = 1 << 14
 _TRANSPOSED = 64
-_STREAMED_COLUMNS = 1024  # for an operand that a few rows read in place, along its own rows
+_STREAMED_COLUMNS = 512  # for an operand that a few rows read once, along its own rows
 _MOST_ROWS, _LEAST_ROWS = 192, 48
 _MOST_COLUMNS, _LEAST_COLUMNS = 256, 64
 

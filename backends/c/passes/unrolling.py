@@ -49,7 +49,7 @@ class Unrolling:
         if core:
             self._share_accumulators(core)
         elif vector and not bound and vector.hint >= 8 * nest.lanes and self.outer[-1] is vector and self.size <= 16:
-            plain = all(access.plain and access.offset.slope(vector) in (ZERO, ONE) for access in self.accesses)
+            plain = all(access.plain and access.stride(vector, nest.lanes) in (ZERO, ONE) for access in self.accesses)
             self.together[vector] = 1 if not plain else 4 if self.size <= 8 else 2 if self.heavy else 1
         if len(self.together) < 2 and self.rolled:
             self.together[self.rolled[-1]] = 1  # it may be split for its edges
