@@ -12,7 +12,7 @@ from tilewright.backends import cache as disk
 from tilewright.backends.c.bridge import Library, Runtime
 from tilewright.backends.c.program import Program
 from tilewright.backends.c.target import Target
-from tilewright.backends.c.toolchain import Unit, find_compiler
+from tilewright.backends.c.toolchain import DEBUG_FLAGS, Unit, find_compiler
 from tilewright.backends.geometry import Runner
 from tilewright.dsl.diagnostics import BuildError
 from tilewright.dsl.types import DType
@@ -28,7 +28,8 @@ def launch(
     program: Program, target: Target, geometry: Sequence[int], tensor_count: int, scalar_types: Sequence[DType]
 ) -> Runner:
     """A Runner that calls the program's entry point with this geometry."""
-    library = _kernel_library(program.source, target.flags, os.environ.get("CC"))
+    has_lines = "\n#line " in program.source  # TILEWRIGHT_DEBUG asks for them
+    library = _kernel_library(program.source, target.flags + DEBUG_FLAGS * has_lines, os.environ.get("CC"))
     assert _runtime is not None
     return _runtime.bind(library, program, geometry, tensor_count, scalar_types)
 

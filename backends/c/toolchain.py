@@ -21,6 +21,7 @@ FLAGS = (
     "-fwrapv",
     "-fno-strict-aliasing",
 )
+DEBUG_FLAGS = ("-g", "-gdwarf-4")  # in version 5, addr2line 2.40, and so perf, names the wrong file for some lines
 _USUAL_NAMES = ("cc", "gcc", "clang")
 WAYS_OUT = (
     "Install gcc or clang, set CC to a C compiler, or install Tilewright's `cc` extra (`pip install ziglang`). "

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tilewright.backends.c.emit.checks import emit_check, fail
 from tilewright.backends.c.emit.code import IDENTIFIER, indented
+from tilewright.backends.c.emit.lines import complete_lines
 from tilewright.backends.c.emit.loops import emit_serial, emit_threaded
 from tilewright.backends.c.emit.nest import emit_nest
 from tilewright.backends.c.emit.product import ProductEmitter
@@ -58,7 +59,7 @@ class _KernelEmitter:
         chains = any(operation_cost(value) >= LONG_LATENCY for nest in nests for value in nest.values())
         own = [*tables, *kernels, *[_INTERLEAVE] * chains, *code.functions, entry]  # microkernels would spill by it
         source = "\n\n".join([code.vectors.render(), *_support("\n".join(own)), *own]) + "\n"
-        return Program(source, code.failures, self.prints)
+        return Program(complete_lines(source) if code.line_directives else source, code.failures, self.prints)
 
     def table(self, memory: Memory) -> str:
         code = self.code
