@@ -1,0 +1,7 @@
+"""Times Tilewright beside the fastest peer on each workload. Run `python -m benchmarks --help`."""
+
+import os
+
+# These two pin OpenBLAS to an older kernel on some machines, which would flatter us. NumPy reads them on import.
+os.environ.pop("OPENBLAS_CORETYPE", None)
+os.environ.pop("OPENBLAS_L2_SIZE", None)
