@@ -8,10 +8,11 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.ops._arguments import Library, Operand, Shape, memoised, op
-from tilewright.ops._results import computed_type, destination, is_row_major_array
+from tilewright.ops._results import destination, is_row_major_array
 from tilewright.ops._views import broadcast, expand, ordered_like, positional
 
 _KERNELS = Library("attention")
+_ZEROS = (np.float32(0), np.float64(0))
 _FEW_QUERIES = 4  # up to here, streaming the keys for each query beats a register tile that is mostly empty
 
 
@@ -49,7 +50,9 @@ def scaled_dot_product_attention(
         raise tw.TileTypeError(f"dropout_p must be 0, because ops are for inference, and got {dropout_p!r}")
     key, value = ordered_like(key, query), ordered_like(value, query)
     shape, wanted = _shapes(query.shape, key.shape, value.shape, bool(enable_gqa))
-    operands = [_fitted(one, fit, name) for one, fit, name in zip((query, key, value), wanted, ("q", "k", "v"))]
+    operands = [query, key, value]
+    if len(shape) == 2 or wanted != (query.shape, key.shape, value.shape) or tw.Tensor in map(type, operands):
+        operands = [_fitted(one, fit, name) for one, fit, name in zip(operands, wanted, ("q", "k", "v"))]
     masks = [None, None]
     if attn_mask is not None:
         if attn_mask.dtype.kind in "iu":
@@ -61,7 +64,7 @@ def scaled_dot_product_attention(
         result = destination(_with_rank(query, len(shape)), out, shape)
         target = _fitted(result, shape, "out")
     if shape[-2] <= _FEW_QUERIES and not is_causal:
-        zero = computed_type(query.dtype).type(0)
+        zero = _ZEROS[query.dtype.itemsize == 8]
         y = _KERNELS._few_queries(*operands, *masks, scale, zero, out=target, backend=backend)
     else:
         y = _KERNELS.scaled_dot_product_attention(

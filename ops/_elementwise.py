@@ -147,10 +147,12 @@ def _memory_order(strides: Shape) -> tuple[Shape, Shape]:
 
 def _arithmetic(a: Any, b: Any, alpha: float | None, out: Any, backend: str | None) -> Any:
     """Adds, or multiplies if there is no `alpha`."""
-    alike = type(a) is type(b) is np.ndarray and a.shape == b.shape and a.dtype == b.dtype and a.dtype.kind == "f"
-    if alike and out is None:
-        kernel, options = (_KERNELS.mul, ()) if alpha is None else (_KERNELS.add, (alpha,))
-        return _map(kernel, (a, b), options, None, backend)
+    if out is None and type(a) is np.ndarray and a.dtype.kind == "f":
+        if type(b) is float and (alpha is None or alpha == 1):
+            return _map(_KERNELS._mul_number if alpha is None else _KERNELS._add_number, (a,), (b,), None, backend)
+        if type(b) is np.ndarray and b.dtype == a.dtype and _common_shape(a.shape, b.shape) == a.shape:
+            kernel, options = (_KERNELS.mul, ()) if alpha is None else (_KERNELS.add, (1.0 if alpha == 1 else alpha,))
+            return _map(kernel, (a, b if b.shape == a.shape else np.broadcast_to(b, a.shape)), options, None, backend)
     numbers = (isinstance(a, int | float), isinstance(b, int | float))
     a, b = (_number_as_array(one) if is_number else one for one, is_number in zip((a, b), numbers))
     return _combine(a, b, numbers, alpha, out=out, backend=backend)

@@ -41,9 +41,10 @@ def pad(
         padded = _pad(np.asarray(input).view(np.uint8), passes, mode, int(bool(value)), None, backend)
         _KERNELS._as_booleans(padded, out=positional(result, "x"), backend=backend)
         return result
+    value = 0.0 if value is None else value
     if isinstance(value, float) and not is_float(input.dtype) and np.isfinite(value):
         value = int(value)
-    return _pad(input, passes, mode, 0 if value is None else value, out, backend)
+    return _pad(input, passes, mode, value, out, backend)
 
 
 def _pad(x: Any, passes: tuple[tuple[Shape, Shape], ...], mode: str, value: float, out: Any, backend: Any) -> Any:

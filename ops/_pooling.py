@@ -26,7 +26,7 @@ def max_pool2d(
     out: Any = None,
     backend: str | None = None,
 ) -> Any:
-    """The greatest element of each window; NaN wins. The result has the layout and axes of `input`.
+    """The greatest float or integer of each window; NaN wins. The result has the layout and axes of `input`.
 
     Args:
         input: `[n, c, h, w]` or `[c, h, w]`. A Tensor has axes of these names, in any order.

@@ -16,7 +16,7 @@ F32, F64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind == "f" or dtype.name == "bfloat16"
+    return dtype.kind == "f" or dtype.type.__name__ == "bfloat16"
 
 
 def is_row_major_array(value: Any) -> bool:
@@ -36,7 +36,7 @@ def destination(like: Operand, out: Operand | None, shape: Shape | None = None, 
     out = ordered_like(out, like)
     check_shape(out, like.shape if shape is None else shape, "out")
     wanted = like.dtype if dtype is None else dtype
-    if out.dtype.name != wanted.name:
+    if out.dtype.type is not wanted.type and out.dtype.name != wanted.name:
         raise tw.TileTypeError(f"out must have elements of type {wanted.name}, and got {out.dtype.name}")
     return out
 

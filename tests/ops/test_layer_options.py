@@ -157,6 +157,7 @@ def test_padding_never_wins_a_max(backend):
     x = np.full((2, 5, 5), -np.inf, np.float32)
     x[0] = -3
     matches_torch("max_pool2d", x, 3, 2, 1)
+    matches_torch("max_pool2d", np.full((2, 5, 5), -128, np.int8), 3, 2, 1)
 
 
 @pytest.mark.parametrize("size", [1, (6, 7), (13, 9), (None, 5), (0, 5)], ids=str)
