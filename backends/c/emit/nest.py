@@ -190,6 +190,8 @@ class NestEmitter:
             later = [a for a in margin.axes if a in inside]
             if any(a in self.together or (a in self.outer and a not in self.unrolled) for a in later):
                 continue
+            if axis not in margin.axes and any(a in self.together for a in order[: order.index(axis)]):
+                continue  # an outer loop has found that it fails, or this would not see it
             slopes = [margin.slope(a) for a in (axis, *later)]
             if any(slope is None or slope.constant is None or abs(slope.constant) > 2**20 for slope in slopes):
                 continue
@@ -224,7 +226,9 @@ class NestEmitter:
             core = body.core
             assert core is not None
             self.prefetch(points, body)
-            for point in points:
+            each = len(points) // len(accumulators)
+            # All results take one step before any takes the next, so that a shared load is not kept for long.
+            for point in (point for step in range(each) for point in points[step::each]):
                 here = substitution(point.bindings)
                 accumulator = accumulators[point.result][point.chain]
                 name, terms = code.text(accumulator), [code.vector(here(arg), lanes) for arg in core.args]

@@ -30,7 +30,8 @@ class Unrolling:
         indices = [index.axes for access in self.accesses for index in access.indices if vector not in index.axes]
         self.taps = {a: tap for group in indices for tap in group if tap in over for a in group if a not in over}
         slider = next((axis for axis in axes[::-1] if axis in self.taps and axis.hint >= 4), None)
-        tap = self.taps[slider] if slider and vector not in over else None
+        few = any(axis.fixed and axis.fixed <= TINY for axis in axes if axis not in over and axis is not vector)
+        tap = self.taps[slider] if slider and vector not in over and not few else None
         axes.sort(key=lambda axis: axis is tap)
         self.size = self.operations = 1 + sum(bool(value.axes) for value in nest.values())
         self.unrolled: set[Axis] = set()
