@@ -6,6 +6,13 @@ destination of the result's shape and type in any layout, and `backend=`.
 
 from tilewright.ops._attention import scaled_dot_product_attention
 from tilewright.ops._conv import conv1d, conv2d, conv3d, prepack_conv2d
+from tilewright.ops._conv_grad import (
+    conv2d_grad_input,
+    conv2d_grad_weight,
+    conv_transpose2d_grad_input,
+    conv_transpose2d_grad_weight,
+)
+from tilewright.ops._conv_transpose import conv_transpose1d, conv_transpose2d
 from tilewright.ops._elementwise import add, gelu, leaky_relu, mul, relu, sigmoid, silu, tanh
 from tilewright.ops._lookup import embedding
 from tilewright.ops._loss import cross_entropy
@@ -23,7 +30,13 @@ __all__ = [
     "batch_norm",
     "conv1d",
     "conv2d",
+    "conv2d_grad_input",
+    "conv2d_grad_weight",
     "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose2d_grad_input",
+    "conv_transpose2d_grad_weight",
     "cross_entropy",
     "embedding",
     "gelu",

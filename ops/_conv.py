@@ -40,8 +40,8 @@ class PackedConv2d:
 
 
 class Plan(NamedTuple):
-    kernel: tw.Kernel  # takes x, weight, bias, residual and activation, and then the constants
-    constants: Shape
+    kernel: tw.Kernel
+    constants: Shape  # the kernel's last arguments
     shape: Shape  # of the result
 
 
@@ -61,6 +61,8 @@ def choose_kernel(x: Shape, weight: Shape, groups: int, windows: Windows, algori
 
 def run(plan: Plan, x: Operand, weight: Any, bias: Any, residual: Any, activation: Any, out: Any, backend: Any) -> Any:
     """Takes tensors as kernels see them."""
+    if x.ndim == 5:
+        return plan.kernel(x, weight, bias, *plan.constants, out=out, backend=backend)
     if out is None and not plan.constants and (isinstance(x, tw.Tensor) or not x.flags.c_contiguous):
         out = tw.empty_like(x, shape=plan.shape)  # the 1x1 kernel's own result is row-major
     activation = "identity" if activation is None else activation

@@ -8,6 +8,7 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.ops._arguments import Library, Operand, axis_of, op
+from tilewright.ops._results import converted
 from tilewright.ops._views import check_shape, expand, move_last, ordered_like, positional
 
 _KERNELS = Library("softmax")
@@ -97,8 +98,4 @@ def _like(value: Operand, like: Operand, name: str) -> Operand:
 def _converted(x: Operand, dtype: Any, backend: str | None) -> Operand:
     if type(dtype).__module__ == "torch":
         dtype = str(dtype).removeprefix("torch.").replace("bfloat16", "bf16")
-    result = tw.empty_like(x, dtype)
-    if result.dtype == x.dtype:
-        return x
-    _KERNELS._convert(positional(x, "x"), out=positional(result, "x"), backend=backend)
-    return result
+    return converted(x, tw.empty_like(np.empty(0), dtype).dtype, backend)  # empty_like knows every name for a type

@@ -1,0 +1,210 @@
+"""The gradients of `conv2d` and `conv_transpose2d`. Each of the two is the other's gradient with respect to input."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import tilewright as tw
+from tilewright.ops._arguments import Library, Operand, Shape, memoised, op, per_axis
+from tilewright.ops._conv import Plan, choose_kernel, run
+from tilewright.ops._conv_transpose import choose_transposed_kernel, run_transposed
+from tilewright.ops._views import Frame
+from tilewright.ops._windows import (
+    Windows,
+    check_channels,
+    filters,
+    parse_options,
+    parse_shape,
+    place,
+    place_transposed,
+)
+
+_KERNELS = Library("conv_grad")
+
+
+def _choose_weight_kernel(weight: Shape, groups: int, windows: Windows) -> Plan:
+    """Picks the kernel for both weight gradients."""
+    constants = (*weight[2:], *windows.constants)
+    if groups > 1 and weight[1] == 1 and weight[0]:
+        return Plan(_KERNELS._weight_depthwise, (*constants, weight[0] // groups), weight)
+    return Plan(_KERNELS._weight, (*constants, groups), weight)
+
+
+def _forward(x: Shape, weight: Shape, dy: Shape, given: Any) -> tuple[int, Windows]:
+    """The groups and windows of the `conv2d` whose result has the gradient `dy`."""
+    options = parse_options(2, *given)
+    check_channels(x[1], "the input", weight, options.groups)
+    windows = place(options, x[2:], weight[2:], 2)
+    _check_gradient(dy, (x[0], weight[0], *windows.counts), "conv2d")
+    return options.groups, windows
+
+
+def _forward_transposed(x: Shape, weight: Shape, dy: Shape, given: Any, extra: Any) -> tuple[int, Windows]:
+    """The same for `conv_transpose2d`, where `dy` shows what `output_padding` was."""
+    options = parse_options(2, *given)
+    check_channels(x[1], "the input", weight, options.groups, transposed=True)
+    if extra is None:
+        most = tuple(max(pair) - 1 for pair in zip(options.stride, options.dilation))
+        _, largest = place_transposed(options, x[2:], weight[2:], most, 2)
+        extra = tuple(min(max(size - top + more, 0), more) for size, top, more in zip(dy[2:], largest, most))
+    windows, sizes = place_transposed(options, x[2:], weight[2:], per_axis(extra, 2, "output_padding", 0), 2)
+    _check_gradient(dy, (x[0], weight[1] * options.groups, *sizes), "conv_transpose2d")
+    return options.groups, windows
+
+
+def _check_gradient(dy: Shape, result: Shape, name: str) -> None:
+    if dy != result:
+        raise tw.ShapeError(f"dy has the sizes {dy} along (n, c, h, w), and with these options {name} gives {result}")
+
+
+@memoised
+def _plan_input(x: Shape, weight: Shape, dy: Shape, *given: Any) -> Plan:
+    return choose_transposed_kernel(x, weight, *_forward(x, weight, dy, given))
+
+
+@memoised
+def _plan_weight(x: Shape, weight: Shape, dy: Shape, *given: Any) -> Plan:
+    return _choose_weight_kernel(weight, *_forward(x, weight, dy, given))
+
+
+@memoised
+def _plan_transposed_input(x: Shape, weight: Shape, dy: Shape, extra: Any, *given: Any) -> Plan:
+    return choose_kernel(dy, weight, *_forward_transposed(x, weight, dy, given, extra))
+
+
+@memoised
+def _plan_transposed_weight(x: Shape, weight: Shape, dy: Shape, extra: Any, *given: Any) -> Plan:
+    return _choose_weight_kernel(weight, *_forward_transposed(x, weight, dy, given, extra))
+
+
+def _weight_sizes(weight_shape: Any, channels: str, out: Operand | None) -> Shape:
+    shape, axes = parse_shape(weight_shape, "weight_shape"), (*channels, "h", "w")
+    if len(shape) != 4:
+        raise tw.ShapeError(f"weight_shape must have sizes for ({', '.join(axes)}), and got {shape}")
+    if out is not None and out.shape != shape:
+        raise tw.ShapeError(f"out must have the shape {shape}, and got {out.shape}")
+    return shape if out is None else filters(out, 2, channels, "out").shape
+
+
+def _run_weight(plan: Plan, wide: Operand, narrow: Operand, channels: str, out: Any, backend: str | None) -> Any:
+    """`wide` is the image that the windows lie on, and `narrow` has an element for each window."""
+    destination = None if out is None else filters(out, 2, channels, "out")
+    result = plan.kernel(wide, narrow, *plan.constants, out=destination, backend=backend)
+    return tw.tensor(result, channels + "hw") if isinstance(result, tw.Tensor) else np.asarray(result)
+
+
+@op("weight", "dy")
+def conv2d_grad_input(
+    input_shape: Any,
+    weight: Any,
+    dy: Any,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    *,
+    out: Any = None,
+    backend: str | None = None,
+) -> Any:
+    """The gradient of the input of `conv2d`, in the layout and axes of `dy`. The options are those of that call.
+
+    Args:
+        input_shape: the input's sizes, in the order in which `dy` lists its axes.
+        dy: the gradient of the result.
+    """
+    frame, weight = Frame(dy, 2, "dy"), filters(weight, 2)
+    shape = frame.kernels_shape(parse_shape(input_shape, "input_shape"), "input_shape")
+    plan = _plan_input(shape, weight.shape, frame.image.shape, stride, padding, dilation, groups)
+    return run_transposed(plan, frame, weight, None, out, backend)
+
+
+@op("x", "dy")
+def conv2d_grad_weight(
+    x: Any,
+    weight_shape: Any,
+    dy: Any,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    *,
+    out: Any = None,
+    backend: str | None = None,
+) -> Any:
+    """The gradient of the weight of `conv2d`. The options are those of that call.
+
+    The result is row-major `[o, i, h, w]`, and a Tensor if `x` or `dy` is. For another layout, pass
+    `out=tw.empty_like(weight)`.
+
+    Args:
+        x: the input.
+        weight_shape: the sizes `(o, i, h, w)`; or with `out=`, its shape.
+        dy: the gradient of the result.
+    """
+    frame = Frame(x, 2, "x")
+    dy, shape = frame.view(dy, "dy"), _weight_sizes(weight_shape, "oi", out)
+    plan = _plan_weight(frame.image.shape, shape, dy.shape, stride, padding, dilation, groups)
+    return _run_weight(plan, frame.image, dy, "oi", out, backend)
+
+
+@op("weight", "dy")
+def conv_transpose2d_grad_input(
+    input_shape: Any,
+    weight: Any,
+    dy: Any,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    *,
+    output_padding: Any = None,
+    out: Any = None,
+    backend: str | None = None,
+) -> Any:
+    """The gradient of the input of `conv_transpose2d`, in the layout and axes of `dy`. The options are that call's.
+
+    Args:
+        input_shape: the input's sizes, in the order in which `dy` lists its axes.
+        dy: the gradient of the result.
+        output_padding: follows from the shape of `dy`, and is checked against it if given.
+    """
+    frame, weight = Frame(dy, 2, "dy"), filters(weight, 2, "io")
+    shape = frame.kernels_shape(parse_shape(input_shape, "input_shape"), "input_shape")
+    given = (output_padding, stride, padding, dilation, groups)
+    plan = _plan_transposed_input(shape, weight.shape, frame.image.shape, *given)
+    result = run(plan, frame.image, weight, None, None, None, frame.destination(out, shape), backend)
+    return frame.result(result) if out is None else out
+
+
+@op("x", "dy")
+def conv_transpose2d_grad_weight(
+    x: Any,
+    weight_shape: Any,
+    dy: Any,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    *,
+    output_padding: Any = None,
+    out: Any = None,
+    backend: str | None = None,
+) -> Any:
+    """The gradient of the weight of `conv_transpose2d`. The options are those of that call.
+
+    The result is row-major `[i, o, h, w]`, and a Tensor if `x` or `dy` is. For another layout, pass
+    `out=tw.empty_like(weight)`.
+
+    Args:
+        x: the input.
+        weight_shape: the sizes `(i, o, h, w)`; or with `out=`, its shape.
+        dy: the gradient of the result.
+        output_padding: follows from the shape of `dy`, and is checked against it if given.
+    """
+    frame = Frame(x, 2, "x")
+    dy, shape = frame.view(dy, "dy"), _weight_sizes(weight_shape, "io", out)
+    given = (output_padding, stride, padding, dilation, groups)
+    plan = _plan_transposed_weight(frame.image.shape, shape, dy.shape, *given)
+    return _run_weight(plan, dy, frame.image, "io", out, backend)
