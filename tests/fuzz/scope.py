@@ -1,0 +1,178 @@
+"""What the generator knows at a point in the kernel that it is writing: sizes, tensors, axes and variables."""
+
+import itertools
+import math
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from fuzz.cases import SMALL, Argument, Case
+
+ANY = math.inf  # the bound of a value that may be anything
+MOST_ELEMENTS = 400_000  # in one statement, over all its trips
+MOST_TRIPS = 50  # the interpreter is slow at loops
+STORED_AS = {
+    "f32": ["f32"] * 8 + ["f16", "bf16"],
+    "i32": ["i32"] * 4 + ["i8", "u8", "i16", "u16"],
+    **{name: [name] for name in ("f64", "i64", "u32", "u64", "bool")},
+}
+
+
+class Axis(NamedTuple):
+    """An axis, or with `scalar` a `range` variable."""
+
+    name: str
+    size: str  # it has about this many coordinates over all trips
+    inside: bool = True  # whether they all lie in range(size)
+    scalar: bool = False
+
+
+class Dim(NamedTuple):
+    size: str
+    scale: int = 1
+    extra: int = 0
+
+    def __str__(self):
+        return f"{self.scale} * " * (self.scale > 1) + self.size + f" + {self.extra}" * (self.extra > 0)
+
+
+class Value(NamedTuple):
+    text: str
+    type: str
+    axes: frozenset = frozenset()
+    bound: float = ANY  # if finite, each element is NaN or a whole number of at most this magnitude
+
+
+class Tensor(NamedTuple):
+    name: str
+    type: str
+    dims: tuple  # each a Dim, or the Axis that sizes scratch
+    bound: float
+    writable: bool
+
+
+class Scope:
+    def __init__(self, random):
+        self.random = random
+        self.serial = itertools.count()
+        self.header, self.lines, self.arguments = [], [], []
+        self.depth = self.trips = 1
+        self.axes, self.variables, self.tensors = [], [], []
+        self.owners = []  # the variables of the `parallel` that we are in
+        self.outer = set()  # the names from outside it
+        self.owned = {}  # for each shared tensor that it writes: which owner indexes which dimension, and how
+        self.main = self.pick("f32", "f32", "f32", "f32", "f64", "i32")
+        self.tidy = self.chance(0.4)  # mostly dense tensors and bare indices, which take the fast paths
+        self.sizes = {name: self.extent() for name in "ABCD"}
+        if self.chance(0.2):
+            self.sizes["D"] = random.randint(2049, 9000)
+        self.most_products = MOST_ELEMENTS  # in a dot
+        if self.chance(0.15):  # enough work for panels, chunks and threads
+            self.sizes |= {name: random.randint(17, 200) for name in "AB"}
+            self.most_products *= 50
+        if self.chance(0.3):
+            self.sizes["G"] = tuple(self.pick(1, 2, 3, 5, 8, 11, 17) for _ in range(self.pick(0, 1, 2, 2, 3, 3)))
+
+    def pick(self, *choices):
+        return self.random.choice(choices)
+
+    def chance(self, probability):
+        return self.random.random() < probability
+
+    def odd(self, probability):
+        return self.chance(probability / 3 if self.tidy else probability)
+
+    def shuffled(self, items):
+        return self.random.sample(list(items), len(items))
+
+    def name(self, stem):
+        return f"{stem}{next(self.serial)}"
+
+    def extent(self):
+        if self.chance(0.02):
+            return 0
+        ranges = (1, 4), (1, 4), (5, 15), (5, 15), (16, 40), (16, 40), (16, 80), (60, 300)
+        return self.pick(8, 16, 32, 64) if self.chance(0.1) else self.random.randint(*self.pick(*ranges))
+
+    def count(self, size):
+        value = self.sizes.get(size) if size in self.sizes else int(size)
+        return math.prod(value) if isinstance(value, tuple) else value
+
+    def volume(self, axes):
+        return math.prod(max(1, self.count(axis.size)) for axis in axes)
+
+    def more_axes(self, axes, wanted, among=None, most=MOST_ELEMENTS):
+        """Up to `wanted` further axes, which leave the work affordable. Recent ones are likelier."""
+        chosen = []
+        pool = [axis for axis in (self.axes if among is None else among) if not axis.scalar]
+        for axis in self.shuffled(pool + pool[-2:] * 2):
+            every = {*axes, *chosen, axis, *self.owners}
+            work = self.volume(every) * self.trips / self.volume(owner for owner in self.owners if owner.scalar)
+            if len(chosen) < wanted and axis not in (*axes, *chosen) and max(work, self.volume(every)) <= most:
+                chosen.append(axis)
+        return chosen
+
+    def any_type(self):
+        return self.main if self.chance(0.75) else self.pick(*STORED_AS)
+
+    def line(self, text):
+        self.lines.append("    " * self.depth + text + "\n")
+
+    @contextmanager
+    def block(self, heading, trips=1):
+        self.line(heading)
+        saved = self.depth, self.trips, self.axes[:], self.variables[:], self.owners, self.outer, self.owned
+        self.depth, self.trips, length = self.depth + 1, self.trips * max(1, trips), len(self.lines)
+        before = len(self.tensors)
+        yield
+        if len(self.lines) == length:
+            self.line("pass")
+        self.depth, self.trips, self.axes, self.variables, self.owners, self.outer, self.owned = saved
+        arguments = {one.name for one in self.arguments}
+        self.tensors[before:] = [tensor for tensor in self.tensors[before:] if tensor.name in arguments]
+
+    def order(self, rank, blocked):
+        """A layout's digits: axes in any order, perhaps in blocks, and blocks of blocks."""
+        axes = self.shuffled(range(rank)) if self.chance(0.5) else range(rank)
+        cut = self.shuffled(range(rank))[: self.pick(1, 1, 2)] if blocked else []
+        outer, inner = {axis: 1 for axis in axes}, []
+        for axis in cut:
+            blocks = self.pick([2], [3], [4], [8], [8], [16], [16], [32], [5], [4, 2], [8, 2], [2, 3])
+            for block in blocks:
+                inner.insert(self.random.randint(0, len(inner)) if self.odd(0.3) else 0, (axis, outer[axis], block))
+                outer[axis] *= block
+        digits = [(axis, divisor, None) for axis, divisor in outer.items()] + inner
+        return tuple(self.shuffled(digits) if self.odd(0.1) else digits)
+
+    def layout(self, rank):
+        """Declares a layout, and gives its name."""
+        digits = (
+            f"d{a}" + f" // {d}" * (d > 1) + f" % {m}" * bool(m) for a, d, m in self.order(rank, self.chance(0.7))
+        )
+        name = self.name("L")
+        self.header.append(f"layout {name}({', '.join(f'd{a}' for a in range(rank))}) = [{', '.join(digits)}]\n")
+        return name
+
+    def argument(self, role, type, dims, contents="small", bound=SMALL, dtype=None):
+        name, shape = self.name({"in": "x", "mut": "m"}.get(role, "y")), list(map(str, dims))
+        if "G" in shape:
+            shape[shape.index("G")] = "*G"
+        rank = len(shape) + (len(self.sizes["G"]) - 1 if "*G" in shape else 0)
+        order = self.order(rank, self.chance(0.2)) if rank and self.chance(0.7) else ()
+        unusual = (2, -1, -2, 3, 0) if role == "in" and contents != "permutation" else (2, -1, -2)
+        dense = len(order) > rank or not self.odd(0.4)
+        steps = () if dense else tuple(self.pick(*unusual) if self.chance(0.5) else 1 for _ in order)
+        dtype = dtype or self.pick(*STORED_AS[type])
+        self.arguments.append(Argument(name, role, dtype, tuple(shape), contents, order, steps))
+        wraps = role != "in" and dtype[0] == "u"
+        return Tensor(name, type, tuple(dims), ANY if wraps else bound, role != "in")
+
+    def case(self):
+        for size in self.sizes:
+            if not any({size, f"*{size}"} & set(one.shape) for one in self.arguments if one.role in ("in", "mut")):
+                self.argument("in", "f32", [Dim(size)])
+
+        def smaller(n):  # mostly within its class, so that the second call needs no build
+            return n if isinstance(n, tuple) or n < 5 else self.random.randint(max(n // 2, 5 if n < 16 else 16), n)
+
+        sizes = [self.sizes, {name: smaller(n) for name, n in self.sizes.items()}]
+        return Case("".join(self.header), "".join(self.lines), self.arguments, sizes)
