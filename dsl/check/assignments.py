@@ -263,13 +263,13 @@ def scratch(cx: Context, node: Node) -> None:
     if not shape:
         note = f"write `scratch {name}: {type_name.text}[N]`, or `{name}: {type_name.text} = 0` for a scalar"
         raise TileTypeError("scratch needs a shape", cx.span(type_name), notes=[note])
+    cx.unobserved.clear()  # the elements of one tile share their scratch, and could tell where the tile ends
     dimensions = []
     for dimension in shape:
         if dimension.kind == "derived":
             raise TileTypeError("only an output names a derived size", cx.span(dimension))
         size = cx.value(dimension[0] if dimension.kind == "group" else dimension)
         if size.axis:
-            cx.unobserved.discard(size.axis)
             dimensions.append(size._replace(size_name=None))
             continue
         size = numbers.integer_scalar(cx, size, "a dimension")

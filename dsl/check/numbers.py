@@ -137,9 +137,12 @@ def apply(cx: Context, op: str, operands: Sequence[Value], span: Span) -> Value:
         value = constant(number, result, span)
     elif (kept := _without_identity(op, operands)) is not None:
         value = kept._replace(axis=None, size_name=None)
-    elif op == "pow" and operands[1].constant == 2:
-        base = share(cx, operands[0])
-        value = _node(cx, "mul", [base, base], result, span)
+    elif op == "pow" and operands[1].constant in (2, 3, 4):
+        value = base = share(cx, convert(cx, operands[0], dtype))
+        for _ in range(int(operands[1].constant or 0) - 1):
+            value = _node(cx, "mul", [value, base], result, span)
+    elif op == "pow" and operands[1].constant == 0.5:  # as in NumPy, which shows at -0.0 and -inf
+        value = _node(cx, "sqrt", [convert(cx, operands[0], dtype)], result, span)
     else:
         value = _node(cx, op, [convert(cx, operand, dtype) for operand in operands], result, span)
     return value._replace(weak=weak, exact=exact)

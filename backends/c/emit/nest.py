@@ -6,6 +6,7 @@ part takes one step at a time, with masks. Both give the same bits, so results d
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -16,9 +17,12 @@ from tilewright.backends.c.graph.algebra import Rewrite, conjuncts, integer, mar
 from tilewright.backends.c.graph.memory import Memory
 from tilewright.backends.c.graph.reductions import COMBINE, identity
 from tilewright.backends.c.graph.statements import Nest, Write
-from tilewright.backends.c.graph.values import ONE, ZERO, Axis, Lane, Load, Poly, Reduce, Symbol, Value, walk
+from tilewright.backends.c.graph.values import LARGE, ONE, ZERO, Axis, Lane, Load, Poly, Reduce, Symbol, Value, walk
 from tilewright.backends.c.passes.access import clamps
 from tilewright.backends.c.passes.unrolling import Unrolling
+from tilewright.backends.c.variant import SHORT
+
+_RUN = 128  # steps of a sum between carries
 
 
 class Point(NamedTuple):
@@ -80,6 +84,7 @@ class NestEmitter:
         self.accesses, self.outer, self.reduced = plan.accesses, plan.outer, plan.reduced
         self.unrolled, self.together = plan.unrolled, plan.together
         self.chains = plan.chains
+        self.carries: list[list[Symbol]] = []
 
     def run(self) -> None:
         nest = self.nest
@@ -116,6 +121,15 @@ class NestEmitter:
                 proceed(Poly.of(position), 1, 1, body)
         else:
             self.split(axis, body, edges, proceed)
+            if axis is self.vector and len(self.reduced) > 1:
+                self.carry()
+
+    def carry(self) -> None:
+        """Empties the running sums into their totals. A long sum made of short runs rounds far less."""
+        for total, *chains in self.carries:
+            names = [self.code.text(chain) for chain in chains]
+            self.code.line(f"{self.code.text(total)} += {' + '.join(names)};")
+            self.code.line(f"{' = '.join(names)} = (__typeof__({names[0]})){{0}};")
 
     def split(
         self, axis: Axis, body: Body, edges: dict[Poly, list[Poly]], proceed: Callable[[Poly, int, int, Body], None]
@@ -142,6 +156,9 @@ class NestEmitter:
             if has_fast:
                 with code.block(f"for (; {name} + {step} <= {extent}; {name} += {step})"):
                     part(True, False)
+                    if axis is self.vector and self.carries:
+                        with code.block(f"if ({name} % {_RUN * step} == {(_RUN - 1) * step})"):
+                            self.carry()
             # What is left should neither wait on the latency of one sum, nor go through masked stores.
             if fewer := 3 if copies == 8 else int(copies == 4 and masked and not self.reduced):
                 with code.block(f"for (; {name} + {fewer * lanes} <= {extent}; {name} += {fewer * lanes})"):
@@ -212,7 +229,12 @@ class NestEmitter:
         across = self.vector in self.reduced
         lanes = self.nest.lanes
         start = algebra.constant(identity(core.op, core.dtype), core.dtype)
-        accumulators = [[Symbol(core.name or core.op, core.dtype) for _ in range(self.chains)] for _ in points]
+        long = math.prod(axis.most or (LARGE**2 if axis.hint > SHORT else SHORT) for axis in self.reduced) > LARGE * 16
+        carried = across and long and core.op in ("sum", "dot") and core.dtype.is_float
+        accumulators = [
+            [Symbol(core.name or core.op, core.dtype) for _ in range(self.chains + carried)] for _ in points
+        ]
+        self.carries = [row[::-1] for row in accumulators] if carried else []
         for accumulator in (a for row in accumulators for a in row):
             accumulator.lane = Lane(lanes) if across else body.lane
             code.define(accumulator, code.vector(start, lanes), mutable=True)
@@ -242,6 +264,7 @@ class NestEmitter:
                     store_all(code, results(point, body, accumulator), body.lane)
 
         self.loops(self.reduced, [point._replace(result=i) for i, point in enumerate(points)], body, accumulate)
+        self.carries = []
         if core.op != "cumsum":
             totals = [self.total(core, row) if across else row[0] for row in accumulators]
             store_all(code, [w for point, total in zip(points, totals) for w in results(point, body, total)], body.lane)

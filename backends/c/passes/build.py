@@ -123,10 +123,6 @@ class _Builder(Expressions):
                 if target is not source:
                     self.each_element(s.span, target, lambda i, axes: self.load(s.span, source, i, axes, None))
             case ir.Loop() | ir.Forever():
-                for changed in self.survey.changes.get(s, ()):
-                    storage = self.cells.get(changed) if isinstance(changed, ir.Var) else self.memories.get(changed)
-                    if storage is not None:
-                        self.changed(storage)
                 self.loop(s)
             case ir.Break():
                 self.add(Break(s.span, self.breakable[-1]))
@@ -238,22 +234,27 @@ class _Builder(Expressions):
 
     def loop(self, s: ir.Loop | ir.Forever) -> None:
         if isinstance(s, ir.Forever):
-            self.ranges(s.span, [], s.body, False, True)
+            self.ranges(s, [], s.body, False, True)
             return
         ranges, body = list(s.ranges), s.body
         while s.parallel and len(body) == 1 and isinstance(inner := body[0], ir.Loop) and inner.parallel:
             if inner in self.survey.cells:
                 break
             ranges, body = ranges + list(inner.ranges), inner.body
-        self.ranges(s.span, ranges, body, s.parallel, True)
+        self.ranges(s, ranges, body, s.parallel, True)
 
     def ranges(
-        self, span: Span, ranges: list[ir.Range | ir.Tiles], body: ir.Block, parallel: bool, first: bool
+        self, s: ir.Stmt, ranges: list[ir.Range | ir.Tiles], body: ir.Block, parallel: bool, first: bool
     ) -> None:
+        span = s.span
         count = _independent(ranges) if parallel else 1
         bounds = [(self.poly(r.start), self.poly(r.stop), self.step(r)) for r in ranges[:count]]
         for start, stop, _ in bounds:
             self.measurable(span, start, stop)
+        for changed in self.survey.changes.get(s, ()):  # what was loaded so far may be stale in a later iteration
+            storage = self.cells.get(changed) if isinstance(changed, ir.Var) else self.memories.get(changed)
+            if storage is not None:
+                self.changed(storage)
         loop = Loop(span, [], [], parallel and not self.in_parallel)
         self.add(loop)
         with self.inside(loop.body):
@@ -268,7 +269,7 @@ class _Builder(Expressions):
                 loop.ranges.append(Range(Symbol("once"), ZERO, ONE, ONE))
             self.breakable += [loop] if first else []
             if ranges[count:]:
-                self.ranges(span, ranges[count:], body, parallel, False)
+                self.ranges(s, ranges[count:], body, parallel, False)
             else:
                 self.statements(body)
             if first:

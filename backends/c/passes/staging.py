@@ -29,6 +29,7 @@ from tilewright.backends.c.variant import SHORT
 from tilewright.dsl.diagnostics import Span
 from tilewright.dsl.types import Digit, DType, Layout
 
+_PACKING_AHEAD = 4  # rows; short pieces of distant rows are more than the hardware foresees
 _STREAMED_ROWS = 16
 MOST_KEYS = 16  # as in support.h
 
@@ -186,6 +187,11 @@ class _Staging:
         buffer.arrange(Layout(tuple(axis.name for axis in axes), order))
         copy = Nest(nest.span, merged(axes), [Write(buffer, buffer.own_indices, operand)])
         copy.vector, copy.lanes = vector, Model(copy, self.graph).lanes(vector)
+        if isinstance(operand, Load) and not operand.memory.private and not operand.fallback:
+            access = Access.of(operand)
+            if access.offset.slope(vector) == ONE and access.offset.slope(depth[-1]) is not None:
+                ahead = substitution({depth[-1]: algebra.value_of(Poly.of(depth[-1]) + _PACKING_AHEAD)})
+                copy.prefetches.append(algebra.load(operand.memory, ahead.polys(operand.indices)))
         return Staged(buffer, self.nest(copy), _reuse_keys(operand, axes, loops))
 
     def window(self, span: Span, value: Value, vector: Axis | None = None) -> tuple[Staged, Load]:

@@ -20,7 +20,7 @@ _WINDOWED = 1 << 14
 _TRANSPOSED = 64
 _STREAMED_COLUMNS = 512  # for an operand that a few rows read once, along its own rows
 _MOST_ROWS, _LEAST_ROWS = 192, 48
-_MOST_COLUMNS, _LEAST_COLUMNS = 256, 64
+_MOST_COLUMNS, _LEAST_COLUMNS = 512, 64
 
 
 def choose_tiles(graph: Graph) -> None:
@@ -99,11 +99,12 @@ class _Tiling:
         size = core.dtype.size
         panel = target.tile_vectors * target.vector_bytes // size
 
+        def depth(axes: Sequence[Axis]) -> Poly:
+            return product(self.early(axis.extent, axis.hint) for axis in axes)
+
         def fitting(cache_bytes: int, axes: Sequence[Axis], least: int, most: int) -> Poly:
-            depth = integer("maximum", product(self.early(axis.extent, axis.hint) for axis in axes), 1)
-            return integer(
-                "minimum", integer("maximum", integer("floordiv", Poly.of(cache_bytes // size), depth), least), most
-            )
+            count = integer("floordiv", Poly.of(cache_bytes // size), depth(axes))
+            return integer("minimum", integer("maximum", count, least), most)
 
         if vector in self.picked:
             most = fitting(target.l2_bytes // 2, core.over, max(panel, _LEAST_COLUMNS), _MOST_COLUMNS)
@@ -116,6 +117,8 @@ class _Tiling:
         indices = other.indices if isinstance(other, Load) else ()
         fresh = [a for a in core.over if not any(a in i.axes and set(i.axes) & set(nest.rows) for i in indices)]
         budget = fitting(target.l2_bytes // 4, fresh, _LEAST_ROWS, _MOST_ROWS)
+        # With little to sum, storing the results is the work, and it goes best along a few rows at a time.
+        budget = integer("minimum", budget, integer("maximum", depth(core.over), 2 * target.tile_rows))
         for axis in nest.rows:
             if axis not in self.picked:
                 budget = _share(budget, self.early(axis.extent, axis.hint))

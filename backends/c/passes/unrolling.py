@@ -65,7 +65,8 @@ class Unrolling:
         loads = [Access.of(v) for v in walk(core.args) if isinstance(v, Load) and (not vector or vector in v.axes)]
         sharing = [a for a in self.rolled if a.hint >= 4 and (not vector or any(a not in load.axes for load in loads))]
         sharing = [axis for axis in self.rolled if axis in self.taps and axis.hint >= 4] or sharing
-        if sharing and results == 1 and self.has_room(4):
+        sharing = sharing if results == 1 and self.has_room(4) else []
+        if sharing:
             edged = any(not access.plain for access in self.accesses) and not padded_windows(self.nest)
             long = core.op == "dot" and vector not in core.over and not self.unrolled.issuperset(self.reduced)
             self.together[sharing[-1]] = results = 8 if long and not edged else 4
@@ -74,7 +75,7 @@ class Unrolling:
         if vector in core.over:  # this sets the order of additions, so it must not depend on a tile's size
             wanted = 2 if results > 1 or self.size > 12 else 4
             self.chains = min(wanted, 2 if self.heavy else 4, math.ceil((vector.most or 4 * lanes) / lanes))
-        elif results > 2 or self.unrolled.issuperset(self.reduced) or not self.has_room(4):
+        elif results > 4 or sharing or self.unrolled.issuperset(self.reduced) or not self.has_room(4):
             wanted = 1
         else:
             wanted = min((8 if core.op == "dot" else 4) // results, vector.hint // lanes)

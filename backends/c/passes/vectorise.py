@@ -163,9 +163,14 @@ class Model:
         if not core or core.op != "dot" or self.nest.kept or vector not in self.outer or _points(core.over) < 5:
             return ()
         holders = [arg for arg in core.args if vector in arg.axes]
-        rows = tuple(axis for axis in self.outer if len(holders) == 1 and axis not in holders[0].axes)
+        if len(holders) != 1:
+            return ()
+        rows = tuple(axis for axis in self.outer if axis not in holders[0].axes)
         unrolled = all(axis.fixed is not None for axis in core.over) and _points(core.over) <= 8
-        return rows if _points(rows) > 2 and not unrolled else ()
+        # Loops unroll a few rows themselves. Only for an operand in panels does the microkernel's prefetching pay.
+        in_panels = isinstance(holders[0], Load) and Access.of(holders[0]).offset.slope(vector) is None
+        few = all(axis.fixed for axis in rows) and _points(rows) <= (2 if in_panels else 4)
+        return () if few or unrolled else rows
 
     def choice(self, vector: Axis | None, layouts: Layouts) -> Choice:
         lanes = self.lanes(vector) if vector else 1
