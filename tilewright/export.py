@@ -162,9 +162,9 @@ def _sizes(sample: Sample, kernel: ir.Kernel) -> dict[ir.Var, int]:
             var, value = statement.var, statement.value
             if var.name in wanted:  # a callee's size of the same name comes later
                 sizes[var] = prod(wanted.pop(var.name))
-            if isinstance(value, ir.Extent) and (size := extents.get((value.tensor.name, value.dim))) is not None:
-                if sizes.setdefault(var, size) != size:
-                    raise ShapeError(f"{var.name} needs one size, and got {sizes[var]} and {size}", statement.span)
+            size = extents.get((value.tensor.name, value.dim)) if isinstance(value, ir.Extent) else None
+            if size is not None and sizes.setdefault(var, size) != size:
+                raise ShapeError(f"{var.name} needs one size, and got {sizes[var]} and {size}", statement.span)
     if sizes and max(sizes.values()) >= 2**47:
         raise ShapeError(f"no tensor can have a size of {max(sizes.values())}")
     return sizes

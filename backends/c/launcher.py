@@ -9,10 +9,11 @@ from functools import cache, lru_cache
 from weakref import WeakValueDictionary
 
 from tilewright.backends import cache as disk
+from tilewright.backends.c import openmp
 from tilewright.backends.c.bridge import Library, Runtime
 from tilewright.backends.c.program import Program
 from tilewright.backends.c.target import Target
-from tilewright.backends.c.toolchain import DEBUG_FLAGS, Unit, find_compiler
+from tilewright.backends.c.toolchain import Unit, debug_flags, find_compiler
 from tilewright.backends.geometry import Runner
 from tilewright.dsl.diagnostics import BuildError
 from tilewright.dsl.types import DType
@@ -29,7 +30,7 @@ def launch(
 ) -> Runner:
     """A Runner that calls the program's entry point with this geometry."""
     has_lines = "\n#line " in program.source  # TILEWRIGHT_DEBUG asks for them
-    library = _kernel_library(program.source, target.flags + DEBUG_FLAGS * has_lines, os.environ.get("CC"))
+    library = _kernel_library(program.source, target.flags + debug_flags() * has_lines, os.environ.get("CC"))
     assert _runtime is not None
     return _runtime.bind(library, program, geometry, tensor_count, scalar_types)
 
@@ -49,9 +50,10 @@ def _kernel_library(source: str, flags: tuple[str, ...], _compiler_setting: str 
     if _runtime is None:
         with _lock(_RUNTIME):
             if _runtime is None:
-                text = "".join(map(runtime_source, ["runtime.h", "runtime.c", "python.c"]))
+                text = "".join(map(runtime_source, ["runtime.h", "runtime.c", "python.c", "openmp.c"]))
                 library, runtime = _load([kernel, Unit(_RUNTIME, text, ("-pthread",), compiler)])
                 _runtime = Runtime(runtime)
+                openmp.attach(runtime)
                 return library
     with _lock(kernel.key):
         return _load([kernel])[0]

@@ -21,7 +21,6 @@ FLAGS = (
     "-fwrapv",
     "-fno-strict-aliasing",
 )
-DEBUG_FLAGS = ("-g", "-gdwarf-4")  # in version 5, addr2line 2.40, and so perf, names the wrong file for some lines
 _USUAL_NAMES = ("cc", "gcc", "clang")
 WAYS_OUT = (
     "Install gcc or clang, set CC to a C compiler, or install Tilewright's `cc` extra (`pip install ziglang`). "
@@ -61,6 +60,11 @@ class Unit(NamedTuple):
         system = os.uname()
         command = self.command("", "")
         return "\0".join([system.sysname, system.machine, self.compiler.identity, *command, self.source])
+
+
+def debug_flags() -> tuple[str, ...]:
+    """What TILEWRIGHT_DEBUG adds. Given DWARF 5, addr2line 2.40, and so perf, names the wrong file for some lines."""
+    return ("-g", "-gdwarf-4", *["-O0"] * (os.environ.get("TILEWRIGHT_DEBUG") == "2"))
 
 
 def find_compiler() -> Compiler:

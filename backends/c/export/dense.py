@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from tilewright.backends.c.export.interface import Request
-from tilewright.backends.c.variant import StrandForm, Stride, Variant
+from tilewright.backends.c.variant import Extent, StrandForm, Stride, Variant
 from tilewright.backends.geometry import Geometry, Strand, digit_counts, extent, view_geometry
 from tilewright.backends.sizes import statements
 from tilewright.dsl import ir
@@ -30,7 +30,8 @@ def dense_variant(request: Request) -> Variant:
         ]
         tensors.append(tuple(dims))
         count += len(dims)
-    return Variant(("long",) * count, tuple(tensors), tuple(request.sizes.items()))
+    unknown: Extent = "long"
+    return Variant((unknown,) * count, tuple(tensors), tuple(request.sizes.items()))
 
 
 def check_reshapes(request: Request) -> None:

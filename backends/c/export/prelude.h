@@ -7,6 +7,7 @@
 #endif
 #ifdef __clang__
 #pragma clang fp contract(off)
+#pragma clang diagnostic ignored "-Wpass-failed" /* unrolling is only a hint */
 #else
 #pragma GCC optimize("fp-contract=off", "no-math-errno", "wrapv", "no-strict-aliasing")
 #endif

@@ -39,7 +39,8 @@ def probed(failure: Callable[[Sequence[int]], TileError]) -> TileError:
     error, message = failure(_PROBES), worded(_PROBES)
     truths = []  # a bool reads the same for any probe, so it shows by what 0 changes
     for at in range(MOST_VALUES if "True" in message else 0):
-        place = len(os.path.commonprefix([message, worded([*_PROBES[:at], 0, *_PROBES[at + 1 :]])]))
+        other = worded([*_PROBES[:at], 0, *_PROBES[at + 1 :]])
+        place = next((place for place, (a, b) in enumerate(zip(message, other)) if a != b), len(message))
         truths += [(place, at)] if message.startswith("True", place) else []
     for place, at in sorted(truths, reverse=True):
         message = message[:place] + placeholder(at, DType.bool) + message[place + len("True") :]
