@@ -135,7 +135,7 @@ def _frozen(value: Any) -> Any:
 
 def integer(value: Any, name: str, least: int | None = None) -> int:
     """An integer option. Where it has a least value it has a greatest too, so that no index made of it overflows."""
-    if isinstance(value, bool) or not hasattr(value, "__index__") or getattr(value, "ndim", 0):
+    if isinstance(value, bool) or not hasattr(value, "__index__") or getattr(value, "ndim", 0) > 0:
         raise tw.TileTypeError(f"{name} must be an integer, and got {value!r:.80}")
     try:
         number = operator.index(value)
