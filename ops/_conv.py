@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import tilewright as tw
+from tilewright.ops import _winograd
 from tilewright.ops._arguments import Library, Operand, Shape, choice, memoised, op
 from tilewright.ops._views import Frame, check_shape
 from tilewright.ops._windows import Options, Windows, check_channels, check_groups, filters, parse_options, place
@@ -16,10 +17,14 @@ _ALGORITHMS = ("auto", "direct")
 
 
 class PackedConv2d:
-    """What `prepack_conv2d` returns: `tensor` is a copy of the weight, laid out for these options."""
+    """What `prepack_conv2d` returns: `tensor` is a copy of the weight, laid out for these options.
 
-    def __init__(self, tensor: tw.Tensor, options: Options, algorithm: str) -> None:
+    `transformed` is its form for Winograd's algorithm, where some images would use that.
+    """
+
+    def __init__(self, tensor: tw.Tensor, transformed: tw.Tensor | None, options: Options, algorithm: str) -> None:
         self.tensor = tensor
+        self.transformed = transformed
         self.options = options
         self.algorithm = algorithm
         self.shape = tensor.shape
@@ -45,8 +50,8 @@ class Plan(NamedTuple):
     shape: Shape  # of the result
 
 
-def choose_kernel(x: Shape, weight: Shape, groups: int, windows: Windows, algorithm: str = "direct") -> Plan:
-    """Picks the kernel for every forward convolution."""
+def choose_kernel(x: Shape, weight: Shape, groups: int, windows: Windows) -> Plan:
+    """Picks the kernel for every direct forward convolution."""
     shape, constants = (x[0], weight[0], *windows.counts), windows.constants
     if groups == 1 and {*weight[2:], *windows.stride} == {1} and set(windows.padding) == {(0, 0)} and len(x) == 4:
         return Plan(_KERNELS._pointwise, (), shape)
@@ -72,11 +77,12 @@ def run(plan: Plan, x: Operand, weight: Any, bias: Any, residual: Any, activatio
 @memoised
 def _plan(
     rank: int, x: Shape, weight: Shape, stride: Any, padding: Any, dilation: Any, groups: Any, algorithm: Any
-) -> tuple[Options, Plan]:
+) -> tuple[Options, Windows, Plan]:
     options = parse_options(rank, stride, padding, dilation, groups)
     check_channels(x[1], "input", weight, options.groups)
     windows = place(options, x[2:], weight[2:], rank)
-    return options, choose_kernel(x, weight, options.groups, windows, choice(algorithm, "algorithm", _ALGORITHMS))
+    choice(algorithm, "algorithm", _ALGORITHMS)
+    return options, windows, choose_kernel(x, weight, options.groups, windows)
 
 
 def _convolve(
@@ -91,13 +97,18 @@ def _convolve(
         weight = packed.tensor
     elif rank != 2 or type(weight) is not np.ndarray or weight.ndim != 4:
         weight = filters(weight, rank)
-    options, plan = _plan(rank, x.shape, weight.shape, *given)
+    options, windows, plan = _plan(rank, x.shape, weight.shape, *given)
     if packed is not None:
         packed.check(options, given[-1])
     if bias is not None:
         check_shape(bias, plan.shape[1:2], "bias")
     if residual is not None and not (is_plain and type(residual) is np.ndarray and residual.shape == plan.shape):
         residual = (frame or Frame(input, rank)).operand(residual, plan.shape, "residual")
+    if given[-1] == "auto" and x.dtype == weight.dtype and _winograd.suits(x.dtype, weight.shape, options):
+        cut = _winograd.arguments(x.shape, weight.shape[0], windows, packed is not None, tw.get_num_threads())
+        if cut is not None:
+            plan = Plan(_winograd.KERNELS._convolve, cut, plan.shape)
+            weight = packed.transformed if packed else _winograd.KERNELS._transform(weight, backend=backend)
     if frame is None:
         return np.asarray(run(plan, x, weight, bias, residual, activation, None, backend))
     result = run(plan, x, weight, bias, residual, activation, frame.destination(out, plan.shape), backend)
@@ -132,7 +143,9 @@ def conv2d(
             a result of `ceil(size / stride)`, with an odd element of padding after the image.
         dilation: the distance between taps: an integer, or one for each axis.
         groups: how many independent convolutions share out the channels. With `c` of them, it is depthwise.
-        algorithm: `"direct"` sums the products as they stand; `"auto"` lets the op choose.
+        algorithm: `"direct"` sums the products as they stand; `"auto"` uses Winograd's F(4x4, 3x3) where it is
+            faster: for `f32` 3x3 filters at stride 1, with one group and at least 16 channels each way. Its error is
+            a few times 1e-6 of the largest result, and an infinity or NaN spoils up to 64 results instead of 9.
         residual: broadcasts to the result.
         activation: a `fn` from a tile module, an elementwise op such as `ops.relu`, or a builtin's name.
     """
@@ -200,14 +213,17 @@ def prepack_conv2d(
     """A copy of a weight in the layout that `conv2d` reads fastest on this CPU, to pass in its place.
 
     `conv2d` must be given the same options. Later changes to `weight` do not reach the copy. It pickles, and gives
-    right results on any CPU.
+    right results on any CPU. Where `"auto"` may use Winograd's algorithm it holds that form too, and is five times
+    the size of `weight`.
     """
     options = _parse_options(2, stride, padding, dilation, groups)
     choice(algorithm, "algorithm", _ALGORITHMS)
     weight = tw.tensor(filters(weight, 2), "oihw")
     check_groups(weight.shape[0], options.groups, "output")
     pack = _KERNELS._pack_depthwise if options.groups > 1 and weight.shape[1] == 1 else _KERNELS._pack
-    return PackedConv2d(pack(weight, backend=backend), options, algorithm)
+    both = algorithm == "auto" and _winograd.suits(weight.dtype, weight.shape, options)
+    transformed = _winograd.KERNELS._transform(weight, backend=backend) if both else None
+    return PackedConv2d(pack(weight, backend=backend), transformed, options, algorithm)
 
 
 _parse_options = memoised(parse_options)

@@ -83,7 +83,8 @@ def _sizes(kernel: ir.Kernel) -> list[tuple[ir.Var, int]]:
     sliding = {axis for load in loads for index in load.indices if len(index.axes) > 1 for axis in index.axes}
     stops = (s.stop for s in body if isinstance(s, ir.DefineAxis) and s.axis in sliding)
     taps = {stop.var for stop in stops if isinstance(stop, ir.Read)}
-    return [(s.var, MOST_TAPS if s.var in taps else TINY) for s in kernel.prologue if isinstance(s, ir.Size)]
+    found = [(s.var, getattr(s.value, "var", None)) for s in kernel.prologue if isinstance(s, ir.Size)]
+    return [(var, MOST_TAPS if var in taps or source in taps else TINY) for var, source in found]
 
 
 def _groups(kernel: ir.Kernel, geometries: Sequence[Geometry]) -> dict[tuple[int, int], tuple[object, Dim]]:

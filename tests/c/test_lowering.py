@@ -61,3 +61,29 @@ kernel product(a: f32[M, K], b: f32[K, N], bias: f32[N]) -> (c: f32[M, N]):
     rng = np.random.default_rng(rows)
     a, b, bias = (rng.integers(-3, 4, shape).astype(np.float32) for shape in [(rows, 4101), (4101, width), width])
     np.testing.assert_array_equal(mod.product(a, b, bias), np.maximum(a @ b + bias, 0))
+
+
+def test_integer_arithmetic_that_wraps_is_not_reasoned_about():
+    mod = tw.compile("""
+kernel hashes(k: u32[N]) -> (y: i64[4, N]):
+    parallel i in tiles(N):
+        v = i64(k[i])
+        y[0, i] = v * v % 7
+        y[1, i] = i * i * i * i * i * i % 7
+        y[2, i] = (i * 1103515245 // 3) * 1103515245 // 5
+        y[3, i] = i64(v * v * v >= 0)
+""")
+    k = (np.arange(5000) * 2654435761 % 2**32).astype(np.uint32)
+    v, i = k.astype(np.int64), np.arange(5000)
+    expected = [v * v % 7, i**6 % 7, (i * 1103515245 // 3) * 1103515245 // 5, v * v * v >= 0]
+    np.testing.assert_array_equal(mod.hashes(k), expected)
+
+
+def test_a_short_parallel_loop_around_a_loop_whose_length_is_data():
+    mod = tw.compile("""
+kernel repeat(n: i64[1], x: f32[N], big: f32[M]) -> (y: f32[N]):
+    parallel i in tiles(N):
+        for r in range(n[0]):
+            y[i] += x[i]
+""")
+    assert mod.repeat(np.array([5]), np.ones(3, np.float32), np.ones(4096, np.float32)).tolist() == [5, 5, 5]

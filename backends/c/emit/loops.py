@@ -57,8 +57,7 @@ def emit_threaded(code: Values, loop: Loop, body: Callable[[], None]) -> None:
                 code.line(f"if (tw_stopped(worker)) {code.leave}")
                 code.task_scopes, code.task_counters = (scope, iteration), set()
                 for r, trip in zip(loop.ranges, trips):
-                    number = Symbol(trip)
-                    number.tame = True
+                    number = Symbol.size(trip)
                     code.bind(number, trip)
                     code.define(r.counter, code.poly(r.start + r.step * number))
                     _define_stop(code, r)

@@ -141,8 +141,8 @@ class NestEmitter:
         name = code.declare("int64_t", axis.name, "0", mutable=True)
 
         def part(fast: bool, masked: bool, copies: int = copies) -> None:
-            position = Symbol(axis.name, low=ZERO)
-            position.multiple, position.tame = lanes if edges or not fast else copies * lanes, True
+            position = Symbol.size(axis.name, ZERO)
+            position.multiple = lanes if edges or not fast else copies * lanes
             code.bind(position, name)
             here = _assuming(body, set(edges), axis) if fast and edges else body
             if axis is self.vector:

@@ -100,8 +100,8 @@ class ProductEmitter:
             scalar_loops(code, self.others, self.units) as bound,
             code.block(f"for (int64_t {column} = 0, {width}; {column} < {extent}; {column} += {width} * {lanes})"),
         ):
-            position = Symbol(column, low=ZERO)
-            position.multiple, position.tame = lanes, True
+            position = Symbol.size(column, ZERO)
+            position.multiple = lanes
             code.bind(position, column)
             code.line(f"if (tw_stopped(worker)) {code.leave}")
             needed = {w: w * lanes if self.masked else (w - 1) * lanes + 1 for w in self.widths[:-1]}

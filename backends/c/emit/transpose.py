@@ -26,8 +26,7 @@ def emit_transpose(code: Values, copy: Transpose) -> None:
 
     with code.block(f"if ({length} > 0{wanted})"), code.fenced():
         [target_table] = tabulate(code, along, {f"{target.name}_rows": target_rows}, units)
-        position = Symbol(across.name)
-        position.tame = True
+        position = Symbol.size(across.name)
         name = code.name(across.name)
         with (
             scalar_loops(code, others, units) as bound,

@@ -79,8 +79,7 @@ class Values(Code):
         return name
 
     def number(self, wanted: str, initial: str, mutable: bool = False) -> Symbol:
-        symbol = Symbol(wanted)
-        symbol.tame = True
+        symbol = Symbol.size(wanted)
         self.define(symbol, initial, mutable)
         return symbol
 
@@ -94,8 +93,7 @@ class Values(Code):
 
     @contextmanager
     def counting(self, name: str, count: str) -> Iterator[Symbol]:
-        symbol, name = Symbol(name, low=ZERO), self.name(name)
-        symbol.tame = True
+        symbol, name = Symbol.size(name, ZERO), self.name(name)
         with self.block(f"for (int64_t {name} = 0; {name} < {count}; {name}++)"):
             self.bind(symbol, name)
             yield symbol

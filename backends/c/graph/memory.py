@@ -135,8 +135,8 @@ class Memory:
     def _named(self, stride: Poly) -> Poly:
         if len(stride.terms) == 1 and all(isinstance(atom, Symbol) for atom in stride.atoms):
             return stride  # a plain product shows which dimensions merge
-        symbol = Symbol(f"{self.name}_stride", low=ZERO)
-        symbol.hint, symbol.tame = estimate(stride), True
+        symbol = Symbol.size(f"{self.name}_stride", ZERO)
+        symbol.hint = estimate(stride)
         self.definitions.append((symbol, stride))
         return Poly.of(symbol)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -15,6 +16,10 @@ if TYPE_CHECKING:
 # A place in the program: a statement's index, then an arm and an index for each block entered. Sorts in program order.
 Path: TypeAlias = tuple[int, ...]
 LARGE = 256  # the estimate for a size that is not known to be short
+
+# Proofs take sizes and coordinates to be those of real memory. Several sizes in one product are taken to be the
+# dimensions of one tensor, so each further one adds little.
+SIZE_BITS, _FURTHER_SIZE_BITS, _TAME_BITS = 36, 3, 60
 
 _serials = itertools.count()
 
@@ -33,7 +38,12 @@ class Value:
         self.born: Path = max((arg.born for arg in args), default=())
         self.depth: int = 1 + max((arg.depth for arg in args), default=0)
         self.reads: bool = any(arg.reads for arg in args)  # from memory
-        self.tame = False  # so far from the ends of i64 that sums of it do not wrap
+        self.bits = math.inf  # a bound on the magnitude of an i64
+
+    @property
+    def tame(self) -> bool:
+        """Whether it is so far from the ends of i64 that sums of it do not wrap."""
+        return self.bits <= _TAME_BITS
 
 
 class Constant(Value):
@@ -52,7 +62,9 @@ class Leaf(Value):
         self.high = high
         self.natural = False  # never negative, whatever `low` says
         self.leaves = frozenset([self])
-        self.tame = low is not None and high is not None and low.tame and high.tame
+        self.is_size = False
+        if low is not None and high is not None:
+            self.bits = max(low.bits, high.bits)
 
 
 class Symbol(Leaf):
@@ -62,6 +74,13 @@ class Symbol(Leaf):
         super().__init__(name, dtype, low, high)
         self.hint = LARGE
         self.multiple = 1  # a known divisor
+
+    @staticmethod
+    def size(name: str, low: Poly | None = None) -> Symbol:
+        """A size, a stride, or a position within a size."""
+        symbol = Symbol(name, low=low)
+        symbol.bits, symbol.is_size = SIZE_BITS, True
+        return symbol
 
 
 class Axis(Leaf):
@@ -101,18 +120,15 @@ class Apply(Value):
     def __init__(self, op: str, dtype: DType, args: tuple[Value, ...]) -> None:
         super().__init__(dtype, args)
         self.op = op
-        if op == "where" and dtype is DType.i64:
-            self.tame = all(Poly.of(arg).tame for arg in args[1:])
-        if op in ("floordiv", "mod", "minimum", "maximum") and dtype is DType.i64:
-            self.tame = all(Poly.of(arg).tame or self._clamps(arg) for arg in args) and self._has_limit
+        if dtype is DType.i64 and op in ("where", "floordiv", "mod", "minimum", "maximum"):
+            bits = [self._operand_bits(arg) for arg in args[-2:]]
+            self.bits = max(bits) if max(bits) > _TAME_BITS or op not in ("floordiv", "mod") else bits[op == "mod"]
 
-    @property
-    def _has_limit(self) -> bool:
-        return any(Poly.of(arg).tame for arg in self.args)
-
-    def _clamps(self, arg: Value) -> bool:
-        """Whether `arg` is limited on the side that this leaves open."""
-        return isinstance(arg, Apply) and {self.op, arg.op} == {"minimum", "maximum"} and arg._has_limit
+    def _operand_bits(self, arg: Value) -> float:
+        """In a clamp, the inner operation limits the side that the outer one leaves open."""
+        if isinstance(arg, Apply) and {self.op, arg.op} == {"minimum", "maximum"}:
+            return min(Poly.of(side).bits for side in arg.args)
+        return Poly.of(arg).bits
 
 
 class Convert(Value):
@@ -122,7 +138,7 @@ class Convert(Value):
         super().__init__(to.compute, (value,))
         self.to = to
         self.bits_of = bits_of
-        self.tame = value.dtype.bits <= 32 and not value.dtype.is_float
+        self.bits = math.inf if value.dtype.is_float else value.dtype.bits
 
 
 class Load(Value):
@@ -198,10 +214,11 @@ Monomial: TypeAlias = tuple[Value, ...]
 class Poly:
     """A sum of products of i64 values, its atoms. Like i64 itself, it wraps."""
 
-    __slots__ = ("terms",)
+    __slots__ = ("_bits", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
+        self._bits: float | None = None
 
     @staticmethod
     def of(value: Poly | Value | int) -> Poly:
@@ -273,8 +290,14 @@ class Poly:
         return frozenset().union(*(atom.leaves for monomial in self.terms for atom in monomial))
 
     @property
+    def bits(self) -> float:
+        if self._bits is None:
+            self._bits = max((_product_bits(*term) for term in self.terms.items()), default=0)
+        return self._bits
+
+    @property
     def tame(self) -> bool:
-        return all(abs(factor) < 2**31 and all(atom.tame for atom in atoms) for atoms, factor in self.terms.items())
+        return self.bits <= _TAME_BITS
 
     @property
     def exact(self) -> bool:
@@ -306,6 +329,15 @@ class Poly:
             else:
                 terms += product(atoms, factor).terms.items()
         return Poly.total(terms)
+
+
+def _product_bits(atoms: Monomial, factor: int) -> float:
+    sizes = {a for a in atoms if not a.reads and all(isinstance(leaf, Leaf) and leaf.is_size for leaf in a.leaves)}
+    further = len(sizes) - all(atom in sizes for atom in atoms if atom.bits >= SIZE_BITS) if sizes else 0
+    credit = sum(
+        min(atom.bits, SIZE_BITS) - _FURTHER_SIZE_BITS for atom in sorted(sizes, key=lambda a: a.bits)[:further]
+    )
+    return math.log2(abs(factor)) + sum(atom.bits for atom in atoms) - credit
 
 
 def product(factors: Iterable[Poly | Value], first: int = 1) -> Poly:

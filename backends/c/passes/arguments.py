@@ -14,8 +14,8 @@ _SHORT_HINT = 8
 
 
 def size_symbol(name: str, kind: Extent) -> Symbol:
-    symbol = Symbol(name, low=ZERO)
-    symbol.tame = symbol.natural = True
+    symbol = Symbol.size(name, ZERO)
+    symbol.natural = True
     symbol.hint = _SHORT_HINT if kind == "short" else LARGE
     return symbol
 
@@ -51,8 +51,8 @@ class Arguments:
         given = {}
         for i, (d, form) in enumerate(forms):
             if form.kind == "given":
-                given[i] = Symbol(f"{tensor.name}_stride{d}")
-                given[i].hint, given[i].tame = LARGE ** (form.number + 1), True
+                given[i] = Symbol.size(f"{tensor.name}_stride{d}")
+                given[i].hint = LARGE ** (form.number + 1)
                 self.graph.geometry.append(given[i])
 
         def stride(i: int) -> Poly:

@@ -106,6 +106,8 @@ class _Builder(Expressions):
                 self.assign(s)
             case ir.Size():
                 self.size(s)
+                if not self.path and isinstance(s.value, ir.Read) and s.value.var in self.kernel.scalars:
+                    self.names[s.value.var] = self.names[s.var]  # more is known of a size than of a parameter
             case ir.DefineAxis():
                 self.define_axis(s)
             case ir.Store():
@@ -266,7 +268,7 @@ class _Builder(Expressions):
                     assert step is not None
                     self.scalar_range(loop, r.var, start, stop, step)
             if ranges and not loop.ranges:
-                loop.ranges.append(Range(Symbol("once"), ZERO, ONE, ONE))
+                loop.ranges.append(Range(self.counter("once", ZERO, ONE, ONE, True), ZERO, ONE, ONE))
             self.breakable += [loop] if first else []
             if ranges[count:]:
                 self.ranges(s, ranges[count:], body, parallel, False)
@@ -307,10 +309,11 @@ class _Builder(Expressions):
         whole = self.new_axis(name, start, stop)
         if whole.fixed is not None and 0 < whole.fixed <= (TINY if size is None else size.constant or 0):
             return whole
-        step = Poly.of(Symbol(f"{name}_size", low=ONE)) if size is None else size
+        step = Poly.of(Symbol.size(f"{name}_size", ONE)) if size is None else size
         counter = self.counter(f"{name}_start", start, stop, step * ANY_ALIGNMENT if size is None else step, True)
         end = Symbol(f"{name}_stop", low=Poly.of(counter) + 1, high=stop)
         end.born = self.here
+        counter.is_size = end.is_size = counter.tame
         limits = [limit for limit in (step.constant, whole.most) if limit is not None]
         hint = min(whole.hint, step.constant or (whole.hint if size is None else estimate(step)))
         axis = Axis(name, Poly.of(counter), Poly.of(end), hint, min(limits, default=None))
@@ -392,7 +395,7 @@ class _Builder(Expressions):
             for name, dim in zip(names, memory.dims):
                 self.tile_range(loop, name, dim.origin, dim.origin + dim.extent, None)
             if not loop.ranges:
-                loop.ranges.append(Range(Symbol("once"), ZERO, ONE, ONE))
+                loop.ranges.append(Range(self.counter("once", ZERO, ONE, ONE, True), ZERO, ONE, ONE))
             indices, axes = tuple(self.extents[name].coordinate for name in names), self.axes(names)
             self.write(span, axes, Write(memory, indices, value(indices, axes)))
 

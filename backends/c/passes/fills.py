@@ -127,7 +127,7 @@ def _family_covers(
                     others = [o for o in seen if variable in o.leaves and o.args != atom.args]
                     if start != ZERO or others or not local.isdisjoint(divisor.leaves):
                         return False
-                    rounds = integer("floordiv", stop, divisor)
+                    rounds = (divisor.atom and stop.slope(divisor.atom)) or integer("floordiv", stop, divisor)
                     if rounds * divisor != stop or (atom.op == "mod" and not _has_quotient(atom, moving)):
                         return False
                     stop = rounds if atom.op == "floordiv" else divisor

@@ -131,6 +131,7 @@ class _Staging:
         granule = 16 if math.prod(axis.hint for axis in reduced[1:]) <= 64 else 1
         start.multiple = math.gcd(multiple(cut.start), granule)
         stop = Symbol(f"{cut.name}_to", low=Poly.of(start), high=cut.stop)
+        start.is_size = stop.is_size = cut.tame
         most = self.target.l2_bytes // 4 // (panel * core.dtype.size)
         streamed = _is_streamed(operand, nest, reduced)
         if streamed:  # its rows may all fall in one set of the cache, so only a single pass can read them in place

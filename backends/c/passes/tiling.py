@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tilewright.backends.c.graph.algebra import integer
 from tilewright.backends.c.graph.prove import estimate, multiple
 from tilewright.backends.c.graph.statements import Graph, Loop, Nest, Pick, Range, statements
-from tilewright.backends.c.graph.values import LARGE, ONE, Axis, Load, Path, Poly, Symbol, Value, product
+from tilewright.backends.c.graph.values import LARGE, ONE, Axis, Load, Path, Poly, Value, product
 from tilewright.backends.c.passes.access import Access, accesses, loop_order
 from tilewright.backends.c.passes.unrolling import Unrolling
 from tilewright.backends.c.passes.windows import padded_windows
@@ -86,8 +86,6 @@ class _Tiling:
         rank = sum(other.pick is not None for other in self.loop.ranges)
         r.pick = Pick(rank, most, max(least, granule), granule, shrink_rank)
         r.counter.multiple = math.gcd(multiple(r.start), granule)
-        assert isinstance(r.step.atom, Symbol)
-        r.step.atom.tame = True
         return r.step
 
     def tile_product(self, nest: Nest) -> None:
