@@ -67,12 +67,17 @@ def resnet_in_torch(weights, x, depths, convs):
     return F.linear(x.mean((2, 3)), weights["fc.weight"], weights["fc.bias"])
 
 
-@pytest.mark.parametrize(("model", "depths", "convs"), [(RESNET18, (2, 2, 2, 2), 2), (RESNET50, (3, 4, 6, 3), 3)])
-def test_resnet_logits(model, depths, convs, backend):
+@pytest.mark.parametrize(
+    ("model", "on"),
+    [(RESNET18, "numpy"), (RESNET18, "c"), pytest.param(RESNET50, "numpy", marks=pytest.mark.slow), (RESNET50, "c")],
+)
+def test_resnet_logits(model, on):
+    depths, convs = {RESNET18: ((2, 2, 2, 2), 2), RESNET50: ((3, 4, 6, 3), 3)}[model]
     weights = load_file(folder_of(model) / "model.safetensors")
-    network, config = resnet.load(model)
-    image = resnet.prepare(Image.fromarray(data.chelsea()), config)
-    logits = network(image)
+    with tw.backend(on):
+        network, config = resnet.load(model)
+        image = resnet.prepare(Image.fromarray(data.chelsea()), config)
+        logits = network(image)
     assert_same_logits(logits, resnet_in_torch(weights, torch.from_numpy(image), depths, convs))
     assert logits.argmax() in DOMESTIC_CATS
 

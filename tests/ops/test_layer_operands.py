@@ -40,6 +40,7 @@ CASES = {
 # These go by the names of a Tensor's axes, and the others by position.
 BY_NAME = ("group_norm", "batch_norm", "max_pool2d", "avg_pool2d", "adaptive_avg_pool2d", "interpolate")
 ODD_LAYOUT = tw.compile("layout Odd(n, c, h, w) = [w // 4, h, c // 3, n, w % 4, c % 3]\n").Odd
+slow_in_c = pytest.mark.parametrize("on", ["numpy", pytest.param("c", marks=pytest.mark.slow)])
 
 
 def prepared(case, x):
@@ -124,7 +125,7 @@ def test_axis_names(case):
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("on", ["numpy", pytest.param("c", marks=pytest.mark.slow)])
+@slow_in_c
 def test_out_keeps_its_gaps_and_may_overlap_the_input(case, on):
     x = rand(*SHAPE)
     call, expected = prepared(case, x)
@@ -154,9 +155,10 @@ def test_out_may_be_blocked_and_is_checked(case):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_an_empty_batch(case, backend):
+@slow_in_c
+def test_an_empty_batch(case, on):
     call, expected = prepared(case, rand(*SHAPE))
-    assert call(rand(0, *SHAPE[1:])).shape == (0, *expected.shape[1:])
+    assert call(rand(0, *SHAPE[1:]), backend=on).shape == (0, *expected.shape[1:])
 
 
 @pytest.mark.parametrize("case", CASES)
