@@ -144,8 +144,8 @@ static void tw_cpu_relax(void) {}
 
 /* The caller moves a seat from IDLE to OFFERED. Its helper accepts by moving it to RUNNING, and back to IDLE when
  * done. An offer still open when the work runs out is withdrawn, so nobody waits for a helper that is slow to wake.
- * AWAITED is RUNNING with the caller asleep. */
-enum { TW_SEAT_IDLE, TW_SEAT_OFFERED, TW_SEAT_RUNNING, TW_SEAT_AWAITED };
+ * AWAITED is RUNNING with the caller asleep. LENT is OFFERED, but to one of a lender's threads. */
+enum { TW_SEAT_IDLE, TW_SEAT_OFFERED, TW_SEAT_RUNNING, TW_SEAT_AWAITED, TW_SEAT_LENT };
 
 /* One thread's place in the pool. Seat 0 is the caller's, which uses only `share`. */
 typedef struct {
@@ -169,6 +169,14 @@ static struct {
     int size;
     int busy __attribute__((aligned(128))); /* its holder alone may offer seats, add them, or touch idle ones */
 } tw_pool;
+
+/* Another library's threads, which spin on our cores after each of its jobs, and so had better do ours too. */
+typedef struct {
+    int (*is_ready)(int team);
+    void (*run)(tw_worker *caller, int team); /* `tw_loop_lead` on this thread, and `tw_seat_serve` on the others */
+} tw_lender;
+
+static const tw_lender *tw_current_lender;
 
 static int tw_pool_acquire(void) { return !__atomic_exchange_n(&tw_pool.busy, 1, __ATOMIC_ACQUIRE); }
 static void tw_pool_release(void) { __atomic_store_n(&tw_pool.busy, 0, __ATOMIC_RELEASE); }
@@ -224,18 +232,23 @@ static void tw_seat_sleep(tw_seat *seat) {
     pthread_mutex_unlock(&seat->lock);
 }
 
+/* Accepts an offer if it is still open, and does the seat's part of the loop. */
+static void tw_seat_serve(tw_seat *seat, int offer) {
+    tw_worker *w = &seat->worker;
+    if (!tw_seat_move(seat, offer, TW_SEAT_RUNNING)) return;
+    w->call = seat->call;
+    w->loop = seat->loop;
+    if (offer == TW_SEAT_OFFERED) tw_seat_wake_children(w->loop.seat, w->loop.team);
+    if (tw_cpu_mode() != seat->mode) tw_cpu_set_mode(seat->mode);
+    seat->task(w, seat->env);
+    if (__atomic_exchange_n(&seat->state, TW_SEAT_IDLE, __ATOMIC_SEQ_CST) == TW_SEAT_AWAITED) tw_seat_signal(seat);
+}
+
 static void *tw_helper_main(void *argument) {
     tw_seat *seat = argument;
-    tw_worker *w = &seat->worker;
     for (;;) {
         while (!tw_seat_spin(seat, TW_SEAT_OFFERED)) tw_seat_sleep(seat);
-        if (!tw_seat_move(seat, TW_SEAT_OFFERED, TW_SEAT_RUNNING)) continue;
-        w->call = seat->call;
-        w->loop = seat->loop;
-        tw_seat_wake_children(w->loop.seat, w->loop.team);
-        if (tw_cpu_mode() != seat->mode) tw_cpu_set_mode(seat->mode);
-        seat->task(w, seat->env);
-        if (__atomic_exchange_n(&seat->state, TW_SEAT_IDLE, __ATOMIC_SEQ_CST) == TW_SEAT_AWAITED) tw_seat_signal(seat);
+        tw_seat_serve(seat, TW_SEAT_OFFERED);
     }
     return NULL;
 }
@@ -280,8 +293,8 @@ static int tw_pool_fill(int team, const tw_services *services) {
     return team;
 }
 
-static void tw_seat_await(tw_seat *seat, tw_worker *caller) {
-    if (tw_seat_is(seat, TW_SEAT_OFFERED) && tw_seat_move(seat, TW_SEAT_OFFERED, TW_SEAT_IDLE)) return;
+static void tw_seat_await(tw_seat *seat, int offer, tw_worker *caller) {
+    if (tw_seat_is(seat, offer) && tw_seat_move(seat, offer, TW_SEAT_IDLE)) return;
     if (tw_seat_spin(seat, TW_SEAT_IDLE) || !tw_seat_move(seat, TW_SEAT_RUNNING, TW_SEAT_AWAITED)) return;
     while (!tw_seat_is(seat, TW_SEAT_IDLE)) {
         struct timespec deadline;
@@ -348,7 +361,7 @@ static int tw_loop_next(tw_worker *w, int64_t *begin, int64_t *stop) {
     return 0;
 }
 
-static void tw_loop_offer(tw_worker *w, tw_task *task, const void *env, int64_t count, int team) {
+static void tw_loop_offer(tw_worker *w, tw_task *task, const void *env, int64_t count, int team, int offer) {
     uint64_t units = tw_loop_units(count);
     uint32_t mode = tw_cpu_mode();
     /* Every share is in place before the first offer, because whoever accepts may steal at once. */
@@ -362,25 +375,40 @@ static void tw_loop_offer(tw_worker *w, tw_task *task, const void *env, int64_t 
         seat->mode = mode;
     }
     /* Children first: a parent that wakes them must find their offers made. */
-    for (int i = team - 1; i > 0; i--) __atomic_store_n(&tw_pool.seats[i]->state, TW_SEAT_OFFERED, __ATOMIC_SEQ_CST);
-    tw_seat_wake_children(0, team);
+    for (int i = team - 1; i > 0; i--) __atomic_store_n(&tw_pool.seats[i]->state, offer, __ATOMIC_SEQ_CST);
+    if (offer == TW_SEAT_OFFERED) tw_seat_wake_children(0, team);
+}
+
+/* Does the caller's part of an offered loop, and waits for the rest. */
+static void tw_loop_lead(tw_worker *w, int team, int offer) {
+    tw_seat *own = tw_pool.seats[0];
+    w->loop = own->loop;
+    own->task(w, own->env);
+    for (int i = 1; i < team; i++) tw_seat_await(tw_pool.seats[i], offer, w);
+}
+
+static void tw_loop_share(tw_worker *w, tw_task *task, const void *env, int64_t count, int team) {
+    const tw_lender *lender = __atomic_load_n(&tw_current_lender, __ATOMIC_ACQUIRE);
+    int offer = lender && lender->is_ready(team) ? TW_SEAT_LENT : TW_SEAT_OFFERED;
+    tw_loop_offer(w, task, env, count, team, offer);
+    if (offer == TW_SEAT_LENT)
+        lender->run(w, team);
+    else
+        tw_loop_lead(w, team, offer);
 }
 
 static int tw_loop_run(tw_worker *w, tw_task *task, const void *env, int64_t count, int threads) {
     struct tw_loop outer = w->loop;
     int team = threads < TW_MAX_THREADS ? threads : TW_MAX_THREADS;
     if (count < team) team = count > 0 ? (int)count : 0;
-    if (team > 1 && w->is_caller && tw_pool_acquire()) {
-        team = tw_pool_fill(team, w->services);
-        if (team > 1) tw_loop_offer(w, task, env, count, team);
-        w->loop = (struct tw_loop){count, team > 1 ? team : 0, 0};
-        task(w, env);
-        for (int i = 1; i < team; i++) tw_seat_await(tw_pool.seats[i], w);
-        tw_pool_release();
+    int has_pool = team > 1 && w->is_caller && tw_pool_acquire();
+    if (has_pool && (team = tw_pool_fill(team, w->services)) > 1) {
+        tw_loop_share(w, task, env, count, team);
     } else {
         w->loop = (struct tw_loop){count, 0, 0};
         task(w, env);
     }
+    if (has_pool) tw_pool_release();
     w->loop = outer;
     return tw_stopped(w);
 }
@@ -394,8 +422,12 @@ static const tw_services tw_all_services = {
 /* Callers' workers between calls. An exchange takes one or puts it back, so `fork` finds no lock held. */
 static tw_worker *tw_spare_workers[TW_MAX_SPARE_WORKERS];
 
-/* The helpers are gone, perhaps in mid-step, so their seats are abandoned and new ones are made on demand. */
-static void tw_pool_after_fork(void) { tw_pool.size = tw_pool.busy = 0; }
+/* The helpers are gone, perhaps in mid-step, so their seats are abandoned and new ones are made on demand. A
+ * lender's threads are gone too, and it would wait for them for ever. */
+static void tw_pool_after_fork(void) {
+    tw_pool.size = tw_pool.busy = 0;
+    tw_current_lender = NULL;
+}
 
 __attribute__((constructor)) static void tw_pool_watch_forks(void) { pthread_atfork(NULL, NULL, tw_pool_after_fork); }
 
