@@ -73,9 +73,14 @@ __all__ = [
 ]
 
 
+def load_ipython_extension(shell: Any) -> None:
+    """IPython calls this for `%load_ext tilewright`."""
+    shell.register_magics(importlib.import_module("tilewright.magic").TileMagics)
+
+
 def _import_on_use(name: str) -> Any:
-    if name == "ops":
-        return importlib.import_module("tilewright.ops")
+    if name in ("ops", "torch"):
+        return importlib.import_module(f"tilewright.{name}")
     if name == "compare":
         return importlib.import_module("tilewright.comparison").compare
     raise AttributeError(f"module 'tilewright' has no attribute {name!r}")

@@ -68,6 +68,27 @@ def _bind(
     outs: Sequence[Any],
     vector_bytes: int,
 ) -> Binding:
+    chosen = choose(signature, specialise, arguments, outs, vector_bytes)
+    kernel = chosen.kernel
+    for tensor, one in zip(kernel.tensors, chosen.inputs):
+        if one.parameter.fixed_layout and tensor.layout is not None:
+            matching.check_layout(one, tensor.layout)
+    shapes = {tensor: [extent(dim) for dim in one.geometry] for tensor, one in zip(kernel.tensors, chosen.inputs)}
+    solved = sizes.solve(kernel, shapes, chosen.sizes)
+    floats = [var for var in kernel.scalars if var.dtype.is_float]
+    return chosen._replace(
+        sizes={var: value for var, value in solved.items() if var not in floats or sizes.prologue_reads_floats(kernel)}
+    )
+
+
+def choose(
+    signature: Signature,
+    specialise: Callable[[Choice], ir.Kernel],
+    arguments: Sequence[Any],
+    outs: Sequence[Any],
+    vector_bytes: int,
+) -> Binding:
+    """Binds all that is fixed at compile time. The result's `sizes` holds only the scalar arguments."""
     given = [
         (one, value) for one, value in zip(signature.parameters, arguments) if value is not None or not one.optional
     ]
@@ -103,13 +124,6 @@ def _bind(
         vector_bytes,
     )
     kernel = specialise(choice)
-
-    for tensor, one in zip(kernel.tensors, inputs):
-        if one.parameter.fixed_layout and tensor.layout is not None:
-            matching.check_layout(one, tensor.layout)
-    shapes = {tensor: [extent(dim) for dim in one.geometry] for tensor, one in zip(kernel.tensors, inputs)}
-    solved = sizes.solve(kernel, shapes, dict(zip(kernel.scalars, numbers.values())))
-    floats = [var for var in kernel.scalars if var.dtype.is_float]
     return Binding(
         signature,
         kernel,
@@ -117,7 +131,7 @@ def _bind(
         [value.axes for _, value in tensors if isinstance(value, Tensor)],
         groups,
         {one.name: dtype_of(one) for one, _ in given if one.kind == "scalar"},
-        {var: value for var, value in solved.items() if var not in floats or sizes.prologue_reads_floats(kernel)},
+        dict(zip(kernel.scalars, numbers.values())),
     )
 
 

@@ -34,8 +34,9 @@ class Kernel:
         self._module = module
         self._signature = definition.signature
         self._specialise = lru_cache(MAX_SPECIALISATIONS)(definition.specialise)
+        self._only_reads = not any(one.mutable for one in self._signature.parameters)
         self._plans: dict[Hashable, Call] = {}
-        self._call = dispatch.generate(self._signature, self._plans, self._plan_and_call)
+        self._call = dispatch.generate(self._signature, self._plans, operands.untraced(self._plan_and_call))
         self.__name__ = self.__qualname__ = name
         self.__doc__ = "\n\n".join(filter(None, [self._signature.text, self._signature.doc]))
 
@@ -84,7 +85,9 @@ class Kernel:
         ]
         parameters += [make(name, make.KEYWORD_ONLY, default=None) for name in ("out", "backend")]
         # Unlike Python, the language lets a required parameter follow one with a default.
-        return inspect.Signature(parameters, __validate_parameters__=False)
+        outputs = ", ".join(f"{one.name}: {one.text}" for one in self._signature.outputs)
+        returns = _Text(f"({outputs})") if outputs else None
+        return inspect.Signature(parameters, return_annotation=returns, __validate_parameters__=False)
 
     def __get__(self, instance: object, owner: type | None = None) -> Kernel:
         return self  # having this method makes help() show a kernel as a function
@@ -151,7 +154,19 @@ class Kernel:
                     # Binding says the same about a parameter, and notices if arguments are swapped.
         return views
 
+    def _torch_as_arrays(self, arguments: Sequence[Any]) -> list[Any] | None:
+        """A short cut for the commonest converted call. None if no tensor is torch's."""
+        arrays = None
+        for at, one in enumerate(self._signature.parameters):
+            if one.kind == "tensor" and operands.is_torch(arguments[at]):
+                arrays = arrays or list(arguments)
+                arrays[at] = operands.as_array(arguments[at], one.name)
+        return arrays
+
     def _plan_and_call(self, key: tuple[Hashable, ...], arguments: tuple[Any, ...], out: Any, backend: Any) -> Any:
+        if out is None and self._only_reads and (arrays := self._torch_as_arrays(arguments)):
+            returned = self._call(*arrays, backend=backend)
+            return tuple(map(_as_torch, returned)) if type(returned) is tuple else _as_torch(returned)
         parameters, outputs = self._signature.parameters, self._signature.outputs
         tensors = tuple(value for one, value in zip(parameters, arguments) if one.kind == "tensor")
         numbers = tuple(value for one, value in zip(parameters, arguments) if one.kind == "scalar")
@@ -200,15 +215,21 @@ class Kernel:
         outs = tuple(natives[count:]) if any(out is not None for out in natives[count:]) else None
         returned = self._call(*natives[:count], out=outs, backend=backend)
         for at, (array, view, native) in enumerate(zip(memory, views, natives)):
-            if array is not None and native is not view and (at >= count or parameters[at].mutable):
-                array[...] = data_of(native)
+            if array is not None and (at >= count or parameters[at].mutable):
+                operands.note_write(given[at])
+                if native is not view:
+                    array[...] = data_of(native)
 
         as_torch = any(map(operands.is_torch, given))
         results = [
-            out if out is not None else operands.to_torch(one) if as_torch and isinstance(one, np.ndarray) else one
+            out if out is not None else _as_torch(one) if as_torch else one
             for one, out in zip([returned] if len(outputs) == 1 else returned or (), given[count:])
         ]
         return results[0] if len(results) == 1 else tuple(results) or None
+
+
+def _as_torch(result: Any) -> Any:
+    return operands.to_torch(result) if isinstance(result, np.ndarray) else result
 
 
 def _native(value: Any) -> Any:

@@ -36,12 +36,27 @@ def compile(source: str, name: str = "<string>") -> Module:
     return Module(load_text(source, name))
 
 
+class _Manual:
+    """The `__doc__` of a module, for help(): the file's docstring and its kernels. It is put together on demand."""
+
+    def __get__(self, module: Module | None, owner: type | None = None) -> str:
+        if module is None:
+            return "Has an attribute for each kernel, fn, layout and constant of a file."
+        checked = checked_module(module)
+        public = [(name, one) for name, one in checked.definitions.items() if not name.startswith("_")]
+        entries = [checked.doc]
+        for name, one in public:
+            if isinstance(one, KernelDef | FunctionDef):
+                heading = f"kernel {one.signature.text}" if isinstance(one, KernelDef) else f"fn {name}"
+                entries.append("\n    ".join([heading, *(one.doc or "").splitlines()]))
+        return "\n\n".join(filter(None, entries))
+
+
 class Module:
-    """Has an attribute for each kernel, fn, layout and constant of a file."""
+    __doc__ = _Manual()
 
     def __init__(self, checked: CheckedModule) -> None:
         self.__checked = checked  # mangled, so that it hides none of the user's names
-        self.__doc__ = checked.doc
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith(("__", "_Module__")):

@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from tilewright.backends.c import openmp
 from tilewright.backends.geometry import Array, numpy_dtype
 from tilewright.dsl.diagnostics import TileTypeError
 from tilewright.dsl.types import DType
 
 _ELEMENT_TYPES = {(dtype.kind, dtype.size): dtype for dtype in DType if dtype is not DType.bf16}
+_KINDS = {"i": "int", "u": "uint", "f": "float"}
+_TORCH_TYPES = {
+    "bool" if dtype is DType.bool else "b" * (dtype is DType.bf16) + f"{_KINDS[dtype.kind]}{dtype.bits}": dtype
+    for dtype in DType
+}
 _DLPACK_CPU = 1
 
 
@@ -43,6 +50,14 @@ def is_torch(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def torch_element_type(dtype: Any, what: str) -> np.dtype[Any]:
+    name = str(dtype).removeprefix("torch.")
+    if name not in _TORCH_TYPES:
+        notes = [f"the element types are {' '.join(_TORCH_TYPES)}; convert with .to(...)"]
+        raise TileTypeError(f"{what} has elements of type {dtype}, which kernels cannot use", notes=notes)
+    return numpy_dtype(_TORCH_TYPES[name])
+
+
 def as_array(value: Any, what: str) -> Array:
     """A plain array over the same memory."""
     if isinstance(value, np.ndarray):
@@ -58,9 +73,11 @@ def as_array(value: Any, what: str) -> Array:
     if hasattr(value, "__dlpack__"):
         if value.__dlpack_device__()[0] != _DLPACK_CPU:
             raise TileTypeError(f"{what} is not in the CPU's memory", notes=["copy it to the CPU first"])
+        from tilewright import dlpack
+
         try:
-            return np.from_dlpack(value)
-        except (BufferError, RuntimeError, TypeError) as error:
+            return dlpack.as_array(value)
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:
             raise TileTypeError(f"{what} cannot be read through DLPack: {error}") from None
     given = "None" if value is None else f"a Python {type(value).__name__}"
     fix = ["make one with np.asarray(values, dtype=np.float32), or the element type that you need"]
@@ -69,25 +86,57 @@ def as_array(value: Any, what: str) -> Array:
 
 def _from_torch(value: Any, what: str) -> Array:
     torch = sys.modules["torch"]
-    if value.device.type != "cpu":
+    if not value.is_cpu:
         raise TileTypeError(f"{what} is on the device {value.device}", notes=["kernels run on the CPU: pass .cpu()"])
-    if value.requires_grad and torch.is_grad_enabled():
-        raise TileTypeError(
-            f"{what} needs a gradient, which a kernel call does not record",
-            notes=["pass .detach(), or call under torch.no_grad()"],
-        )
+    if value.requires_grad:
+        if torch.is_grad_enabled():
+            raise TileTypeError(
+                f"{what} needs a gradient, which a kernel call does not record",
+                notes=[
+                    "pass .detach(), or call under torch.no_grad()",
+                    "for gradients, use the ops of tilewright.torch, or its custom_op(kernel, backward)",
+                ],
+            )
+        value = value.detach()
     try:
-        array: Array = (value.detach().view(torch.int16) if value.dtype == torch.bfloat16 else value.detach()).numpy()
+        if value.dtype is torch.bfloat16:  # which NumPy cannot take as it is
+            array: Array = value.view(torch.int16).numpy().view(numpy_dtype(DType.bf16))
+        else:
+            array = value.numpy()
     except (RuntimeError, TypeError) as error:
-        raise TileTypeError(f"{what} cannot be read as an array: {error}") from None
-    return array.view(numpy_dtype(DType.bf16)) if value.dtype == torch.bfloat16 else array
+        torch_element_type(value.dtype, what)
+        traced = ["where PyTorch traces the call, use tilewright.torch.custom_op(kernel)"]
+        notes = traced if type(value) is not torch.Tensor or "storage" in str(error) else []
+        raise TileTypeError(f"{what} cannot be read as an array: {error}", notes=notes) from None
+    openmp.borrow()
+    return array
 
 
 def to_torch(array: Array) -> Any:
     torch = sys.modules["torch"]
-    if array.dtype.name == "bfloat16":
+    if array.itemsize == 2 and array.dtype.name == "bfloat16":  # `name` takes microseconds
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
+
+
+def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Hides a function from `torch.compile`, which would put tensors of its own in the place of the arrays."""
+    hidden: list[Callable[..., Any]] = []
+
+    def call(*args: Any) -> Any:
+        if "torch._dynamo" not in sys.modules:
+            return function(*args)
+        if not hidden:
+            hidden.append(sys.modules["torch"].compiler.disable(function))
+        return hidden[0](*args)
+
+    return call
+
+
+def note_write(value: object) -> None:
+    """Tells autograd that a tensor has changed, so that it refuses a gradient that needed the old values."""
+    if is_torch(value):
+        sys.modules["torch"].autograd.graph.increment_version(value)
 
 
 def is_native(array: Array) -> bool:

@@ -253,7 +253,7 @@ def test_plans_are_reused_and_bounded(interpreter, monkeypatch):
 
 
 def test_help_and_module_contents():
-    signature = "(x: T[*B, C], gain: T[C] | None = None, by: T = 1, f: fn = 'identity', *, out=None, backend=None)"
+    signature = "(x: T[*B, C], gain: T[C] | None = None, by: T = 1, f: fn = 'identity', *, out=None, backend=None) -> (y: T[*B, C])"
     assert str(inspect.signature(MOD.scale)).replace("1.0", "1") == signature
     assert "Multiplies rows." in (page := pydoc.render_doc(MOD.scale)) and "out=None" in page
     assert (MOD.SCALE, MOD.TABLE) == (3, ((1, 2), (3, 4))) and {"scale", "triple", "SCALE"} <= set(dir(MOD))

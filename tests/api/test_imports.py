@@ -30,7 +30,7 @@ def within(name, *packages):
 
 
 IR = [f"tilewright.dsl.{name}" for name in ("ir", "types", "diagnostics", "printer", "verifier", "primitives")]
-IR += ["tilewright.dsl.layouts", "tilewright.dsl.limits"]
+IR += ["tilewright.dsl.layouts", "tilewright.dsl.limits", "tilewright.dsl.signature"]
 PUBLIC = [f"tilewright.{name}" for name in tw.__all__]
 
 

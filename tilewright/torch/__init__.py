@@ -1,0 +1,6 @@
+"""Kernels as PyTorch operators, and differentiable ops that run on Tilewright's kernels in both directions."""
+
+from tilewright.torch.functional import conv2d, conv_transpose2d, linear, log_softmax, matmul, softmax
+from tilewright.torch.registration import custom_op
+
+__all__ = ["conv2d", "conv_transpose2d", "custom_op", "linear", "log_softmax", "matmul", "softmax"]
