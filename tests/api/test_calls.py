@@ -253,8 +253,8 @@ def test_plans_are_reused_and_bounded(interpreter, monkeypatch):
 
 
 def test_help_and_module_contents():
-    signature = "(x: T[*B, C], gain: T[C] | None = None, by: T = 1, f: fn = 'identity', *, out=None, backend=None) -> (y: T[*B, C])"
-    assert str(inspect.signature(MOD.scale)).replace("1.0", "1") == signature
+    signature = "(x: T[*B, C], gain: T[C] | None = None, by: T = 1, f: fn = 'identity', *, out=None, backend=None)"
+    assert str(inspect.signature(MOD.scale)).replace("1.0", "1") == f"{signature} -> (y: T[*B, C])"
     assert "Multiplies rows." in (page := pydoc.render_doc(MOD.scale)) and "out=None" in page
     assert (MOD.SCALE, MOD.TABLE) == (3, ((1, 2), (3, 4))) and {"scale", "triple", "SCALE"} <= set(dir(MOD))
     assert MOD.scale is MOD.scale and isinstance(MOD.scale, tw.Kernel) and isinstance(MOD, tw.Module)
