@@ -47,6 +47,13 @@ class Case(NamedTuple):
         return f"{self.header}kernel k({parameters}one: int, huge: int, yes: bool) -> ({outputs}):\n{self.body}"
 
 
+def size_holders(arguments, sizes):
+    """An input for each size that no other input gives."""
+    given = {dim for one in arguments if one.role in ("in", "mut") for dim in one.shape}
+    dims = ["*" * isinstance(value, tuple) + name for name, value in sizes.items()]
+    return [Argument(f"size_{dim[-1]}", "in", "f32", (dim,)) for dim in dims if dim not in given]
+
+
 def evaluate(text, sizes):
     return eval(text, {name: int(np.prod(value)) for name, value in sizes.items()})
 

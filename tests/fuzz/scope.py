@@ -5,7 +5,7 @@ import math
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from fuzz.cases import SMALL, Argument, Case
+from fuzz.cases import SMALL, Argument, Case, size_holders
 
 ANY = math.inf  # the bound of a value that may be anything
 MOST_ELEMENTS = 400_000  # in one statement, over all its trips
@@ -167,12 +167,10 @@ class Scope:
         return Tensor(name, type, tuple(dims), ANY if wraps else bound, role != "in")
 
     def case(self):
-        for size in self.sizes:
-            if not any({size, f"*{size}"} & set(one.shape) for one in self.arguments if one.role in ("in", "mut")):
-                self.argument("in", "f32", [Dim(size)])
-
         def smaller(n):  # mostly within its class, so that the second call needs no build
             return n if isinstance(n, tuple) or n < 5 else self.random.randint(max(n // 2, 5 if n < 16 else 16), n)
 
         sizes = [self.sizes, {name: smaller(n) for name, n in self.sizes.items()}]
-        return Case("".join(self.header), "".join(self.lines), self.arguments, sizes)
+        return Case(
+            "".join(self.header), "".join(self.lines), self.arguments + size_holders(self.arguments, self.sizes), sizes
+        )

@@ -3,6 +3,7 @@
 import re
 import time
 
+from fuzz.cases import size_holders
 from fuzz.judge import judge_apart
 
 
@@ -39,8 +40,12 @@ def _fewer_lines(case):
 
 def _fewer_arguments(case):
     unused = [one for one in case.arguments if not re.search(rf"\b{one.name}\b", case.body)]
-    for dropped in [unused] * (len(unused) > 1) + [[one] for one in unused]:
-        yield case._replace(arguments=[one for one in case.arguments if one not in dropped])
+    kept = [one for one in case.arguments if one not in unused]
+    fewest = kept + size_holders(kept, case.sizes[0])
+    if len(fewest) < len(case.arguments):
+        yield case._replace(arguments=fewest)
+    for one in unused:
+        yield case._replace(arguments=[other for other in case.arguments if other is not one])
 
 
 def _fewer_terms(case):

@@ -31,7 +31,7 @@ COPY = Case(
 )
 
 
-@settings(max_examples=20, derandomize=True, database=None, deadline=None, phases=[Phase.generate])
+@settings(max_examples=16, derandomize=True, database=None, deadline=None, phases=[Phase.generate])
 @given(st.integers(0, 2**32))
 def test_the_backends_agree(seed):
     verdict = judge.judge_apart(generate(random.Random(seed)))

@@ -68,6 +68,50 @@ def test_a_later_range_uses_an_earlier_variable(n):
         same(actual, wanted)
 
 
+def test_a_loop_may_overwrite_what_its_bounds_were_read_from():
+    grow = kernel("""
+        kernel grow() -> (y: i64[3]):
+            y[0] = 3
+            for n in range(y[0]):
+                y[0] += 1
+            y[1] = 3
+            for n in range(2), m in range(y[1]):
+                y[1] += 1
+            count = 3
+            for i in tiles(count, 2):
+                count += count
+            y[2] = count
+    """)
+    same(grow(), [6, 12, 12])
+
+
+def test_scratch_gives_the_same_result_whatever_size_tiles_might_have():
+    peek = kernel("""
+        kernel peek(x: f32[N]) -> (y: f32[N]):
+            parallel i in tiles(N):
+                scratch t: f32[N]
+                t[i] = x[i]
+                y[i] = t[i - 1] else 0
+    """)
+    same(peek(np.ones(1000, np.float32)), np.arange(1000) % 64 > 0)
+
+
+def test_a_parallel_of_one_tile_may_hold_a_loop_of_any_length():
+    repeat = kernel("""
+        kernel repeat(x: f32[N, K], count: i64[1]) -> (y: f32[N], z: f32[K]):
+            k, n = axis(K), axis(N)
+            parallel i in tiles(N):
+                for r in range(count[0]):
+                    y[i] += sum(x[i, k], k)
+            parallel j in tiles(K):
+                z[j] = dot(x[n, j], 1, n)
+    """)
+    x = whole(3, 700)
+    y, z = repeat(x, np.array([2]))
+    same(y, 2 * x.sum(1))
+    same(z, x.sum(0))
+
+
 def test_while_and_break():
     search = kernel("""
         kernel search(x: i64[N]) -> (steps: i64[N], factor: i64[N], pairs: i64[N]):
