@@ -153,8 +153,8 @@ def test_arithmetic_holds_without_the_usual_flags(tmp_path, compiler):
 
 
 def test_options_fix_types_layouts_constants_and_sizes(tmp_path):
-    options = ["--type", "T=f64", "--layout", "L=nChw8c", "--layout", "weight=HWIO", "stride=2", "pad=1", "--size", "R=3", "--name", "down"]
-    library = Library(export(tmp_path, PROGRAMS / "conv.tile", "conv2d", *options), "clang")
+    options = "--type T=f64 --layout L=nChw8c --layout weight=HWIO stride=2 pad=1 --size R=3 --name down"
+    library = Library(export(tmp_path, PROGRAMS / "conv.tile", "conv2d", *options.split()), "clang")
     x, weight = floats(2, 11, 7, 9).astype(np.float64), floats(13, 11, 3, 2).astype(np.float64)
     blocked = np.pad(x, [(0, 0), (0, 5), (0, 0), (0, 0)], constant_values=np.nan).reshape(2, 2, 8, 7, 9)
     inputs = [(blocked.transpose(0, 1, 3, 4, 2).copy(), x.shape), (weight.transpose(2, 3, 1, 0).copy(), weight.shape)]
@@ -180,8 +180,8 @@ kernel affine(x: f32[*B, C], bias: f32[C] | None = None, by: f32 = 1, f: fn = id
             v += bias[c]
         y[b, c] = f(v)
 """
-    options = ["--with", "bias", "by=0.5", "f=twice", "--layout", "x=ColMajor", "--shape", "x=2,3,5"]
-    library = Library(export(tmp_path, text, "affine", *options))
+    options = "--with bias by=0.5 f=twice --layout x=ColMajor --shape x=2,3,5"
+    library = Library(export(tmp_path, text, "affine", *options.split()))
     x, bias, y = floats(6, 5), floats(5), np.zeros((6, 5), np.float32)
     assert library.run((x.T.copy(), x.shape), bias, y) == OK
     np.testing.assert_array_equal(y, 2 * (x * np.float32(0.5) + bias))

@@ -101,7 +101,8 @@ DRIVER = """
 #include "matmul.h"
 #include "softmax.h"
 
-static float a[50 * 300], b[300 * 70], c[50 * 70], x[2 * 5 * 9 * 23], w[19 * 5 * 3 * 3], y[2 * 19 * 5 * 12], s[50 * 300];
+static float a[50 * 300], b[300 * 70], c[50 * 70], s[50 * 300];
+static float x[2 * 5 * 9 * 23], w[19 * 5 * 3 * 3], y[2 * 19 * 5 * 12];
 #define SHAPE(...) (const int64_t[]){__VA_ARGS__}
 #define READ(t) (fread(t, sizeof t, 1, stdin) == 1)
 #define WRITE(t) (fwrite(t, sizeof t, 1, stdout) == 1)

@@ -9,7 +9,13 @@ from export.exporting import ASSERT, OK, STRICT, Library, export, run
 
 import tilewright as tw
 
-NAMES = ["int_", "double", "static", "register", "goto", "linux", "unix", "errno", "NULL", "EOF", "INT64_MAX", "int64_t", "size_t", "__LINE__", "__attribute__", "_Bool", "_Pragma", "__builtin_expect", "asm", "typeof", "main", "memcpy", "fmaf", "worker", "env", "tensors", "geometry", "scalars", "tw_kernel", "tw_stopped", "TW_INLINE", "begin", "rest", "threads", "error", "class", "new", "this", "I", "si_addr", "sa_sigaction", "x_shape", "größe", "grosse", "é", "e", "变量", "α", "x86_64", "__x86_64__", "_", "__", "parallel_line_9", "table_volatile", "defined", "_GNU_SOURCE"]
+WORDS = """
+int_ double static register goto linux unix errno NULL EOF INT64_MAX int64_t size_t __LINE__ __attribute__ _Bool
+_Pragma __builtin_expect asm typeof main memcpy fmaf worker env tensors geometry scalars tw_kernel tw_stopped
+TW_INLINE begin rest threads error class new this I si_addr sa_sigaction x_shape größe grosse é e 变量 λ x86_64
+__x86_64__ _ __ parallel_line_9 table_volatile defined _GNU_SOURCE
+"""
+NAMES = WORDS.split()
 NASTY = '*/ /* %s %n %07i ??/ ??= \\\\ \\" \\n #define é 变量 \u202e \u2028'
 TEXT = f'''\
 const volatile = [3, 5]
