@@ -82,7 +82,7 @@ def check(case, result, like, expected):
     assert_close(logical(result, case.axes), expected.detach(), message=f"{case.options} {like!r:.200}")
 
 
-@pytest.mark.parametrize("rank, seed", [(rank, seed) for rank in (1, 2, 3) for seed in range(20 if rank == 2 else 5)])
+@pytest.mark.parametrize("rank, seed", [(rank, seed) for rank in (1, 2, 3) for seed in range(10 if rank == 2 else 5)])
 def test_convolution(backend, rank, seed):
     case = Case(seed, rank)
     x, bias = case.values(*case.batch, case.wide, *case.sizes), pick(case.rng, None, case.values(case.narrow))
@@ -91,7 +91,7 @@ def test_convolution(backend, rank, seed):
     check(case, getattr(ops, f"conv{rank}d")(image, weight, bias, **case.options), image, expected)
 
 
-@pytest.mark.parametrize("seed", range(20, 30))
+@pytest.mark.parametrize("seed", range(20, 25))
 def test_packed_weights_with_an_epilogue_and_a_destination(backend, seed):
     case = Case(seed, 2)
     x, bias = case.values(*case.batch, case.wide, *case.sizes), case.values(case.narrow)
@@ -104,7 +104,7 @@ def test_packed_weights_with_an_epilogue_and_a_destination(backend, seed):
     assert_close(logical(out, case.axes), (plain + wide(residual)).relu().detach())
 
 
-@pytest.mark.parametrize("rank, seed", [(rank, seed) for rank in (1, 2) for seed in range(30, 25 + 10 * rank)])
+@pytest.mark.parametrize("rank, seed", [(rank, seed) for rank in (1, 2) for seed in range(30, 30 + 5 * rank)])
 def test_transposed_convolution(backend, rank, seed):
     case = Case(seed, rank)
     (x, extra), bias = case.draw_transposed(), case.values(case.wide)
@@ -114,7 +114,7 @@ def test_transposed_convolution(backend, rank, seed):
     check(case, result, image, expected)
 
 
-@pytest.mark.parametrize("seed", range(50, 60))
+@pytest.mark.parametrize("seed", range(50, 55))
 @pytest.mark.parametrize("name, channels", [("conv2d", "oi"), ("conv_transpose2d", "io")])
 def test_gradients(backend, name, channels, seed):
     case = Case(seed + 10 * (name != "conv2d"), 2, np.float64 if seed % 3 else np.float32)

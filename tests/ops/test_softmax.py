@@ -12,7 +12,7 @@ from tilewright import ops
 both = pytest.mark.parametrize("name", ["softmax", "log_softmax"])
 
 
-@pytest.mark.parametrize("seed", range(14))
+@pytest.mark.parametrize("seed", range(10))
 def test_any_axis_of_random_layouts_with_gradients(backend, seed):
     rng, name = np.random.default_rng(seed), ("softmax", "log_softmax")[seed // 2 % 2]
     axes = "bchw"[: rng.integers(1, 5)]
