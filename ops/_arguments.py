@@ -67,9 +67,13 @@ def op(*tensors: str, also: tuple[type, ...] = ()) -> Callable[[F], F]:
                     any_torch |= torch is not None and isinstance(holder[key], torch.Tensor)
                     holder[key] = operand(holder[key], name)
             result = function(*args, **kwargs)
+            if torch is not None and isinstance(out, torch.Tensor):
+                torch.autograd.graph.increment_version(out)  # or a backward pass would trust its old values
             if out is not None:
                 return out
             return _to_torch(result) if any_torch and isinstance(result, np.ndarray) else result
+
+        untraced: list[Any] = []  # call_converted, hidden from torch.compile, which would trace into NumPy code
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -77,7 +81,11 @@ def op(*tensors: str, also: tuple[type, ...] = ()) -> Callable[[F], F]:
             for at, name, usual in places:
                 value = args[at] if at < count else kwargs.get(name)
                 if type(value) not in usual:
-                    return call_converted(list(args), kwargs)
+                    if "torch._dynamo" not in sys.modules:
+                        return call_converted(list(args), kwargs)
+                    if not untraced:
+                        untraced.append(sys.modules["torch"].compiler.disable(call_converted))
+                    return untraced[0](list(args), kwargs)
             result = function(*args, **kwargs)
             return result if value is None else value  # the last place is that of `out`
 
