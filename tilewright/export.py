@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tilewright import layouts, scalars
 from tilewright.backends.c import export as c_export
-from tilewright.backends.c.target import PORTABLE_TARGETS, TARGETS, Target
+from tilewright.backends.c.target import TARGETS, Target
 from tilewright.dsl import ir, types
 from tilewright.dsl.diagnostics import LayoutError, ShapeError, TileTypeError
 from tilewright.dsl.layouts import format_layout, layout_name, row_major
@@ -32,7 +32,7 @@ def export(sample: Sample, folder: str, name: str | None, target_name: str, pres
 
 
 def _find_target(name: str) -> Target:
-    for target in TARGETS + PORTABLE_TARGETS:
+    for target in TARGETS:
         if target.name == name:
             return target
     raise TileTypeError(f"there is no target {name!r}: use one of {', '.join(target.name for target in TARGETS)}")

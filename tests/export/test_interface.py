@@ -76,6 +76,19 @@ def test_a_wrong_call_gives_a_status_a_line_and_a_message(checked, change, statu
     np.testing.assert_array_equal(Y, np.repeat(X[IDS, :1] * W[0], 2, 1))
 
 
+def test_an_assert_shows_its_values_as_the_interpreter_does(tmp_path):
+    text = """\
+kernel sure(a: bool, b: bool, f: f64, u: u64, n: i32):
+    assert a and b and f > 0 and u < 5 and n > 0, "True or False"
+"""
+    library = Library(export(tmp_path, text, "sure"))
+    values = np.True_, np.False_, np.float64(-0.1), np.uint64(2**64 - 1), np.int32(-3)
+    with pytest.raises(tw.AssertError) as raised:
+        tw.compile(text).sure(*values, backend="numpy")
+    assert library.run(*values) == ASSERT and library.message.endswith(raised.value.message)
+    assert "-0.1" in library.message
+
+
 def test_inputs_may_overlap_and_an_empty_tensor_may_be_null(checked):
     assert call(checked, w=X[0]) == OK
     assert call(checked, n=0, y=(0, (2, 0))) == OK
