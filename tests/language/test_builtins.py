@@ -28,7 +28,7 @@ MATH = {
     "sigmoid(a)": lambda a: 1 / (1 + np.exp(-a)),
     "a ** 3": lambda a: a**3,
     "a ** 1.5": lambda a: a**1.5,
-    "a ** 0.5": lambda a: np.where(a == -np.inf, np.inf, np.sqrt(a)),  # as IEEE 754's pow
+    "a ** 0.5": np.sqrt,  # as in NumPy, so NaN at -inf
 }
 # NumPy spells these as the language does.
 ANY_NUMBER = ["a + b", "a - b", "a * b", "a // b", "a % b", "-a", "+a", "a < b", "a <= b", "a > b", "a >= b", "a == b"]
