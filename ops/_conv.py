@@ -48,13 +48,14 @@ class Plan(NamedTuple):
     kernel: tw.Kernel
     constants: Shape  # the kernel's last arguments
     shape: Shape  # of the result
+    planar: tw.Kernel | None = None  # a faster kernel, without constants, for a row-major image and result
 
 
 def choose_kernel(x: Shape, weight: Shape, groups: int, windows: Windows) -> Plan:
     """Picks the kernel for every direct forward convolution."""
     shape, constants = (x[0], weight[0], *windows.counts), windows.constants
     if groups == 1 and {*weight[2:], *windows.stride} == {1} and set(windows.padding) == {(0, 0)} and len(x) == 4:
-        return Plan(_KERNELS._pointwise, (), shape)
+        return Plan(_KERNELS._dense, constants, shape, _KERNELS._pointwise)
     if len(x) == 5:
         return Plan(_KERNELS._volume, (*constants, groups), shape)
     if groups == 1:
@@ -68,8 +69,8 @@ def run(plan: Plan, x: Operand, weight: Any, bias: Any, residual: Any, activatio
     """Takes tensors as kernels see them."""
     if x.ndim == 5:
         return plan.kernel(x, weight, bias, *plan.constants, out=out, backend=backend)
-    if out is None and not plan.constants and (isinstance(x, tw.Tensor) or not x.flags.c_contiguous):
-        out = tw.empty_like(x, shape=plan.shape)  # the 1x1 kernel's own result is row-major
+    if plan.planar and out is None and type(x) is np.ndarray and x.flags.c_contiguous:
+        plan = Plan(plan.planar, (), plan.shape)
     activation = "identity" if activation is None else activation
     return plan.kernel(x, weight, bias, residual, activation, *plan.constants, out=out, backend=backend)
 
@@ -220,7 +221,8 @@ def prepack_conv2d(
     choice(algorithm, "algorithm", _ALGORITHMS)
     weight = tw.tensor(filters(weight, 2), "oihw")
     check_groups(weight.shape[0], options.groups, "output")
-    pack = _KERNELS._pack_depthwise if options.groups > 1 and weight.shape[1] == 1 else _KERNELS._pack
+    narrow_groups = options.groups > 1 and (weight.shape[1] == 1 or weight.shape[0] <= 4 * options.groups)
+    pack = _KERNELS._pack_across if narrow_groups else _KERNELS._pack
     both = algorithm == "auto" and _winograd.suits(weight.dtype, weight.shape, options)
     transformed = _winograd.KERNELS._transform(weight, backend=backend) if both else None
     return PackedConv2d(pack(weight, backend=backend), transformed, options, algorithm)

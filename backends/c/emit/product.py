@@ -11,12 +11,14 @@ from tilewright.backends.c.emit.nest import emit_nest
 from tilewright.backends.c.emit.tables import allocate, at, measure, reserve, scalar_loops, tabulate, unit_bindings
 from tilewright.backends.c.emit.values import Values
 from tilewright.backends.c.graph import algebra
-from tilewright.backends.c.graph.algebra import Rewrite, integer, value_of
+from tilewright.backends.c.graph.algebra import Rewrite, integer, substitution, value_of
 from tilewright.backends.c.graph.memory import Dim, Memory, Strand, element_count
 from tilewright.backends.c.graph.statements import Block, Nest, Product, Staged
-from tilewright.backends.c.graph.values import ONE, ZERO, Axis, Poly, Symbol, Value
+from tilewright.backends.c.graph.values import ONE, ZERO, Axis, Poly, Symbol, Value, walk
 from tilewright.backends.c.passes.access import Access, accesses, loop_order
 from tilewright.backends.c.target import Target
+
+_SHORT_EPILOGUE = 60  # values
 
 
 def register_tile(product: Product, target: Target) -> tuple[list[int], list[int]]:
@@ -117,32 +119,29 @@ class ProductEmitter:
                 ahead = lookahead(row)
                 for i, (h, w, test) in enumerate(self.shapes(width, f"{rows} - {row}")):
                     masked = self.masked and w == 1
-                    kernel = Microkernel(
-                        self.core.dtype,
-                        self.b.memory.dtype,
-                        h,
-                        w,
-                        lanes,
-                        self.pitch,
-                        a_step,
-                        b_step,
-                        masked,
-                        bool(ahead),
-                    )
+                    types = self.core.dtype, self.b.memory.dtype
+                    kernel = Microkernel(*types, h, w, lanes, self.pitch, a_step, b_step, masked, bool(ahead))
                     arguments = f"{depth}, {a}, {row_table} + {row}{a_argument}, {b}{b_argument}, {tile}, {self.resume}"
                     call = f"{code.microkernel(kernel)}({arguments}{f', {code.text(count)}' if masked else ''}{ahead})"
                     code.line(f"{'else ' if i else ''}{f'if ({test}) ' if test else ''}{call}, {height} = {h};")
                 with code.block(f"if ({self.last})" if self.last else None):
-                    panel = Axis(
-                        self.vector.name,
-                        self.vector.start + position,
-                        self.vector.start + position + count,
-                        self.pitch,
-                        self.pitch,
-                    )
-                    self.epilogue(tile, panel, f"tw_least({height}, {rows} - {row})", row, coordinates, bound)
+                    done = code.number("done", f"tw_least({height}, {rows} - {row})")
+                    for test, length in self.panel_lengths(count):
+                        with code.block(test):
+                            start = self.vector.start + position
+                            panel = Axis(self.vector.name, start, start + length, self.pitch, self.pitch)
+                            self.epilogue(tile, panel, code.text(done), row, coordinates, bound)
                 if self.partial:
                     code.line(f"if ({self.several}) {self.partial} += {height} * {self.pitch};")
+
+    def panel_lengths(self, count: Symbol) -> list[tuple[str | None, Poly]]:
+        """A short epilogue is written twice: unrolled for whole panels, and as a loop for the last."""
+        if self.vector.fixed and self.vector.fixed % self.pitch == 0:
+            return [(None, Poly.of(self.pitch))]
+        if sum(1 for _ in walk(v for write in self.nest.writes for v in write.results)) > _SHORT_EPILOGUE:
+            return [(None, Poly.of(count))]
+        name = self.code.text(count)
+        return [(f"if ({name} == {self.pitch})", Poly.of(self.pitch)), (f"if ({name} < {self.pitch})", Poly.of(count))]
 
     def lookahead(self, first: dict[Value, Value], column: Symbol) -> Callable[[str], str]:
         """The arguments by which a panel's tiles fetch as much as they read of what comes next, if it may be far."""
@@ -237,7 +236,10 @@ class ProductEmitter:
             axes = tuple(panel if axis is self.vector else axis for axis in nest.axes)
             rest = Nest(nest.span, axes, [write.rewritten(rewrite) for write in nest.writes])
             rest.vector, rest.lanes = panel, nest.lanes
+            beside = substitution({panel: value_of(Poly.of(panel) + self.pitch)})
             for access in accesses(rest):
                 rest.lanes = access.run_lanes(panel, rest.lanes) or rest.lanes
-            cheap = sum(1 for _ in rest.values()) < 40
-            emit_nest(code, rest, bindings, self.pitch // rest.lanes if cheap else 1)
+                wide = access.offset.slope(panel) == ONE and not set(access.axes).isdisjoint(self.rows)
+                if wide and not access.memory.private:  # the next panel comes back to these rows
+                    rest.prefetches.append(algebra.load(access.memory, beside.polys(access.indices)))
+            emit_nest(code, rest, bindings, self.pitch // rest.lanes if panel.fixed else 1)

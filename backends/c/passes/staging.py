@@ -21,7 +21,7 @@ from tilewright.backends.c.graph.statements import (
     Write,
     written,
 )
-from tilewright.backends.c.graph.values import ONE, Axis, Load, Poly, Symbol, Value, merged, walk
+from tilewright.backends.c.graph.values import ONE, ZERO, Axis, Load, Poly, Symbol, Value, merged, walk
 from tilewright.backends.c.passes.access import SHUFFLED_STRIDES, Access, loop_order
 from tilewright.backends.c.passes.vectorise import Model, arrange
 from tilewright.backends.c.passes.windows import boxed, padded_windows
@@ -71,6 +71,13 @@ class _Staging:
                 if copy := self.transpose(nest.span, load.axes, Write(buffer, buffer.own_indices, load)):
                     before += [Allocate(nest.span, buffer), copy]
                     moved[load] = buffer.whole()
+        for load in nest.loads:
+            if load not in operands and load not in in_indices and load not in moved and _is_reassembled(load, nest):
+                buffer = self.buffer(load.memory.name, load.dtype, load.axes, vector)
+                gather = Nest(nest.span, load.axes, [Write(buffer, buffer.own_indices, load)])
+                gather.vector, gather.lanes = vector, nest.lanes
+                before += [Allocate(nest.span, buffer), gather]
+                moved[load] = buffer.whole()
         nest.rewrite(substitution(moved))
         for i, write in enumerate(nest.writes):
             target = write.target
@@ -213,6 +220,14 @@ class _Staging:
         buffer.arrange(plain_layout(order), self.graph.vector_elements)
         staged = Staged(buffer, self.nest(copy), None)
         return staged, algebra.load(buffer, tuple(reads.get(axis, Poly.of(axis)) for axis in axes))
+
+
+def _is_reassembled(load: Load, nest: Nest) -> bool:
+    """Whether the nest would put the same vectors together from scattered elements again and again."""
+    assert nest.vector is not None
+    repeats = math.prod(axis.hint for axis in nest.axes if axis not in load.axes)
+    scattered = Access.of(load).stride(nest.vector, nest.lanes) not in (ZERO, ONE)
+    return repeats >= 8 and scattered and nest.vector in load.axes and not load.fallback
 
 
 def _is_streamed(operand: Value, nest: Nest, reduced: Sequence[Axis]) -> bool:

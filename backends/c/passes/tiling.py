@@ -19,7 +19,8 @@ _REVISITED = 1 << 11  # elements in a tile that several nests pass through, whic
 _WINDOWED = 1 << 14
 _TRANSPOSED = 64
 _STREAMED_COLUMNS = 512  # for an operand that a few rows read once, along its own rows
-_MOST_ROWS, _LEAST_ROWS = 192, 48
+_LEAST_RESULTS = 6144  # in a tile of a product
+_MOST_ROWS, _LEAST_ROWS = 384, 48
 _MOST_COLUMNS, _LEAST_COLUMNS = 512, 64
 
 
@@ -85,6 +86,8 @@ class _Tiling:
         granule = math.lcm(granule, self.granule(r))
         rank = sum(other.pick is not None for other in self.loop.ranges)
         r.pick = Pick(rank, most, max(least, granule), granule, shrink_rank)
+        if r.axis and most.constant:
+            r.axis.hint = min(r.axis.hint, max(most.constant, granule))
         r.counter.multiple = math.gcd(multiple(r.start), granule)
         return r.step
 
@@ -104,19 +107,22 @@ class _Tiling:
             count = integer("floordiv", Poly.of(cache_bytes // size), depth(axes))
             return integer("minimum", integer("maximum", count, least), most)
 
+        columns = self.early(vector.extent, vector.hint)
         if vector in self.picked:
             most = fitting(target.l2_bytes // 2, core.over, max(panel, _LEAST_COLUMNS), _MOST_COLUMNS)
             if math.prod(axis.hint for axis in nest.rows) <= SHORT and _is_wide(operand, vector):
                 most = Poly.of(_STREAMED_COLUMNS)
             # Threads that share the rows of a tile would each pack its columns, unless they are in panels already.
             in_panels = isinstance(operand, Load) and Access.of(operand).offset.slope(vector) is None
-            self.pick(self.picked[vector], most, max(panel, _LEAST_COLUMNS // 2), 1 if in_panels else -1, panel)
+            least = max(panel, _LEAST_COLUMNS // 2)
+            columns = self.pick(self.picked[vector], most, least, 1 if in_panels else -1, panel)
         # An axis that shares an index with a row, as a filter's taps do, revisits the same elements.
         indices = other.indices if isinstance(other, Load) else ()
         fresh = [a for a in core.over if not any(a in i.axes and set(i.axes) & set(nest.rows) for i in indices)]
         budget = fitting(target.l2_bytes // 4, fresh, _LEAST_ROWS, _MOST_ROWS)
         # With little to sum, storing the results is the work, and it goes best along a few rows at a time.
-        budget = integer("minimum", budget, integer("maximum", depth(core.over), 2 * target.tile_rows))
+        few = integer("maximum", depth(core.over), _share(Poly.of(_LEAST_RESULTS), columns))
+        budget = integer("minimum", budget, integer("maximum", few, 2 * target.tile_rows))
         for axis in nest.rows:
             if axis not in self.picked:
                 budget = _share(budget, self.early(axis.extent, axis.hint))
@@ -126,6 +132,8 @@ class _Tiling:
             # Shrink the outer rows first, and the innermost only as a last resort.
             least, shrink_rank = (1, 0) if i else (4 * target.tile_rows, 2 if len(rows) > 1 else 0)
             most = integer("maximum", budget, _LEAST_COLUMNS) if not i and len(rows) > 1 else budget
+            if not i and len(rows) > 1 and len(fresh) < len(core.over):
+                most = Poly.of(_LEAST_COLUMNS)  # overlapping windows have the least margin in a square tile
             if i == 1:
                 least = 2
             budget = _share(budget, self.pick(self.picked[axis], most, least, shrink_rank, granule))

@@ -200,7 +200,7 @@ class Model:
         if stride is not None and stride.constant in SHUFFLED_STRIDES:
             return count * (1 + abs(stride.constant or 0))
         if run := access.transposable(vector, lanes):
-            return count * _TRANSPOSE * max(1, lanes / _points(run))
+            return count * _TRANSPOSE * (1.5 if access.is_store else 1) * max(1, lanes / _points(run))
         return count * min(lanes, vector.hint) * (0.8 if stride is not None else 1.5)
 
     def product_cycles(self, vector: Axis, rows: tuple[Axis, ...], lanes: int, layouts: Layouts) -> float:
