@@ -105,7 +105,7 @@ def _convolve(
         check_shape(bias, plan.shape[1:2], "bias")
     if residual is not None and not (is_plain and type(residual) is np.ndarray and residual.shape == plan.shape):
         residual = (frame or Frame(input, rank)).operand(residual, plan.shape, "residual")
-    if given[-1] == "auto" and x.dtype == weight.dtype and _winograd.suits(x.dtype, weight.shape, options):
+    if given[-1] == "auto" and _winograd.suits(x.dtype, weight.shape, options) and x.dtype == weight.dtype:
         cut = _winograd.arguments(x.shape, weight.shape[0], windows, packed is not None, tw.get_num_threads())
         if cut is not None:
             plan = Plan(_winograd.KERNELS._convolve, cut, plan.shape)

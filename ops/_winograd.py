@@ -19,8 +19,9 @@ _SCRATCH_BYTES = 1 << 20  # for the transformed patches of one iteration, unless
 
 def suits(dtype: Any, weight: Shape, options: Options) -> bool:
     """Whether it can pay for this filter, on a large enough image."""
-    plain = options.groups == 1 and options.stride == (1, 1) and max(options.dilation) <= _MOST_DILATION
-    return bool(dtype == np.float32 and plain and weight[2:] == (3, 3) and min(weight[:2]) >= _LEAST_CHANNELS)
+    if weight[2:] != (3, 3) or options.groups != 1 or options.stride != (1, 1):
+        return False
+    return bool(dtype == np.float32 and min(weight[:2]) >= _LEAST_CHANNELS and max(options.dilation) <= _MOST_DILATION)
 
 
 def _up(count: int, size: int) -> int:

@@ -92,7 +92,7 @@ class Plan:
     def _allocating_call(self, plain: bool) -> Call:
         [output], runner = self.outputs, self._runner(in_place=False)
         shape, element = output.stored, output.dtype
-        empty: Callable[..., Array] = np.empty if output.is_small else pool.empty
+        empty: Callable[..., Array] = np.empty if output.is_small else pool.POOL.empty
         present = None if output.is_row_major_array else output.present
 
         def call(tensors: tuple[Any, ...], numbers: tuple[Any, ...], out: None) -> Any:

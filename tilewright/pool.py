@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 import threading
 from typing import Any
 
@@ -13,13 +14,13 @@ from tilewright.backends.geometry import Array
 from tilewright.dsl.diagnostics import ShapeError
 
 ALIGNMENT = 64
-SMALL_BYTES = 32 << 10
+SMALL_BYTES = 4 << 10
 
 
 class Pool:
-    """Buffers that no array uses any more, the most recently freed last.
+    """The buffers of recent outputs, the latest last. One is free when no array refers to it any more.
 
-    Nobody waits for the lock: a buffer may be freed by the garbage collector while its own thread holds it.
+    Nobody waits for the lock: a finaliser or a signal handler may call a kernel while its own thread holds it.
     """
 
     def __init__(self, max_bytes: int = 256 << 20, max_buffers: int = 64) -> None:
@@ -29,48 +30,43 @@ class Pool:
 
     def clear(self) -> None:
         self.lock = threading.Lock()
-        self.free: list[tuple[Array, int]] = []  # with the first aligned address in each
+        self.buffers: list[tuple[int, Array, int]] = []  # each with its size, and the offset that aligns it
         self.held_bytes = 0
 
-    def take(self, size: int) -> tuple[Array, int]:
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        size = math.prod(shape) * dtype.itemsize
         step = 1 << max(size.bit_length() - 4, 0)  # eight classes to a doubling, so that near sizes share buffers
         size = -(-size // step) * step + ALIGNMENT
-        if self.lock.acquire(blocking=False):
-            try:
-                for at in reversed(range(len(self.free))):
-                    if self.free[at][0].size == size:
-                        self.held_bytes -= size
-                        return self.free.pop(at)
-            finally:
-                self.lock.release()
-        buffer = np.empty(size, np.uint8)
-        return buffer, -(-buffer.ctypes.data // ALIGNMENT) * ALIGNMENT
-
-    def give(self, entry: tuple[Array, int]) -> None:
-        if entry[0].size <= self.max_bytes and self.lock.acquire(blocking=False):
-            try:
-                self.free.append(entry)
-                self.held_bytes += entry[0].size
-                while self.held_bytes > self.max_bytes or len(self.free) > self.max_buffers:
-                    self.held_bytes -= self.free.pop(0)[0].size
-            finally:
-                self.lock.release()
+        if size > self.max_bytes or not self.lock.acquire(blocking=False):
+            return np.ndarray(shape, dtype, *_new(size)[1:])
+        try:
+            buffers = self.buffers
+            for at in range(len(buffers) - 1, -1, -1):
+                if buffers[at][0] == size and sys.getrefcount(buffers[at][1]) == _UNUSED:
+                    entry = buffers.pop(at)
+                    break
+            else:
+                entry = _new(size)
+                self.held_bytes += size
+                while self.held_bytes > self.max_bytes or len(buffers) >= self.max_buffers:
+                    self.held_bytes -= buffers.pop(0)[0]
+            buffers.append(entry)
+            return np.ndarray(shape, dtype, entry[1], entry[2])  # it, and all views of it, have the buffer as base
+        finally:
+            self.lock.release()
 
 
-class _Lease:
-    """The base of an output and so of all its views. When the last of them dies, the buffer goes back."""
-
-    __slots__ = ("__array_interface__", "entry", "pool")
-
-    def __init__(self, pool: Pool, entry: tuple[Array, int], size: int) -> None:
-        self.pool = pool
-        self.entry = entry
-        self.__array_interface__ = {"version": 3, "shape": (size,), "typestr": "|u1", "data": (entry[1], False)}
-
-    def __del__(self) -> None:
-        self.pool.give(self.entry)
+def _new(size: int) -> tuple[int, Array, int]:
+    buffer = np.empty(size, np.uint8)
+    return size, buffer, -buffer.ctypes.data % ALIGNMENT
 
 
+def _references_to_an_unused_buffer() -> int:
+    buffers = [_new(1)]
+    return sys.getrefcount(buffers[0][1])
+
+
+_UNUSED = _references_to_an_unused_buffer()
 POOL = Pool()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=POOL.clear)
@@ -84,7 +80,4 @@ def check_size(shape: tuple[int, ...], itemsize: int) -> None:
 
 def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """An unfilled row-major array."""
-    size = math.prod(shape) * dtype.itemsize
-    if size < SMALL_BYTES:
-        return np.empty(shape, dtype)
-    return np.ndarray(shape, dtype, np.asarray(_Lease(POOL, POOL.take(size), size)))
+    return (np.empty if math.prod(shape) * dtype.itemsize < SMALL_BYTES else POOL.empty)(shape, dtype)

@@ -16,6 +16,8 @@ from tilewright.dsl.diagnostics import LayoutError, ShapeError, TileTypeError
 from tilewright.dsl.types import Digit
 from tilewright.layouts import Layout, Order
 
+_F32 = np.dtype(np.float32)
+
 
 class Tensor:
     """Memory with named axes and a layout. Make one with `tw.tensor`; `np.asarray` gives its logical elements.
@@ -241,6 +243,8 @@ def empty_like(like: Tensor, dtype: Any = None, shape: Sequence[int] | None = No
 def empty_like(like: Array, dtype: Any = None, shape: Sequence[int] | None = None) -> Array: ...
 def empty_like(like: Tensor | Array, dtype: Any = None, shape: Sequence[int] | None = None) -> Tensor | Array:
     """A new, unfilled Tensor or array with the layout and axes of `like`, and by default its type and shape."""
+    if dtype is shape is None and type(like) is np.ndarray and like.dtype is _F32 and like.flags.c_contiguous:
+        return pool.empty(like.shape, _F32)  # the commonest case, several microseconds sooner
     source = like if isinstance(like, Tensor) else unnamed(operands.as_array(like, "the argument of tw.empty_like"))
     sizes = source._shape if shape is None else _sizes(shape)
     if len(sizes) != source.ndim:

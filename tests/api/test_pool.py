@@ -21,9 +21,10 @@ def test_large_buffers_are_aligned_and_reused_once_every_view_is_gone():
 def test_the_pool_is_bounded():
     small = pool.Pool(max_bytes=1 << 20, max_buffers=4)
     for size in (40_000, 400_000, 2 << 20):
-        for entry in [small.take(size) for _ in range(8)]:
-            small.give(entry)
-        assert len(small.free) <= 4 and small.held_bytes == sum(buffer.size for buffer, _ in small.free) <= 1 << 20
+        arrays = [small.empty((size // 4,), F32) for _ in range(8)]
+        assert len({array.ctypes.data for array in arrays}) == 8
+        assert len(small.buffers) <= 4
+        assert small.held_bytes == sum(buffer.size for _, buffer, _ in small.buffers) <= 1 << 20
 
 
 def test_threads_never_get_the_same_buffer():

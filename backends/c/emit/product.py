@@ -236,10 +236,10 @@ class ProductEmitter:
             axes = tuple(panel if axis is self.vector else axis for axis in nest.axes)
             rest = Nest(nest.span, axes, [write.rewritten(rewrite) for write in nest.writes])
             rest.vector, rest.lanes = panel, nest.lanes
-            beside = substitution({panel: value_of(Poly.of(panel) + self.pitch)})
+            below = substitution({self.rows[-1]: value_of(Poly.of(self.rows[-1]) + 2 * self.heights[0])})
             for access in accesses(rest):
                 rest.lanes = access.run_lanes(panel, rest.lanes) or rest.lanes
-                wide = access.offset.slope(panel) == ONE and not set(access.axes).isdisjoint(self.rows)
-                if wide and not access.memory.private:  # the next panel comes back to these rows
-                    rest.prefetches.append(algebra.load(access.memory, beside.polys(access.indices)))
+                even = access.offset.slope(panel) == ONE and access.offset.slope(self.rows[-1]) not in (None, ZERO)
+                if even and not access.memory.private and not any(atom.reads for atom in access.offset.atoms):
+                    rest.prefetches.append(algebra.load(access.memory, below.polys(access.indices)))
             emit_nest(code, rest, bindings, self.pitch // rest.lanes if panel.fixed else 1)
