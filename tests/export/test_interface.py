@@ -114,14 +114,14 @@ def test_fast_math_and_missing_target_flags_are_refused_by_name(checked, tmp_pat
 
 
 ARITHMETIC = """\
-kernel arithmetic(a: f32[N], b: f32[N], k: i32[N], m: i32[N], top: i64, half: f16, small: u8, flag: bool) -> (
+kernel arithmetic(a: f32[N], b: f32[N], k: i32[N], top: i64, half: f16, small: u8, flag: bool) -> (
     y: f32[N], wrapped: i32[N], cubes: i64[N], facts: bool[3], scalar: f32[],
 ):
     parallel i in tiles(N):
         y[i] = a[i] * b[i] - a[i] * a[i]
         wrapped[i] = (k[i] * 65536 + k[i]) // 3
     for j in range(N):
-        v = i64(m[j])
+        v = i64(k[j])
         cubes[j] = (v * v * v) // 4
     facts[0] = top + 1 < top
     facts[1] = k[0] + 1 < k[0]
@@ -145,7 +145,6 @@ def test_arithmetic_holds_without_the_usual_flags(tmp_path, compiler):
     library = Library(source, compiler, [*target.flags, *traps])
     a = floats(37)
     b, k = np.nextafter(a, np.float32(9)), (2**31 - 1 - np.arange(37) * 99991).astype(np.int32)
-    m = k if compiler == "gcc" else k >> 11  # with clang, a product of widened integers needs -fwrapv to wrap
     outputs = [
         np.zeros(37, np.float32),
         np.zeros(37, np.int32),
@@ -153,11 +152,11 @@ def test_arithmetic_holds_without_the_usual_flags(tmp_path, compiler):
         np.zeros(3, bool),
         np.zeros((), "f"),
     ]
-    assert library.run(a, b, k, m, np.int64(2**63 - 1), np.float32(0.1), np.uint8(200), np.True_, *outputs) == OK
+    assert library.run(a, b, k, np.int64(2**63 - 1), np.float32(0.1), np.uint8(200), np.True_, *outputs) == OK
     expected = [
         a * b - a * a,
         (k * 65536 + k) // 3,
-        m.astype(np.int64) ** 3 // 4,
+        k.astype(np.int64) ** 3 // 4,
         True,
         np.float32(np.float16(0.1)) + 200,
     ]
