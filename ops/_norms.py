@@ -60,6 +60,12 @@ def rms_norm(
     return _over_last_axes(_KERNELS.rms_norm, input, len(trailing), parameters, out, backend)
 
 
+def _has_channels_inside(x: Operand, at: int) -> bool:
+    if isinstance(x, tw.Tensor):
+        return x.layout in (tw.NHWC, tw.nChw8c, tw.nChw16c)
+    return x.ndim > 2 and x.shape[at] > 1 and x.strides[at] == x.itemsize
+
+
 @op("input", "weight", "bias")
 def group_norm(
     input: Any,
@@ -83,6 +89,9 @@ def group_norm(
     if channels % groups:
         raise tw.ShapeError(f"num_groups must divide the {channels} channels of input, and got {groups}")
     parameters = (groups, _flat(weight, (channels,), "weight"), _flat(bias, (channels,), "bias"), eps)
+    if _has_channels_inside(input, order[1]):
+        zero = (np.float64 if input.dtype.itemsize == 8 else np.float32)(0)
+        return _by_channel(_KERNELS._group_norm_across, input, order, (*parameters, zero), out, backend)
     return _by_channel(_KERNELS.group_norm, input, order, parameters, out, backend)
 
 

@@ -11,10 +11,12 @@ from tilewright.backends.c.passes.survey import expressions
 from tilewright.backends.geometry import Dim, Geometry, Strand
 from tilewright.backends.sizes import statements
 from tilewright.dsl import ir
+from tilewright.dsl.types import DType
 
 TINY = 4  # extents up to this are constants
 MOST_TAPS = 7  # and up to this, those of axes that slide a window
 SHORT = 15  # extents up to this are known to be short, which steers the choice of a vector axis
+MODEST_BITS = 22
 _SMALL_CALL = 2048  # elements; a call with no larger tensor is quick anyway, so it assumes nothing of its sizes
 
 Extent = int | Literal["short", "long"]
@@ -39,6 +41,7 @@ class Variant(NamedTuple):
     extents: tuple[Extent, ...]
     tensors: tuple[tuple[tuple[StrandForm, ...], ...], ...]
     sizes: tuple[tuple[ir.Var, Extent], ...]  # of those that the prologue finds
+    modest: tuple[ir.Var, ...] = ()  # the i64 parameters that have at most MODEST_BITS, so that indices cannot wrap
 
 
 def classify(
@@ -72,7 +75,8 @@ def classify(
     classes = tuple(map(kind_of, extents))
     found = tuple((var, kind_of(int(sizes.get(var, 0)), exact)) for var, exact in _sizes(kernel))
     geometry_values = [n for n, kind in zip(extents, classes) if isinstance(kind, str)] + given
-    return Variant(classes, tuple(tensors), found), geometry_values
+    modest = tuple(v for v in kernel.scalars if v.dtype is DType.i64 and abs(sizes.get(v, math.inf)) < 2**MODEST_BITS)
+    return Variant(classes, tuple(tensors), found, modest), geometry_values
 
 
 @lru_cache(maxsize=512)

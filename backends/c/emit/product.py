@@ -8,7 +8,16 @@ from contextlib import ExitStack
 
 from tilewright.backends.c.emit.microkernel import Microkernel, Step
 from tilewright.backends.c.emit.nest import emit_nest
-from tilewright.backends.c.emit.tables import allocate, at, measure, reserve, scalar_loops, tabulate, unit_bindings
+from tilewright.backends.c.emit.tables import (
+    allocate,
+    at,
+    distance,
+    measure,
+    reserve,
+    scalar_loops,
+    tabulate,
+    unit_bindings,
+)
 from tilewright.backends.c.emit.values import Values
 from tilewright.backends.c.graph import algebra
 from tilewright.backends.c.graph.algebra import Rewrite, integer, substitution, value_of
@@ -89,7 +98,7 @@ class ProductEmitter:
                 self.emit_block(staged.steps)
         a_step, a_argument, a_first = self.step(self.a, "a")
         b_step, b_argument, b_first = self.step(self.b, "b")
-        row_offset = self.a.offset.part(self.rows)
+        row_offset = distance(self.a.offset, self.rows)
         columns = {"rows": row_offset}
         if len(self.rows) > 1:
             columns |= {f"{axis.name}_of_row{i}": Poly.of(axis) for i, axis in enumerate(self.rows)}
@@ -126,8 +135,8 @@ class ProductEmitter:
                     code.line(f"{'else ' if i else ''}{f'if ({test}) ' if test else ''}{call}, {height} = {h};")
                 with code.block(f"if ({self.last})" if self.last else None):
                     done = code.number("done", f"tw_least({height}, {rows} - {row})")
-                    for test, length in self.panel_lengths(count):
-                        with code.block(test):
+                    for header, length in self.panel_lengths(count):
+                        with code.block(header):
                             start = self.vector.start + position
                             panel = Axis(self.vector.name, start, start + length, self.pitch, self.pitch)
                             self.epilogue(tile, panel, code.text(done), row, coordinates, bound)
@@ -208,7 +217,7 @@ class ProductEmitter:
         stride = span = offset.slope(depth[-1])
         for axis in depth[::-1]:
             if span is None or offset.slope(axis) != span:
-                moving = offset.part(depth)
+                moving = distance(offset, depth)
                 [table] = tabulate(self.code, depth, {f"{name}_steps": moving}, self.units)
                 return "table", f", {table}", offset - moving
             span *= axis.extent

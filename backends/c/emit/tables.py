@@ -59,6 +59,12 @@ def at(poly: Poly, bindings: Bindings) -> Poly:
     return poly.map(addressed()).map(substitution(bindings))
 
 
+def distance(offset: Poly, axes: Sequence[Axis]) -> Poly:
+    """The part of an offset that `axes` add to that of their first point. Pointers stay inside their memory by it."""
+    part = offset.part(axes)
+    return part - part.map(substitution({axis: value_of(axis.start) for axis in axes}))
+
+
 def tabulate(
     code: Values, axes: Sequence[Axis], columns: Mapping[str, Poly], bindings: Bindings, spare: int = 0
 ) -> list[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tilewright.backends.c.emit.tables import at, scalar_loops, tabulate, unit_bindings
+from tilewright.backends.c.emit.tables import at, distance, scalar_loops, tabulate, unit_bindings
 from tilewright.backends.c.emit.values import Values
 from tilewright.backends.c.graph.algebra import integer, value_of
 from tilewright.backends.c.graph.memory import Memory, element_count
@@ -18,7 +18,7 @@ def emit_transpose(code: Values, copy: Transpose) -> None:
     others = loop_order([axis for axis in copy.axes if axis is not across and axis not in along], [store, source])
     function = code.vectors.transposer(load.memory.dtype, target.dtype, lanes)
     units = unit_bindings(copy.axes)
-    target_rows, source_rows = store.offset.part(along), source.offset.part([across])
+    target_rows, source_rows = distance(store.offset, along), distance(source.offset, [across])
     extent, length = code.operand(across.extent), code.operand(element_count(along))
     padded = target.kind == "buffer"
 

@@ -120,7 +120,7 @@ class Apply(Value):
     def __init__(self, op: str, dtype: DType, args: tuple[Value, ...]) -> None:
         super().__init__(dtype, args)
         self.op = op
-        if dtype is DType.i64 and op in ("where", "floordiv", "mod", "minimum", "maximum"):
+        if dtype is DType.i64 and op in ("where", "floordiv", "mod", "minimum", "maximum", "abs"):
             bits = [self._operand_bits(arg) for arg in args[-2:]]
             self.bits = max(bits) if max(bits) > _TAME_BITS or op not in ("floordiv", "mod") else bits[op == "mod"]
 

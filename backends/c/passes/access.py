@@ -11,6 +11,7 @@ from tilewright.backends.c.graph.prove import estimate
 from tilewright.backends.c.graph.statements import Nest
 from tilewright.backends.c.graph.values import ONE, ZERO, Apply, Axis, Lane, Load, Poly, Symbol, Value, merged, walk
 
+CLAMPS = ("minimum", "maximum", "abs")
 SHUFFLED_STRIDES = (-1, 2, 3, 4)
 
 
@@ -102,17 +103,18 @@ def accesses(nest: Nest) -> list[Access]:
 
 
 def clamps(values: Iterable[Value], axis: Axis) -> dict[Value, tuple[Value, Poly]]:
-    """Each minimum or maximum of a line along `axis` and a limit, with the line and its margin from the limit."""
+    """Each minimum, maximum or abs of a line along `axis`, with the line and a margin within which the two agree."""
     found: dict[Value, tuple[Value, Poly]] = {}
     moving = walk(values, lambda value: value.args if axis in value.axes and not isinstance(value, Load) else ())
     for value in sorted(moving, key=lambda value: value.serial):
-        if isinstance(value, Apply) and value.op in ("minimum", "maximum") and value.tame and axis in value.axes:
+        if isinstance(value, Apply) and value.op in CLAMPS and value.tame and axis in value.axes:
             inner = substitution({atom: line for atom, (line, _) in found.items()})
-            for line, limit in (value.args, value.args[::-1]):
+            sides = [(value.args[0], value_of(ZERO))] if value.op == "abs" else [value.args, value.args[::-1]]
+            for line, limit in sides:
                 line = inner(line)
                 if not limit.axes and (slope := Poly.of(line).slope(axis)) is not None and slope.constant:
                     margin = Poly.of(line) - limit
-                    found[value] = line, margin if value.op == "maximum" else -margin
+                    found[value] = line, -margin if value.op == "minimum" else margin
     return found
 
 

@@ -27,7 +27,7 @@ from tilewright.backends.c.passes.arguments import Arguments, size_symbol
 from tilewright.backends.c.passes.expressions import Expressions, Extent, consequences
 from tilewright.backends.c.passes.survey import Survey, expressions
 from tilewright.backends.c.target import Target
-from tilewright.backends.c.variant import TINY, Variant
+from tilewright.backends.c.variant import MODEST_BITS, TINY, Variant
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import ShapeError, Span
 from tilewright.dsl.types import DType
@@ -46,6 +46,7 @@ class _Builder(Expressions):
         super().__init__(graph, Arguments(kernel, variant, graph))
         self.kernel = kernel
         self.size_kinds = dict(variant.sizes)
+        self.modest = variant.modest
         self.survey = Survey(kernel)
         self.factors: dict[Poly, tuple[Poly, ...]] = {}  # the strands' extents of each grouped dimension
         self.tiles: dict[Value, Axis] = {}  # by the symbol for its stop
@@ -56,6 +57,7 @@ class _Builder(Expressions):
     def run(self) -> None:
         for var in self.kernel.scalars:
             self.names[var] = symbol = Symbol(var.name, var.dtype)
+            symbol.bits = MODEST_BITS if var in self.modest else symbol.bits
             self.graph.scalars.append(symbol)
         self.statements(self.kernel.prologue)
         for tensor in self.kernel.tensors:

@@ -70,7 +70,10 @@ class _Fusion:
         values = sorted((value for value in walk(self.sites) if value.axes or value.args), key=by_serial)
         costs: dict[Value, float] = {}
         for value in values:
-            inputs = 0 if isinstance(value, Reduce) else sum(costs.get(arg, 0) for arg in value.args)
+            # An operand with fewer axes is computed far less often, or is stored for its own sake.
+            inputs = (
+                0 if isinstance(value, Reduce) else sum(costs.get(a, 0) for a in value.args if a.axes == value.axes)
+            )
             costs[value] = min(100, inputs + (1 if isinstance(value, Reduce) else operation_cost(value)))
         for value in reversed(values):
             if value in self.sites:

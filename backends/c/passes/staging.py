@@ -22,7 +22,7 @@ from tilewright.backends.c.graph.statements import (
     written,
 )
 from tilewright.backends.c.graph.values import ONE, ZERO, Axis, Load, Poly, Symbol, Value, merged, walk
-from tilewright.backends.c.passes.access import SHUFFLED_STRIDES, Access, loop_order
+from tilewright.backends.c.passes.access import CLAMPS, SHUFFLED_STRIDES, Access, loop_order
 from tilewright.backends.c.passes.vectorise import Model, arrange
 from tilewright.backends.c.passes.windows import boxed, padded_windows
 from tilewright.backends.c.variant import SHORT
@@ -240,7 +240,7 @@ def _is_streamed(operand: Value, nest: Nest, reduced: Sequence[Axis]) -> bool:
 
 
 def _is_clamp(atom: Value) -> bool:
-    return any(getattr(part, "op", "") in ("minimum", "maximum") and part.axes for part in walk([atom]))
+    return any(getattr(part, "op", "") in CLAMPS and part.axes for part in walk([atom]))
 
 
 def _reuse_keys(operand: Value, axes: Sequence[Axis], loops: tuple[Loop, ...]) -> tuple[Symbol, ...] | None:

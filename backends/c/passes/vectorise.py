@@ -10,7 +10,7 @@ from tilewright.backends.c.graph.algebra import COMPARISONS
 from tilewright.backends.c.graph.memory import Memory, plain_layout
 from tilewright.backends.c.graph.prove import estimate
 from tilewright.backends.c.graph.statements import Allocate, Graph, Loop, Nest, statements
-from tilewright.backends.c.graph.values import ONE, ZERO, Apply, Axis, Load, Poly, Reduce, Value, walk
+from tilewright.backends.c.graph.values import ONE, ZERO, Apply, Axis, Load, Poly, Value, walk
 from tilewright.backends.c.passes.access import SHUFFLED_STRIDES, Access, accesses
 from tilewright.backends.c.passes.costs import operation_cost
 from tilewright.dsl.types import DType
@@ -115,6 +115,7 @@ class Model:
         self.accesses = accesses(nest)
         self.buffers = list(dict.fromkeys(a.memory for a in self.accesses if not a.arranged))
         self.operations = [(v, operation_cost(v)) for v in nest.values() if v.axes and not isinstance(v, Load)]
+        self.in_core = set(walk([self.core] if self.core else []))
         self._best: dict[tuple[Axis, ...], Choice] = {}
         self._lanes: dict[Axis, int] = {}
 
@@ -178,8 +179,9 @@ class Model:
             return Choice(self.product_cycles(vector, rows, lanes, layouts), vector, lanes, rows)
         cycles = _LOOP * _points(axis for axis in self.axes if axis is not vector) if vector else 0.0
         for value, cost in self.operations:
-            axes = self.axes if isinstance(value, Reduce) else value.axes
-            cycles += cost * _vectors(self.axes if vector in axes else axes, vector, lanes)
+            around = self.axes if value in self.in_core else self.outer
+            varies = value is self.core or vector in value.axes  # else it is computed outside the vector loop
+            cycles += cost * _vectors(around if varies else value.axes, vector, lanes)
         for access in self.accesses:
             cycles += self.access_cycles(access, vector, lanes, layouts)
         if self.core and vector in self.core.over:
