@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from tilewright.ops._results import converted
 from tilewright.ops._views import check_shape, expand, move_last, ordered_like, positional
 
 _KERNELS = Library("softmax")
+
+_LONG_ROW, _FEW_ROWS = 16384, 8  # the thread count must not choose the kernel, lest it change the bits
 
 Axis = int | str | None
 
@@ -29,7 +32,10 @@ def softmax(
         dtype: a float type to convert `input` to first.
     """
     x = input if dtype is None else _converted(input, dtype, backend)
-    return _along(_KERNELS.softmax, axis_of(x, axis, dim), (x,), out, backend)
+    at = axis_of(x, axis, dim)
+    length = x.shape[at] if x.ndim else 1
+    few_and_long = length >= _LONG_ROW and math.prod(x.shape) < _FEW_ROWS * length and x.dtype.itemsize >= 4
+    return _along(_KERNELS._long_rows if few_and_long else _KERNELS.softmax, at, (x,), out, backend)
 
 
 @op("input")

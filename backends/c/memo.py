@@ -12,7 +12,7 @@ from tilewright.backends import cache
 from tilewright.backends.c.program import Program
 from tilewright.backends.c.target import Target
 from tilewright.backends.c.variant import Variant
-from tilewright.dsl import ir
+from tilewright.dsl import ir, types
 from tilewright.dsl.diagnostics import Span, TileError
 
 
@@ -41,12 +41,11 @@ def program_for(kernel: ir.Kernel, variant: Variant, target: Target) -> Program:
 @functools.cache
 def _own_code() -> str:
     digest = hashlib.sha256()
-    for folder, folders, files in os.walk(os.path.dirname(__file__)):
-        folders.sort()
-        for name in sorted(files):
-            if name.endswith((".py", ".h")):
-                with open(os.path.join(folder, name), "rb") as file:
-                    digest.update(file.read())
+    paths = [os.path.join(folder, name) for folder, _, names in os.walk(os.path.dirname(__file__)) for name in names]
+    for path in [ir.__file__, types.__file__, *sorted(paths)]:
+        if path.endswith((".py", ".h")):
+            with open(path, "rb") as file:
+                digest.update(file.read())
     return digest.hexdigest()
 
 

@@ -81,3 +81,12 @@ def test_dtype_converts_first(backend):
 def test_bad_arguments(input, options, kind, message):
     with pytest.raises(kind, match=message):
         ops.softmax(input, **options)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_few_long_rows_with_awkward_parts(backend, dtype):
+    x = np.random.default_rng(0).standard_normal((5, 20_001)).astype(dtype) * 20
+    x[1, :9000] = x[2] = -np.inf
+    x[3, 17_000], x[4, 3] = np.inf, np.nan
+    expected = torch.from_numpy(x).double().softmax(-1).numpy()
+    np.testing.assert_allclose(ops.softmax(x), expected, rtol=2e-5, atol=1e-30)
