@@ -5,6 +5,8 @@ from __future__ import annotations
 import bisect
 import dataclasses
 import math
+import mmap
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -30,7 +32,18 @@ _ADVICE = "iterations of a parallel run in any order: use `atomic` to accumulate
 
 # A stamp is an iteration's number and, in its low bits, an access's.
 _SITE_BITS = 20
+_NO_RESERVE = 0x4000  # Linux's MAP_NORESERVE, which Python names only from 3.13
 _NEVER = np.iinfo(np.int64).max
+
+
+def _zeros(size: int) -> Array:
+    """For a huge tensor, only the pages that get a stamp take memory."""
+    if size < 1 << 27 or sys.platform != "linux":
+        return np.zeros(size, np.int64)
+    try:
+        return np.frombuffer(mmap.mmap(-1, 8 * size, flags=mmap.MAP_PRIVATE | _NO_RESERVE), np.int64)
+    except (OSError, OverflowError):
+        raise MemoryError(f"no room to look for races among {size} elements") from None
 
 
 class Access(NamedTuple):
@@ -136,7 +149,7 @@ class Races:
     def _stamps(self, depth: int, memory: Memory, kind: Kind) -> tuple[Array, Array]:
         key, size = (depth, memory.root, kind), math.prod(memory.shape)
         if key not in self.stamps or self.stamps[key][0].size < size:
-            self.stamps[key] = np.zeros(size, np.int64), np.zeros(size, np.int64)
+            self.stamps[key] = _zeros(size), _zeros(size)
         return self.stamps[key]
 
     def _race(self, parallel: _Parallel, memory: Memory, rank: int, own: int, other: int) -> RaceError:

@@ -72,7 +72,10 @@ def dot(node: ir.Dot, left: Value, right: Value, runs: Runs) -> Value:
     def matrices(value: Value, own: ir.Axes, *groups: ir.Axes) -> Value:
         axes = ir.union(own, node.over)
         ordered = spread(value, own, axes, runs).transpose([axes.index(axis) for group in groups for axis in group])
-        return ordered.reshape([math.prod(shape_of(group, runs)) for group in groups])
+        stack = ordered.reshape([math.prod(shape_of(group, runs)) for group in groups])
+        # NumPy would sum a broadcast or reversed operand one term at a time, which is slow and rounds badly.
+        awkward = any(stride <= 0 and size > 1 for stride, size in zip(stack.strides[1:], stack.shape[1:]))
+        return stack.copy() if awkward else stack
 
     product = _matmul(
         matrices(left, node.left.axes, batch, rows, node.over),

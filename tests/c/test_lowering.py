@@ -87,3 +87,14 @@ kernel repeat(n: i64[1], x: f32[N], big: f32[M]) -> (y: f32[N]):
             y[i] += x[i]
 """)
     assert mod.repeat(np.array([5]), np.ones(3, np.float32), np.ones(4096, np.float32)).tolist() == [5, 5, 5]
+
+
+def test_a_parallel_store_far_into_a_huge_tensor():
+    mod = tw.compile("""
+kernel tail(mut y: u8[N]):
+    parallel i in tiles(axis(N - 100, N)):
+        y[i] = 7
+""")
+    y = np.zeros(2**32 + 50, np.uint8)  # its pages are never touched, but for the last
+    mod.tail(y)
+    assert y[-101:].tolist() == [0] + [7] * 100

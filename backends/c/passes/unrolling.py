@@ -78,5 +78,5 @@ class Unrolling:
         elif results > 4 or sharing or self.unrolled.issuperset(self.reduced) or not self.has_room(4):
             wanted = 1
         else:
-            wanted = min((8 if core.op == "dot" else 4) // results, vector.hint // lanes)
+            wanted = min((8 if core.op == "dot" or self.size <= 6 else 4) // results, vector.hint // lanes)
         self.together[vector] = max(1, min(wanted, math.ceil((vector.most or 8 * lanes) / lanes)))
