@@ -72,9 +72,13 @@ def _label(cell: Cell) -> str:
     return "." if cell is None else ",".join(map(str, cell)) or "()"
 
 
+def _widest(drawing: _Drawing) -> int:
+    return max((len(_label(cell)) for _, cells in drawing.rows for cell in cells), default=1)
+
+
 def as_text(layout: Layout, shape: Sequence[int], max_rows: int = MAX_ROWS) -> str:
     drawing = _draw(layout, shape, max_rows)
-    width = max((len(_label(cell)) for _, cells in drawing.rows for cell in cells), default=1)
+    width = _widest(drawing)
     margin = len(str(drawing.rows[-1][0])) if drawing.rows else 0
     rows = [
         f"{offset:{margin}} | {'  '.join(_label(cell).center(width) for cell in cells)}".rstrip()
@@ -87,11 +91,11 @@ def as_html(layout: Layout, shape: Sequence[int], title: str = "") -> str:
     drawing = _draw(layout, shape, MAX_ROWS)
     # Colour follows the second axis, an image's channels, so that two layouts of the same axes can be compared.
     coloured = min(1, len(shape) - 1)
-    box = "padding:2px 6px;text-align:center;border:1px solid #fff;color:#111;background:"
+    box = f"min-width:{_widest(drawing)}ch;padding:2px 6px;text-align:center;border:1px solid #fff;color:#111;"
 
     def cell_html(cell: Cell) -> str:
         colour = "#e4e4e4" if cell is None else _COLOURS[cell[coloured] % len(_COLOURS) if cell else 0]
-        return f'<td style="{box}{colour}">{_label(cell)}</td>'
+        return f'<td style="{box}background:{colour}">{_label(cell)}</td>'
 
     rows = "".join(
         f'<tr><th style="padding:2px 8px;text-align:right;font-weight:normal">{offset}</th>'
@@ -101,6 +105,6 @@ def as_html(layout: Layout, shape: Sequence[int], title: str = "") -> str:
     legend = drawing.legend + (f"; colour follows {layout.axes[coloured]}" if shape else "")
     lines = "<br>".join(html.escape(line) for line in (title, repr(layout), drawing.summary, legend) if line)
     return (
-        f'<div style="font:12px monospace">{lines}'
-        f'<table style="border-collapse:collapse;margin:6px 0;font:inherit">{rows}</table>{drawing.rest}</div>'
+        f'<div style="font:12px monospace">{lines}<div style="max-height:30em;overflow:auto">'
+        f'<table style="border-collapse:collapse;margin:6px 0;font:inherit">{rows}</table></div>{drawing.rest}</div>'
     )
