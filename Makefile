@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: reference test test-slow lint demo bench
+.PHONY: reference test test-slow lint demo bench docs
 
 test: .venv/.has-test
 	$(BIN)/python -m pytest -n 2 $(ARGS)
@@ -21,6 +21,9 @@ demo: .venv/.has-demo
 
 bench: .venv/.has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+docs: .venv/.has-docs
+	$(BIN)/mkdocs build --strict
 
 reference: .venv/.has-lint
 	$(BIN)/python tools/op_reference.py
