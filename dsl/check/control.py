@@ -7,10 +7,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tilewright.dsl import ir, limits
-from tilewright.dsl.check import assignments, builtins, functions, memory, names, numbers, sizes
+from tilewright.dsl.check import assignments, builtins, carried, functions, memory, names, numbers, sizes
 from tilewright.dsl.check.context import Context, Region
 from tilewright.dsl.check.values import (
     Binding,
+    Meaning,
     TensorRef,
     Unusable,
     Value,
@@ -29,6 +30,7 @@ from tilewright.dsl.syntax import Node
 from tilewright.dsl.types import DType
 
 DEFAULT_TILE = 64
+_UNSET = Unusable("unset")
 
 
 def _test(cx: Context, node: Node, keyword: str) -> Value:
@@ -57,6 +59,8 @@ def _prepare_names(cx: Context, node: Node, forget: bool) -> None:
             meaning = assignments.start_variable(cx, name, meaning, meaning.span, cx.span(node))
         if forget and isinstance(meaning, Variable):
             forget_value(cx, name, meaning)
+        elif forget and isinstance(meaning, TensorRef):
+            carried.round_loop(cx, name, meaning, source, cx.span(node))
 
 
 def forget_value(cx: Context, name: str, variable: Variable) -> None:
@@ -106,13 +110,37 @@ def _run_time_branch(cx: Context, node: Node, first: int, condition: Value) -> N
         otherwise = _Arm(block, bound, not cx.stopped)
 
     live = [arm for arm in (then, otherwise) if arm.goes_on]
+    changed = {name: _meanings(cx, name, live) for arm in live for name in arm.names}
+    merged = {}
+    for name, meanings in changed.items():
+        tensors = [meaning for meaning in meanings if isinstance(meaning, TensorRef)]
+        if len(tensors) == len(live) and carried.is_used_after(cx, name, node):
+            merged[name] = Binding(_merge_tensors(cx, name, tensors, live, span), cx.level)
     with cx.collect() as after:
-        changed = dict.fromkeys(name for arm in live for name in arm.names)
-        merged = {name: _merge(cx, name, live, condition, span) for name in changed}
+        merged |= {name: _merge(cx, name, live, condition, span) for name in changed if name not in merged}
     cx.emit(ir.If(span, condition.expr, tuple(then.block), tuple(otherwise.block)))
     cx.block += after
     cx.frame.scopes[-1].update(merged)
     cx.stopped = not live
+
+
+def _meanings(cx: Context, name: str, arms: Sequence[_Arm]) -> list[Meaning | Variable | Unusable]:
+    outer = cx.frame.find(name)
+    return [binding.meaning if (binding := arm.names.get(name, outer)) else _UNSET for arm in arms]
+
+
+def _merge_tensors(
+    cx: Context, name: str, tensors: list[TensorRef], arms: Sequence[_Arm], span: Span
+) -> TensorRef | Unusable:
+    """Adds to the arms, and emits what must come before them."""
+    if problem := carried.obstacle(cx, tensors, span):
+        note = "declare it as `scratch` before the `if`; assigning it then makes a copy"
+        # Shapes that differ in a trial may agree once the `const` values are known.
+        return Unusable() if cx.unknowns else Unusable(f"{name} {problem} of the `if` on line {span.line}", note)
+    merged = carried.out_of_arms(cx, name, tensors, [arm.names for arm in arms], span)
+    for arm, own in zip(arms, tensors):
+        arm.block.append(ir.Copy(span, merged.tensor, own.tensor))
+    return merged
 
 
 def _merge(cx: Context, name: str, arms: Sequence[_Arm], condition: Value, span: Span) -> Binding:
@@ -121,18 +149,19 @@ def _merge(cx: Context, name: str, arms: Sequence[_Arm], condition: Value, span:
     def unusable(problem: str, note: str) -> Binding:
         return Binding(Unusable(f"{name} {problem} of the `if` on line {span.line}", note), cx.level)
 
-    outer = cx.frame.find(name)
-    meanings = [binding.meaning if (binding := arm.names.get(name, outer)) else Unusable("unset") for arm in arms]
+    meanings = _meanings(cx, name, arms)
     if any(meaning == Unusable() for meaning in meanings if isinstance(meaning, Unusable)):
         return Binding(Unusable(), cx.level)
-    if any(isinstance(meaning, Unusable) for meaning in meanings):
+    if any(meaning == _UNSET for meaning in meanings if isinstance(meaning, Unusable)):
         return unusable("is not set in every arm", "set it before the `if`, or in an `else` too")
+    if spoilt := [meaning for meaning in meanings if isinstance(meaning, Unusable)]:
+        return Binding(spoilt[0], cx.level)
     variables = [meaning for meaning in meanings if isinstance(meaning, Variable)]
     axes = [meaning for meaning in meanings if isinstance(meaning, Value) and meaning.axis]
     if len(axes) == len(arms):
         return Binding(_merge_axes(cx, name, axes, arms, condition, span), cx.level)
     if len(variables) + len(axes) < len(arms):
-        return unusable("is not a scalar, a tile or an axis, so it ends with its arm", "declare it before the `if`")
+        return unusable("is not one kind of value in every arm", "declare it before the `if`")
 
     values = [
         m.literal or m.value if isinstance(m, Variable) else m for m in meanings if isinstance(m, Variable | Value)

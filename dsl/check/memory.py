@@ -18,6 +18,7 @@ _READ_ONLY = {
     "lent": "a fn only reads tensors: return the value, and store it in the kernel",
     "table": "a table is a constant; use `scratch` for memory that changes",
     "copy": "the result of relayout cannot be changed; declare `scratch t: ... in LAYOUT` and store into that",
+    "chosen": "in one arm of an `if` it is read-only or has a second name; declare it `scratch` before that `if`",
 }
 
 

@@ -114,7 +114,7 @@ class TensorRef:
         self.sizes = list(sizes)  # of each dimension; an axis for such a dimension of scratch
         self.layout = layout  # None if it is not known
         self.level = level  # regions around its allocation
-        self.role: str = tensor.role  # as for a Tensor, or "result" or "copy"
+        self.role: str = tensor.role  # as for a Tensor, or "result", "copy" or "chosen"
         self.root = self  # whose memory it is
         self.viewed: tuple[TensorRef, tuple[tuple[int, int], ...]] | None = None  # a view's source and groups
         self.touched = False  # of a root: it may have been used
