@@ -21,6 +21,7 @@ from tilewright.dsl.syntax.tree import Packed
 
 _SOFT_KEYWORDS = frozenset({"KERNEL", "FN", "LAYOUT", "CONST", "PARALLEL", "SCRATCH", "ATOMIC", "MUT"})
 _ABSENT: Packed = ("", None, (), 1, 1, 1, 1)
+_DEFINITION = re.compile(r"^(?:kernel|fn|layout|const|from) +\w+ *(?:[(\[=.]|import\b)", re.MULTILINE)
 _ESCAPES = {"n": "\n", "t": "\t", "\n": "", "\\": "\\", '"': '"', "'": "'"}
 
 
@@ -68,12 +69,34 @@ _building = threading.Lock()
 
 
 def parse_packed(source: Source) -> Packed:
+    """After an error, it starts again at the next definition, so as to report the errors of the others too."""
+    errors: list[ParseError] = []
+    text = source.text
+    while len(errors) < limits.REPORTED_ERRORS:
+        try:
+            packed = _parse(text, source)
+        except ParseError as error:
+            errors.append(error)
+        else:
+            if not errors:
+                return packed
+            break
+        rest = _DEFINITION.search(text, len("\n".join(text.split("\n")[: errors[-1].line])))
+        if not rest:
+            break
+        text = "\n" * text.count("\n", 0, rest.start()) + text[rest.start() :]
+    errors[0].others = tuple(errors[1:])
+    raise errors[0]
+
+
+def _parse(text: str, source: Source) -> Packed:
+    """`text` is that of `source`, perhaps with its first lines blank."""
     with _building:
         parser = _parser()
     tokens = _Tokens()
     state = parser.parse_interactive("")
     try:
-        for token in tokens.process(parser.lex(source.text)):
+        for token in tokens.process(parser.lex(text)):
             if token.type == "NAME" and not token.isidentifier():
                 raise _bad_name(token, source)
             state.feed_token(token)

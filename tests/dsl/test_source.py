@@ -138,3 +138,15 @@ print(len(module.load_file(sys.argv[2]).names), "lark" in sys.modules, module.lo
     for entry in tmp_path.iterdir():
         entry.write_bytes(entry.read_bytes()[:-9])
     assert run() == "5 True {'A': 1}"
+
+
+def test_one_load_reports_the_syntax_errors_of_every_definition():
+    source = (
+        "fn a(v):\n    return v @ v\n    v @ v\nconst B = (1\nfn c(v): return v\nkernel d(v):\n    pass\nconst E = $\n"
+    )
+    with pytest.raises(ParseError) as error:
+        load_text(source)
+    assert [one.line for one in (error.value, *error.value.others)] == [2, 4, 6, 8]
+    with pytest.raises(ParseError) as error:
+        load_text("const A = $\n" * 100)
+    assert len(error.value.others) == 19
