@@ -6,7 +6,7 @@ import functools
 import operator
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -59,6 +59,13 @@ def op(*tensors: str, also: tuple[type, ...] = ()) -> Callable[[F], F]:
             for name in (*tensors, "out")
         ]
 
+        def describe_call(error: tw.TileError, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+            """A kernel's error speaks in the kernel's names, so this adds the caller's."""
+            given = ((name, args[at] if at < len(args) else kwargs.get(name)) for at, name, _ in places)
+            typed = [f"{name}: {one.dtype.name}{list(one.shape)}" for name, one in given if one is not None]
+            if error.span and not function.__name__.startswith("_"):
+                error.notes += (f"ops.{function.__name__} runs this kernel, and was given {', '.join(typed)}",)
+
         def call_converted(args: list[Any], kwargs: dict[str, Any]) -> Any:
             out, torch, any_torch = kwargs.get("out"), sys.modules.get("torch"), False
             for at, name, usual in places:
@@ -66,7 +73,11 @@ def op(*tensors: str, also: tuple[type, ...] = ()) -> Callable[[F], F]:
                 if (holder is args or name in kwargs) and type(holder[key]) not in usual:
                     any_torch |= torch is not None and isinstance(holder[key], torch.Tensor)
                     holder[key] = operand(holder[key], name)
-            result = function(*args, **kwargs)
+            try:
+                result = function(*args, **kwargs)
+            except tw.TileError as error:
+                describe_call(error, args, kwargs)
+                raise
             if torch is not None and isinstance(out, torch.Tensor):
                 torch.autograd.graph.increment_version(out)  # or a backward pass would trust its old values
             if out is not None:
@@ -86,7 +97,11 @@ def op(*tensors: str, also: tuple[type, ...] = ()) -> Callable[[F], F]:
                     if not untraced:
                         untraced.append(sys.modules["torch"].compiler.disable(call_converted))
                     return untraced[0](list(args), kwargs)
-            result = function(*args, **kwargs)
+            try:
+                result = function(*args, **kwargs)
+            except tw.TileError as error:
+                describe_call(error, args, kwargs)
+                raise
             return result if value is None else value  # the last place is that of `out`
 
         return cast(F, call)

@@ -8,7 +8,7 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.ops._arguments import Library, integer, op
-from tilewright.ops._views import check_shape, positional
+from tilewright.ops._views import check_shape, ordered, positional
 
 _KERNELS = Library("lookup")
 
@@ -46,7 +46,7 @@ def embedding(
     both_named = isinstance(input, tw.Tensor) and isinstance(weight, tw.Tensor) and weight.axes[1] not in input.axes
     names = (*input.axes, weight.axes[1]) if both_named else ()
     if out is not None:
-        out = out.transpose(names) if isinstance(out, tw.Tensor) and sorted(out.axes) == sorted(names) else out
+        out = ordered(out, names)
         check_shape(out, (*input.shape, weight.shape[1]), "out")
 
     ids, table = positional(input, "input"), positional(weight, "weight")

@@ -10,7 +10,7 @@ import numpy as np
 import tilewright as tw
 from tilewright.ops._arguments import Library, choice, integer, op
 from tilewright.ops._results import is_float
-from tilewright.ops._views import check_shape, move_last, ordered_like, positional
+from tilewright.ops._views import check_shape, move_last, ordered, ordered_like, positional
 
 _KERNELS = Library("loss")
 
@@ -54,7 +54,7 @@ def cross_entropy(
     if weight is not None:
         check_shape(weight, logits.shape[-1:], "weight")
     if out is not None:
-        out = _ordered(out, names)
+        out = ordered(out, names)
         check_shape(out, logits.shape[:-1] if reduction == "none" else (), "out")
     x, weight, out = positional(logits, "x"), positional(weight, "weight"), positional(out, "out")
     each = out if reduction == "none" else None
@@ -68,7 +68,7 @@ def cross_entropy(
         target = positional(move_last(target, at), "x")
         losses = _KERNELS._against_probabilities(x, target, weight, label_smoothing, out=each, backend=backend)
     else:
-        target = _ordered(target, names)
+        target = ordered(target, names)
         if input.ndim == 1 and target.shape == (1,):
             target = target.squeeze(0)
         check_shape(target, logits.shape[:-1], "a target of class numbers")
@@ -80,7 +80,3 @@ def cross_entropy(
     if reduction == "mean" and not soft:
         return np.asarray(_KERNELS._weighted_mean(losses, target, weight, ignored, out=out, backend=backend))
     return np.asarray(_KERNELS._total(losses, losses.size if reduction == "mean" else 1, out=out, backend=backend))
-
-
-def _ordered(value: Any, names: tuple[str, ...]) -> Any:
-    return value.transpose(names) if isinstance(value, tw.Tensor) and sorted(value.axes) == sorted(names) else value

@@ -8,7 +8,7 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.ops._arguments import Library, Operand, Shape, memoised, op
-from tilewright.ops._views import broadcast, check_shape, expand, move_last, ordered_like, positional
+from tilewright.ops._views import broadcast, check_shape, expand, move_last, ordered, ordered_like, positional
 
 _KERNELS = Library("matmul")
 
@@ -44,7 +44,7 @@ def matmul(input: Any, other: Any, *, out: Any = None, backend: str | None = Non
         return _multiply(input, other, shape, None, backend)
     names = _product_names(input, other, len(shape))
     if out is not None:
-        out = out.transpose(names) if isinstance(out, tw.Tensor) and sorted(out.axes) == sorted(names) else out
+        out = ordered(out, names)
         check_shape(out, shape, "out")
     result = _multiply(positional(input, "a"), positional(other, "b"), shape, positional(out, "out"), backend)
     return out if out is not None else tw.tensor(result, names) if names else np.asarray(result)

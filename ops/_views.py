@@ -27,11 +27,15 @@ def move_last(value: Operand, at: int) -> Operand:
     return value.transpose((*range(at), *range(at + 1, value.ndim), at))
 
 
-def ordered_like(value: Operand, like: Operand) -> Operand:
-    """Where both are Tensors with the same axis names, `value` with them in the order of `like`."""
-    if isinstance(value, tw.Tensor) and isinstance(like, tw.Tensor) and sorted(value.axes) == sorted(like.axes):
-        return value if value.axes == like.axes else value.transpose(like.axes)
+def ordered(value: Operand, names: tuple[str, ...]) -> Operand:
+    """A Tensor that has just these axis names, with them in this order. Others pass."""
+    if isinstance(value, tw.Tensor) and value.axes != names and sorted(value.axes) == sorted(names):
+        return value.transpose(names)
     return value
+
+
+def ordered_like(value: Operand, like: Operand) -> Operand:
+    return ordered(value, like.axes) if isinstance(like, tw.Tensor) else value
 
 
 def broadcast(value: Operand, shape: Shape, name: str) -> Operand:

@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+import torch
 from random_layouts import drawn, pick
 from torch_reference import FLOATS, assert_close, matches_torch, rand
 
@@ -119,3 +120,12 @@ kernel attend(q: f32[M, D], k: f32[N, D], v: f32[N, E]) -> (y: f32[M, E]):
 def test_bad_shapes(name, shapes, message):
     with pytest.raises(tw.ShapeError, match=message):
         getattr(ops, name)(*(rand(*shape) for shape in shapes))
+
+
+@pytest.mark.parametrize("given", [np.asarray, torch.from_numpy])
+def test_a_kernels_error_also_speaks_in_the_names_of_the_op(given):
+    with pytest.raises(tw.TileTypeError) as error:
+        ops.matmul(given(np.ones((2, 3), np.float32)), other=np.ones((3, 4)))
+    assert (
+        error.value.notes[-1] == "ops.matmul runs this kernel, and was given input: float32[2, 3], other: float64[3, 4]"
+    )
