@@ -78,6 +78,11 @@ def load_ipython_extension(shell: Any) -> None:
     shell.register_magics(importlib.import_module("tilewright.magic").TileMagics)
 
 
+def __dir__() -> list[str]:
+    """Leaves out the submodules, which are private but for `ops` and `torch`."""
+    return __all__
+
+
 def _import_on_use(name: str) -> Any:
     if name in ("ops", "torch"):
         return importlib.import_module(f"tilewright.{name}")
