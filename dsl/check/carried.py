@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from tilewright.dsl import ir
 from tilewright.dsl.check import sizes, views
@@ -24,8 +25,12 @@ def round_loop(cx: Context, name: str, ref: TensorRef, source: Node | None, span
 
 
 def is_used_after(cx: Context, name: str, node: Node) -> bool:
-    last = max(part.span.line for part in node.walk())
-    return any(part.name == name and part.span.line > last for part in cx.frame.definition.node.walk())
+    return _last_lines(cx.frame.definition.node)[name] > max(part.span.line for part in node.walk())
+
+
+@lru_cache(maxsize=64)
+def _last_lines(definition: Node) -> dict[str, int]:
+    return {part.name: part.span.line for part in definition.walk()}
 
 
 def obstacle(cx: Context, refs: Sequence[TensorRef], span: Span) -> str:
