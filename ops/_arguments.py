@@ -68,16 +68,20 @@ def op(*tensors: str, also: tuple[type, ...] = ()) -> Callable[[F], F]:
 
         def call_converted(args: list[Any], kwargs: dict[str, Any]) -> Any:
             out, torch, any_torch = kwargs.get("out"), sys.modules.get("torch"), False
+            views = []  # each with what the caller gave
             for at, name, usual in places:
                 holder, key = cast(tuple[Any, Any], (args, at) if at < len(args) else (kwargs, name))
                 if (holder is args or name in kwargs) and type(holder[key]) not in usual:
                     any_torch |= torch is not None and isinstance(holder[key], torch.Tensor)
-                    holder[key] = operand(holder[key], name)
+                    views.append((operand(holder[key], name), holder[key]))
+                    holder[key] = views[-1][0]
             try:
                 result = function(*args, **kwargs)
             except tw.TileError as error:
                 describe_call(error, args, kwargs)
                 raise
+            if out is None:  # with inplace=True, the input is the destination
+                out = next((given for view, given in views if view is result), None)
             if torch is not None and isinstance(out, torch.Tensor):
                 torch.autograd.graph.increment_version(out)  # or a backward pass would trust its old values
             if out is not None:

@@ -255,3 +255,14 @@ REFUSED = {
 def test_bad_arguments_are_refused_by_name(cause):
     with pytest.raises(tw.TileError, match=cause):
         REFUSED[cause]()
+
+
+@pytest.mark.parametrize("name", ["relu", "leaky_relu", "silu"])
+def test_inplace_returns_the_torch_tensor_itself_and_tells_autograd(backend, name):
+    x = torch.linspace(-2, 2, 7)
+    expected = getattr(torch.nn.functional, name)(x)
+    loss = (torch.ones(7, requires_grad=True) * x).sum()
+    assert getattr(ops, name)(x, inplace=True) is x
+    torch.testing.assert_close(x, expected)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
