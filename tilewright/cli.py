@@ -38,7 +38,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _report(error: Exception) -> None:
     located = isinstance(error, TileError) and error.span is not None
-    kind = type(error).__name__ if isinstance(error, TileError | MemoryError) else "error"
+    known = (*tw.__all__, "MemoryError")
+    kind = next((one.__name__ for one in type(error).__mro__ if one.__name__ in known), "error")
     print(error if located else f"tilewright: {kind}: {error}", file=sys.stderr)
 
 
@@ -149,8 +150,17 @@ def _cache(options: argparse.Namespace) -> None:
     print(cache.info() if options.action == "info" else f"removed {cache.clear()} entries")
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version  # too slow an import for every command
+
+        print(f"tilewright {version('tilewright')}")
+        parser.exit()
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="tilewright", description="Checks, runs and inspects tile kernels.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def add(name: str, command: Callable[[argparse.Namespace], int | None], summary: str) -> argparse.ArgumentParser:

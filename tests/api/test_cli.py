@@ -147,3 +147,13 @@ def test_cache(cli, monkeypatch, tmp_path):
 )
 def test_mistakes(cli, line, message):
     assert message in cli(line, 1)
+
+
+def test_errors_go_by_their_public_names(cli):
+    assert cli("run matmul.tile matmul", 1).startswith("tilewright: TileTypeError: matmul needs a value for a and b")
+
+
+def test_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert re.fullmatch(r"tilewright \d+\.\d+\S*\n", capsys.readouterr().out)
