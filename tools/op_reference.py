@@ -31,14 +31,14 @@ x, weight = np.ones((2, 8), np.float32), np.ones((4, 8), np.float32)
 y = ops.layer_norm(ops.linear(x, weight, activation=ops.relu), (4,))
 
 # The same from tile code. The library's names that start with `_` are private, and may change.
-mod = tw.compile('''
+mod = tw.compile(\"""
 from ops.activations import relu
 from ops.matmul import linear
 from ops.norms import layer_norm
 
 kernel block(x: f32[N, K], weight: f32[M, K]) -> (y: f32[N, M]):
     y = layer_norm(linear(x, weight, activation=relu))
-''')
+\""")
 assert (mod.block(x, weight) == y).all()
 ```
 

@@ -9,7 +9,7 @@ from tilewright.backends.c.graph import statements as st
 from tilewright.backends.c.graph.memory import Memory
 from tilewright.backends.c.graph.printer import format_poly, names
 from tilewright.backends.c.graph.prove import estimate
-from tilewright.backends.c.graph.values import Load
+from tilewright.backends.c.graph.values import Apply, Load
 from tilewright.backends.c.passes.access import SHUFFLED_STRIDES, accesses
 from tilewright.dsl.diagnostics import Span
 
@@ -77,6 +77,8 @@ def _nest(nest: st.Nest) -> Iterator[str]:
                 yield f"{verb} {access.memory.name} with a stride of {stride.constant}"
             elif stride is None or estimate(stride) > 1:
                 yield f"{verb} {access.memory.name} a lane at a time: it is not contiguous along {nest.vector.name}"
+        if any(isinstance(value, Apply) and value.op == "pow" and value.axes for value in nest.values()):
+            yield "computes `**` a lane at a time"
     yield from _stored(nest)
 
 
