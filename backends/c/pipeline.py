@@ -19,6 +19,7 @@ from tilewright.backends.c.program import Program
 from tilewright.backends.c.target import Target
 from tilewright.backends.c.variant import Variant
 from tilewright.dsl import ir
+from tilewright.dsl.diagnostics import BuildError
 
 PASSES: dict[str, Callable[[Graph], None]] = {
     "fills": drop_fills,  # needs each load's place in the source, which fusion forgets
@@ -39,10 +40,14 @@ def lower(
     line_directives: bool = False,
 ) -> Program:
     """`observe` sees the graph as it is built and after each pass."""
-    with fresh_values():
-        graph = build(kernel, variant, target)
-        observe("graph", graph)
-        for name, run in PASSES.items():
-            run(graph)
-            observe(name, graph)
-        return emit(graph, line_directives)
+    try:
+        with fresh_values():
+            graph = build(kernel, variant, target)
+            observe("graph", graph)
+            for name, run in PASSES.items():
+                run(graph)
+                observe(name, graph)
+            return emit(graph, line_directives)
+    except RecursionError:
+        note = "each range of a loop is one level: use fewer, or raise the limit with `sys.setrecursionlimit`"
+        raise BuildError(f"`{kernel.name}` nests too deeply for the C backend", kernel.span, notes=[note]) from None

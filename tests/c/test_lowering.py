@@ -98,3 +98,144 @@ kernel tail(mut y: u8[N]):
     y = np.zeros(2**32 + 50, np.uint8)  # its pages are never touched, but for the last
     mod.tail(y)
     assert y[-101:].tolist() == [0] + [7] * 100
+
+
+def whole_numbers(*shape):
+    """Sums of their products are exact in any order."""
+    return np.random.default_rng(shape).integers(-3, 4, shape).astype(np.float32)
+
+
+def test_a_remainder_is_right_in_the_vectors_that_a_wide_step_leaves():
+    mod = tw.compile("""
+kernel periodic(x: f32[K], w: f32[K, N], b: f32[48]) -> (y: f32[N]):
+    j, k = axis(N), axis(K)
+    y[j] = dot(x[k], w[k, j], k) + b[j % 24] + b[j % 48]
+""")
+    x, w, b, j = whole_numbers(10), whole_numbers(10, 376), np.arange(48, dtype=np.float32), np.arange(376)
+    np.testing.assert_array_equal(mod.periodic(x, w, b), x @ w + b[j % 24] + b[j % 48])
+
+
+def test_a_transposed_store_through_a_clamp():
+    mod = tw.compile("""
+kernel turn(x: f32[C, R]) -> (y: f32[R, C]):
+    r, c = axis(R), axis(1 - C, 1)
+    y[r, abs(c)] = x[c + C - 1, r]
+""")
+    x = whole_numbers(50, 60)
+    np.testing.assert_array_equal(mod.turn(x), x[::-1].T)
+
+
+def test_tiles_of_an_extent_that_is_known_to_be_negative():
+    mod = tw.compile("""
+kernel nothing(a: f32[M, K], b: f32[K, N]) -> (y: f32[M, N]):
+    parallel i in tiles(M - 20):
+        j, k = axis(N), axis(K)
+        y[i, j] = dot(a[i, k], b[k, j], k)
+""")
+    np.testing.assert_array_equal(mod.nothing(whole_numbers(3, 60), whole_numbers(60, 50)), np.zeros((3, 50)))
+
+
+def test_an_operand_is_packed_again_after_a_transposed_store_to_it():
+    mod = tw.compile("""
+kernel steps(a: f32[M, K], x: f32[S, N, K], mut w: f32[B, K, N]) -> (y: f32[B, S, M, N]):
+    parallel b in range(B):
+        for s in range(S):
+            i, j, k = axis(M), axis(N), axis(K)
+            w[b, k, j] = x[s, j, k] + (x[0, j, k - 1] else 0) + (x[0, j, k + 1] else 0)
+            y[b, s, i, j] = dot(a[i, k], w[b, k, j], k)
+""")
+    a, x = whole_numbers(40, 50), whole_numbers(3, 70, 50)
+    padded = np.pad(x[0], ((0, 0), (1, 1)))
+    expected = a @ (x + padded[:, :-2] + padded[:, 2:]).transpose(0, 2, 1)
+    np.testing.assert_array_equal(mod.steps(a, x, whole_numbers(2, 50, 70)), [expected] * 2)
+
+
+def test_an_operand_is_packed_again_when_its_view_changes():
+    mod = tw.compile("""
+kernel views(a: f32[M, 9], x: f32[4096]) -> (y: f32[3, M, 32]):
+    parallel s in range(3):
+        v = reshape(x, 16 << s, 256 >> s)
+        i, j, k = axis(M), axis(32), axis(9)
+        y[s, i, j] = dot(a[i, k], v[k, j], k)
+""")
+    a, x = whole_numbers(40, 9), whole_numbers(4096)
+    np.testing.assert_array_equal(mod.views(a, x), [a @ x.reshape(16 << s, -1)[:9, :32] for s in range(3)])
+
+
+@pytest.mark.parametrize("start, stop", [(2**40, 0), (3, 17)])
+def test_a_gathering_product_reads_no_index_outside_its_axis(start, stop):
+    mod = tw.compile("""
+kernel some(a: f32[M, K], b: f32[K, N], ids: i64[L], start: int, stop: int) -> (y: f32[M, N]):
+    i, j, k = axis(M), axis(N), axis(start, stop)
+    y[i, j] = dot(a[i, ids[k]], b[ids[k], j], k)
+""")
+    a, b, ids = whole_numbers(12, 100), whole_numbers(100, 50), np.arange(20) * 3
+    np.testing.assert_array_equal(mod.some(a, b, ids, start, stop), a[:, ids[start:stop]] @ b[ids[start:stop]])
+
+
+def test_a_product_whose_columns_wrap_around():
+    mod = tw.compile("""
+kernel wrapped(a: f32[M, K], b: f32[K, C], N: int) -> (y: f32[M, N]):
+    i, j, k = axis(M), axis(N), axis(K)
+    y[i, j] = dot(a[i, k], b[k, j % 64], k)
+""")
+    for columns, width in ((19, 19), (64, 150)):
+        a, b = whole_numbers(30, 100), whole_numbers(100, columns)
+        np.testing.assert_array_equal(mod.wrapped(a, b, width), a @ b[:, np.arange(width) % 64])
+
+
+def test_a_sum_with_edges_does_not_depend_on_where_tiles_are_cut(backend):
+    mod = tw.compile("""
+kernel frames(x: f32[N], w: f32[K], P: int, size: int) -> (y: f32[P]):
+    parallel p in tiles(P, size):
+        k = axis(K)
+        y[p] = dot((x[p * 70 + k - 3000] else 0), w[k], k)
+""")
+    x, w = np.split(np.random.default_rng(0).random(13000, np.float32), [9000])
+    padded = np.pad(x.astype(np.float64), (3000, 3000))
+    results = [mod.frames(x, w, 151, size) for size in (1, 4, 7)]
+    np.testing.assert_allclose(results, [[padded[p * 70 :][:4000] @ w for p in range(151)]] * 3, rtol=1e-5)
+    if backend == "c":
+        assert len({result.tobytes() for result in results}) == 1
+
+
+def test_a_long_sum_with_edges_stays_accurate():
+    mod = tw.compile("""
+kernel total(x: f32[N]) -> (y: f32[1]):
+    i = axis(N)
+    y[0] = sum((x[i - 1] else 0), i)
+""")
+    np.testing.assert_allclose(mod.total(np.full(8_000_000, 0.1, np.float32)), 8e5, rtol=5e-5)
+
+
+def test_a_busy_nest_is_followed_by_addresses_that_it_cannot_know():
+    mod = tw.compile("""
+kernel later(x: f32[R, C], ids: i64[R]) -> (y: f32[3, R, C]):
+    for r in range(R):
+        c, one = axis(C), axis(1)
+        total = sum(exp(sin(x[r, c])), c)
+        y[0, r, c] = x[(r + ids[r]) % R, c] / total
+        scratch t: f32[R, C]
+        t[r, c] = x[r, c] / total
+        y[1, r, c] = t[r, c]
+        y[2, r + one, c] = total
+""")
+    x, ids = whole_numbers(40, 100), np.arange(40)
+    total = np.exp(np.sin(x)).sum(1, keepdims=True)
+    np.testing.assert_allclose(mod.later(x, ids), [x[2 * ids % 40] / total, x / total, total + 0 * x], rtol=1e-5)
+
+
+def test_a_store_condition_of_very_many_parts():
+    condition = " and ".join(f"i != {3 * n}" for n in range(1100))
+    mod = tw.compile(f"kernel holes() -> (y: i32[100]):\n    i = axis(100)\n    y[i] = 1 if {condition}\n")
+    np.testing.assert_array_equal(mod.holes(), np.arange(100) % 3 != 0)
+
+
+def test_hundreds_of_nested_ranges_run_or_are_refused_by_name(backend):
+    loops = [f"{' ' * d}for " + ", ".join(f"{name}{d} in range(N)" for name in "abcde") + ":\n" for d in range(1, 90)]
+    mod = tw.compile(f"kernel deep(x: f32[N]) -> (y: f32[1]):\n{''.join(loops)}{' ' * 90}y[0] += x[0]\n")
+    if backend == "c":
+        with pytest.raises(tw.BuildError, match="nests too deeply"):
+            mod.deep(np.ones(1, np.float32))
+    else:
+        assert mod.deep(np.ones(1, np.float32)) == [1]

@@ -137,12 +137,14 @@ class NestEmitter:
         code = self.code
         lanes = self.nest.lanes if axis is self.vector else 1
         copies, extent = self.together[axis], code.operand(axis.extent)
+        if axis in self.reduced and any(self.together.get(a, 1) > 1 for m in edges for a in m.axes if a is not axis):
+            copies = 1  # the fast part moves with the results that share a step, so it must add as the general one does
         step = copies * lanes
         name = code.declare("int64_t", axis.name, "0", mutable=True)
 
         def part(fast: bool, masked: bool, copies: int = copies) -> None:
             position = Symbol.size(axis.name, ZERO)
-            position.multiple = lanes if edges or not fast else copies * lanes
+            position.multiple = lanes if edges or not fast else math.gcd(step, copies * lanes)
             code.bind(position, name)
             here = _assuming(body, set(edges), axis) if fast and edges else body
             if axis is self.vector:
@@ -150,15 +152,18 @@ class NestEmitter:
                 here = here._replace(lane=Lane(lanes, count))
             proceed(Poly.of(position), copies if fast else 1, lanes, here)
 
+        def end_run(taken: int) -> None:
+            if axis is self.vector and self.carries:
+                with code.block(f"if ({name} % {_RUN * step} >= {_RUN * step - taken})"):
+                    self.carry()
+
         masked = axis is self.vector and self.needs_mask() and (axis.fixed is None or axis.fixed % lanes != 0)
         if not edges:
             has_fast = (copies > 1 or masked) and (axis.most is None or axis.most >= step)
             if has_fast:
                 with code.block(f"for (; {name} + {step} <= {extent}; {name} += {step})"):
                     part(True, False)
-                    if axis is self.vector and self.carries:
-                        with code.block(f"if ({name} % {_RUN * step} == {(_RUN - 1) * step})"):
-                            self.carry()
+                    end_run(step)
             # What is left should neither wait on the latency of one sum, nor go through masked stores.
             if fewer := 3 if copies == 8 else int(copies == 4 and masked and not self.reduced):
                 with code.block(f"for (; {name} + {fewer * lanes} <= {extent}; {name} += {fewer * lanes})"):
@@ -172,8 +177,10 @@ class NestEmitter:
             with code.block(f"if ({name} >= {low})"):
                 with code.block(f"for (; {name} + {step} <= {high}; {name} += {step})"):
                     part(True, False)
+                    end_run(step)
                 code.line(f"if ({name} >= {extent}) break;")
             part(False, masked)
+            end_run(lanes)
 
     def needs_mask(self) -> bool:
         """Buffers are padded to whole vectors, so a nest that touches nothing else may run past the last element."""

@@ -58,7 +58,9 @@ class ProductEmitter:
         self.others = [axis for axis in nest.axes if axis is not self.vector and axis not in nest.rows]
         self.units = unit_bindings((*nest.axes, *core.over))
         # Whole vectors can be read from buffers and blocks, but not from the end of a tensor's row.
-        self.masked = not self.b.memory.has_slack and self.b.offset.slope(self.vector) is not None
+        along = (dim for dim, index in zip(self.b.memory.dims, self.b.indices) if self.vector in index.axes)
+        in_blocks = self.b.offset.slope(self.vector) is None and any(s.blocks for dim in along for s in dim.strands)
+        self.masked = not self.b.memory.has_slack and not in_blocks
 
     def run(self) -> None:
         code, product, nest = self.code, self.product, self.nest
@@ -158,6 +160,8 @@ class ProductEmitter:
         if product.fetched is None or product.fetched.memory.private:
             return lambda row: ""
         memory, offset = product.fetched.memory, Access.of(product.fetched).offset
+        if any(atom.reads for atom in offset.part(product.depth).atoms):
+            return lambda row: ""
         depth, name = code.operand(element_count(product.depth)), code.text(column)
         extent = code.operand(self.vector.extent)
 

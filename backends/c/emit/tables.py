@@ -62,7 +62,9 @@ def at(poly: Poly, bindings: Bindings) -> Poly:
 def distance(offset: Poly, axes: Sequence[Axis]) -> Poly:
     """The part of an offset that `axes` add to that of their first point. Pointers stay inside their memory by it."""
     part = offset.part(axes)
-    return part - part.map(substitution({axis: value_of(axis.start) for axis in axes}))
+    # An index that is loaded stays whole: if an axis is empty, there is no first one to read.
+    computed = Poly({atoms: factor for atoms, factor in part.terms.items() if not any(atom.reads for atom in atoms)})
+    return part - computed.map(substitution({axis: value_of(axis.start) for axis in axes}))
 
 
 def tabulate(

@@ -22,6 +22,7 @@ from tilewright.backends.c.graph.values import (
     Sum,
     Value,
     by_serial,
+    walk,
     wrap,
 )
 from tilewright.dsl.ir import Number
@@ -153,9 +154,10 @@ def _margin(op: str, a: Poly, b: Poly) -> Poly:
 
 
 def conjuncts(condition: Value) -> list[Value]:
-    if isinstance(condition, Apply) and condition.op == "and":
-        return [part for arg in condition.args for part in conjuncts(arg)]
-    return [condition]
+    def sides(value: Value) -> tuple[Value, ...]:
+        return value.args[::-1] if isinstance(value, Apply) and value.op == "and" else ()
+
+    return [part for part in walk([condition], sides) if not sides(part)]
 
 
 def margins(condition: Value) -> list[Poly]:

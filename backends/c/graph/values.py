@@ -91,7 +91,8 @@ class Axis(Leaf):
         self.axes = (self,)
         self.start = start
         self.stop = stop
-        self.fixed = (stop - start).constant  # the extent, if it is known now
+        extent = (stop - start).constant
+        self.fixed = extent and max(extent, 0)  # the extent, if it is known now
         self.hint = hint if self.fixed is None else self.fixed
         self.most = most if self.fixed is None else self.fixed
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tilewright.backends.c.graph import algebra
 from tilewright.backends.c.graph.algebra import substitution
@@ -19,10 +19,11 @@ from tilewright.backends.c.graph.statements import (
     Staged,
     Transpose,
     Write,
+    statements,
     written,
 )
 from tilewright.backends.c.graph.values import ONE, ZERO, Axis, Load, Poly, Symbol, Value, merged, walk
-from tilewright.backends.c.passes.access import CLAMPS, SHUFFLED_STRIDES, Access, loop_order
+from tilewright.backends.c.passes.access import CLAMPS, SHUFFLED_STRIDES, Access, clamps, loop_order
 from tilewright.backends.c.passes.vectorise import Model, arrange
 from tilewright.backends.c.passes.windows import boxed, padded_windows
 from tilewright.backends.c.variant import SHORT
@@ -42,6 +43,8 @@ class _Staging:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.target = graph.target
+        # Taken now, because a block that is half staged does not show all of its stores.
+        self.written = {s: written(s.body) for s, _ in statements(graph.body) if isinstance(s, Loop) and s.threaded}
 
     def block(self, block: Block, loops: tuple[Loop, ...]) -> None:
         result: Block = []
@@ -110,6 +113,8 @@ class _Staging:
         lanes = self.target.vector_bytes // max(4, load.dtype.size)
         across = store.run(lanes)[-1:]
         if not across or across[0].hint <= 4 or source.run_lanes(across[0], lanes) or load.memory.root is target.root:
+            return None
+        if clamps([algebra.value_of(store.offset)], across[0]):  # it is contiguous only away from the edges
             return None
         stride = source.stride(across[0], lanes)
         along = source.transposable(across[0], lanes)
@@ -200,7 +205,7 @@ class _Staging:
             if access.offset.slope(vector) == ONE and access.offset.slope(depth[-1]) is not None:
                 ahead = substitution({depth[-1]: algebra.value_of(Poly.of(depth[-1]) + _PACKING_AHEAD)})
                 copy.prefetches.append(algebra.load(operand.memory, ahead.polys(operand.indices)))
-        return Staged(buffer, self.nest(copy), _reuse_keys(operand, axes, loops))
+        return Staged(buffer, self.nest(copy), _reuse_keys(operand, axes, loops, self.written))
 
     def window(self, span: Span, value: Value, vector: Axis | None = None) -> tuple[Staged, Load]:
         """Copies an operand. An index that slides along several axes is copied once, as its bounding box."""
@@ -243,15 +248,20 @@ def _is_clamp(atom: Value) -> bool:
     return any(getattr(part, "op", "") in CLAMPS and part.axes for part in walk([atom]))
 
 
-def _reuse_keys(operand: Value, axes: Sequence[Axis], loops: tuple[Loop, ...]) -> tuple[Symbol, ...] | None:
+def _reuse_keys(
+    operand: Value, axes: Sequence[Axis], loops: tuple[Loop, ...], changed: Mapping[Loop, set[Memory]]
+) -> tuple[Symbol, ...] | None:
     """The scalars that decide what a packed copy holds, if a later iteration of the same thread can use it again."""
     threaded = next((i for i, loop in enumerate(loops) if loop.threaded), None)
     if threaded is None:
         return None
-    sources = {value.memory.root for value in walk([operand]) if isinstance(value, Load)}
-    if any(memory.private for memory in sources) or sources & written(loops[threaded].body):
+    loads = [value for value in walk([operand]) if isinstance(value, Load)]
+    sources = {load.memory.root for load in loads}
+    if any(memory.private for memory in sources) or sources & changed[loops[threaded]]:
         return None
     leaves = operand.leaves.union(*(axis.start.leaves | axis.stop.leaves for axis in axes))
+    views = (load for load in loads if load.memory is not load.memory.root)  # their strides may change as the loop runs
+    leaves = leaves.union(*(Access.of(load).offset.leaves for load in views))
     keys = tuple(sorted((leaf for leaf in leaves if isinstance(leaf, Symbol)), key=lambda leaf: leaf.serial))
     ranges = [r for loop in loops[threaded:] for r in loop.ranges if r.stop - r.start != ONE]
     usable = all(key.dtype is DType.i64 for key in keys) and len(keys) <= MOST_KEYS
