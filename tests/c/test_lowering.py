@@ -239,3 +239,37 @@ def test_hundreds_of_nested_ranges_run_or_are_refused_by_name(backend):
             mod.deep(np.ones(1, np.float32))
     else:
         assert mod.deep(np.ones(1, np.float32)) == [1]
+
+
+def test_scratch_whose_padding_overflows_its_size_is_refused():
+    mod = tw.compile("""
+layout Tall(r, c) = [r // 2147483648, c, r % 2147483648]
+kernel padded(x: f32[N], width: int) -> (y: f32[N]):
+    scratch t: f32[1, width] in Tall
+    i = axis(N)
+    t[0, i] = x[i]
+    y[i] = t[0, i + 1]
+""")
+    with pytest.raises(MemoryError):
+        mod.padded(whole_numbers(50), 2**33)
+
+
+def test_a_negative_tile_size_may_cut_an_empty_range():
+    mod = tw.compile("""
+kernel nothing(a: f32[M, K], b: f32[K, N], c: f32[Q]) -> (y: f32[M, N]):
+    parallel i in tiles(M, Q - 30):
+        j, k = axis(N), axis(K)
+        y[i, j] = dot(a[i, k], b[k, j], k)
+""")
+    assert mod.nothing(whole_numbers(0, 60), whole_numbers(60, 50), whole_numbers(3)).shape == (0, 50)
+
+
+def test_stores_whose_offset_changes_as_the_loop_runs_leave_zeros_between_them():
+    mod = tw.compile("""
+kernel jitter(delay: i64[N + 5]) -> (y: f32[N]):
+    for t in range(N + 5):
+        place = t - clamp(delay[t], 0, 5)
+        y[place] = 1 if place >= 0 and place < N
+""")
+    delay = np.arange(45) % 2
+    np.testing.assert_array_equal(mod.jitter(delay, out=np.full(40, 7, np.float32)), 1 - np.arange(40) % 2)

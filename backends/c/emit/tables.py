@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
@@ -12,6 +13,7 @@ from tilewright.backends.c.graph.memory import Memory, element_count
 from tilewright.backends.c.graph.values import Axis, Poly, Value
 
 _STACK_BUFFER, _STACK_TOTAL = 4 << 10, 48 << 10  # bytes
+_COUNTABLE = 1 << 46  # elements, as in `tw_elements`
 
 Bindings = Mapping[Value, Value]
 
@@ -30,9 +32,14 @@ def measure(code: Values, memory: Memory) -> str:
     """Defines a memory's strides, and gives its number of elements."""
     for symbol, poly in memory.definitions:
         code.define(symbol, code.poly(poly))
-    extents = [f"(double){code.operand(dim.extent)}" for dim in memory.dims if dim.most is None and dim.extent.atoms]
     size = code.poly(memory.size)
-    return f"tw_elements({size}, {' * '.join(extents)})" if extents else size
+    if memory.most is not None and memory.most < _COUNTABLE:
+        return size
+    extents = []
+    for dim in memory.dims:
+        extent, block = f"(double){code.operand(dim.extent)}", math.prod(dim.strands[0].blocks)
+        extents.append(f"({extent} + {block - 1})" if block > 1 else extent)
+    return f"tw_elements({size}, {' * '.join(extents)})"
 
 
 def allocate(code: Values, memory: Memory) -> None:
@@ -76,7 +83,7 @@ def tabulate(
         most = None if most is None or axis.most is None else most * axis.most
     roughly = " * ".join(f"(double){code.operand(axis.extent)}" for axis in axes)
     count = code.poly(element_count(axes) + spare)
-    count = f"tw_elements({count}, {roughly})" if most is None else count
+    count = f"tw_elements({count}, {roughly})" if most is None or most >= _COUNTABLE else count
     tables = [reserve(code, "int64_t", name, count, None if most is None else most + spare) for name in columns]
     filled = code.declare("int64_t", "filled", "0", mutable=True)
     with code.fenced(), scalar_loops(code, axes, bindings) as bound:

@@ -316,8 +316,9 @@ class _Builder(Expressions):
         end = Symbol(f"{name}_stop", low=Poly.of(counter) + 1, high=stop)
         end.born = self.here
         counter.is_size = end.is_size = counter.tame
-        limits = [limit for limit in (step.constant, whole.most) if limit is not None]
-        hint = min(whole.hint, step.constant or (whole.hint if size is None else estimate(step)))
+        longest = step.constant and max(step.constant, 0)  # a negative size may cut an empty range
+        limits = [limit for limit in (longest, whole.most) if limit is not None]
+        hint = min(whole.hint, longest or (whole.hint if size is None else estimate(step)))
         axis = Axis(name, Poly.of(counter), Poly.of(end), hint, min(limits, default=None))
         axis.born = self.here
         self.tiles[end], end.hint = axis, counter.hint + hint

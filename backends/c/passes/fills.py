@@ -138,6 +138,8 @@ def _family_covers(
                 digits.append((slope, stop - start))
             elif atom.axes or not local.isdisjoint(atom.leaves):
                 return False
+        if any(_varies(poly, store) for poly in (first, *(slope for slope, _ in digits))):
+            return False
         span = ONE
         while digits:
             fitting = [digit for digit in digits if equal(digit[0], span, facts)]
@@ -150,6 +152,11 @@ def _family_covers(
     idle = [axis.extent for axis in store.axes if axis not in sweeps]
     idle += [r.stop - r.start if r.axis or r.step == ONE else ZERO for r in unused]
     return all(nonnegative(extent - 1, facts) for extent in idle)
+
+
+def _varies(poly: Poly, store: _Store) -> bool:
+    """Whether it may differ from one iteration of a store's loops to the next."""
+    return bool(store.ranges) and any(leaf.born >= store.ranges[0].counter.born for leaf in poly.leaves)
 
 
 def _has_quotient(remainder: Apply, moving: tuple[Poly, ...]) -> bool:
