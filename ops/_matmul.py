@@ -54,6 +54,8 @@ def _multiply(a: Operand, b: Operand, shape: Shape, out: Operand | None, backend
     """Picks the kernel for `matmul`."""
     if b.ndim == 1:
         return _KERNELS._matvec(a, b, out=out, backend=backend)
+    if a.ndim == b.ndim == 2 and _is_deep(a.shape[0], b):
+        return _KERNELS._deep(a, b, out=out, backend=backend)
     if b.ndim == 2:  # the batch is just more rows
         return _linear(a, b.transpose(), None, None, None, out, backend)
     if a.ndim == 1:
@@ -62,6 +64,13 @@ def _multiply(a: Operand, b: Operand, shape: Shape, out: Operand | None, backend
         a = positional(broadcast(a, shape[:-2] + a.shape[-2:], "input"), "a")
         b = positional(broadcast(b, shape[:-2] + b.shape[-2:], "other"), "b")
     return _KERNELS.matmul(a, b, out=out, backend=backend)
+
+
+def _is_deep(rows: int, b: Operand) -> bool:
+    """Whether reading `b` is the work, and its rows are too short for threads to share."""
+    if rows >= 16 or b.shape[1] > 2048 or b.shape[0] < 2048 or isinstance(b, tw.Tensor):
+        return False
+    return b.dtype in (np.float32, np.float64) and b.strides[1] == b.itemsize
 
 
 @memoised

@@ -110,11 +110,11 @@ class _Tiling:
         columns = self.early(vector.extent, vector.hint)
         if vector in self.picked:
             most = fitting(target.l2_bytes // 2, core.over, max(panel, _LEAST_COLUMNS), _MOST_COLUMNS)
+            least = max(panel, _LEAST_COLUMNS // 2)
             if math.prod(axis.hint for axis in nest.rows) <= SHORT and _is_wide(operand, vector):
-                most = Poly.of(_STREAMED_COLUMNS)
+                most, least = Poly.of(_STREAMED_COLUMNS), _STREAMED_COLUMNS // 2
             # Threads that share the rows of a tile would each pack its columns, unless they are in panels already.
             in_panels = isinstance(operand, Load) and Access.of(operand).offset.slope(vector) is None
-            least = max(panel, _LEAST_COLUMNS // 2)
             columns = self.pick(self.picked[vector], most, least, 1 if in_panels else -1, panel)
         # An axis that shares an index with a row, as a filter's taps do, revisits the same elements.
         indices = other.indices if isinstance(other, Load) else ()
