@@ -54,8 +54,9 @@ def _multiply(a: Operand, b: Operand, shape: Shape, out: Operand | None, backend
     """Picks the kernel for `matmul`."""
     if b.ndim == 1:
         return _KERNELS._matvec(a, b, out=out, backend=backend)
-    if a.ndim == b.ndim == 2 and _is_deep(a.shape[0], b):
-        return _KERNELS._deep(a, b, out=out, backend=backend)
+    if a.ndim == b.ndim == 2:
+        kernel = _KERNELS._deep if _is_deep(a.shape[0], b) else _KERNELS.matmul
+        return kernel(a, b, out=out, backend=backend)
     if b.ndim == 2:  # the batch is just more rows
         return _linear(a, b.transpose(), None, None, None, out, backend)
     if a.ndim == 1:
@@ -68,7 +69,8 @@ def _multiply(a: Operand, b: Operand, shape: Shape, out: Operand | None, backend
 
 def _is_deep(rows: int, b: Operand) -> bool:
     """Whether reading `b` is the work, and its rows are too short for threads to share."""
-    if rows >= 16 or b.shape[1] > 2048 or b.shape[0] < 2048 or isinstance(b, tw.Tensor):
+    depth, width = b.shape
+    if rows >= 16 or width > 2048 or depth < 256 * rows or depth * width < 1 << 19 or isinstance(b, tw.Tensor):
         return False
     return b.dtype in (np.float32, np.float64) and b.strides[1] == b.itemsize
 
@@ -123,7 +125,10 @@ def linear(
         activation: a `fn` from a tile module, an elementwise op such as `ops.relu`, or a builtin's name.
     """
     weight = weight.tensor if type(weight) is PackedLinear else positional(weight, "weight")
-    shape = _linear_shape(input.shape, weight.shape)
+    shape = _linear_shape(input.shape, sizes := weight.shape)
+    is_plain = type(input) is np.ndarray and residual is out is None and len(sizes) == 2
+    if is_plain and (bias is None or (type(bias) is np.ndarray and bias.shape == sizes[:1])):
+        return np.asarray(_linear(input, weight, bias, None, activation, None, backend))
     if residual is not None:
         residual = positional(broadcast(ordered_like(residual, input), shape, "residual"), "residual")
     if out is not None:

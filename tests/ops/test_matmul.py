@@ -134,5 +134,5 @@ def test_a_kernels_error_also_speaks_in_the_names_of_the_op(given):
 @pytest.mark.parametrize("rows", [0, 1, 9])
 def test_a_few_rows_times_a_tall_matrix(backend, rows):
     rng = np.random.default_rng(rows)
-    a, b = (rng.integers(-3, 4, shape).astype(np.float32) for shape in [(rows, 2053), (2053, 37)])
+    a, b = (rng.integers(-3, 4, shape).astype(np.float32) for shape in [(rows, 2309), (2309, 237)])
     np.testing.assert_array_equal(ops.matmul(a, b), a @ b)
