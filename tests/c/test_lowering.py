@@ -273,3 +273,12 @@ kernel jitter(delay: i64[N + 5]) -> (y: f32[N]):
 """)
     delay = np.arange(45) % 2
     np.testing.assert_array_equal(mod.jitter(delay, out=np.full(40, 7, np.float32)), 1 - np.arange(40) % 2)
+
+
+def test_a_comparison_whose_side_wraps_within_a_vector():
+    mod = tw.compile("""
+kernel below(x: f32[N], big: int) -> (y: f32[N]):
+    parallel i in tiles(N):
+        y[i] = where(i + big < 0, x[i], 0)
+""")
+    assert mod.below(np.ones(12, np.float32), 2**63 - 3).tolist() == [0] * 3 + [1] * 9

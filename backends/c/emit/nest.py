@@ -154,7 +154,8 @@ class NestEmitter:
 
         def end_run(taken: int) -> None:
             if axis is self.vector and self.carries:
-                with code.block(f"if ({name} % {_RUN * step} >= {_RUN * step - taken})"):
+                run = 1 << (_RUN * step).bit_length() - 1
+                with code.block(f"if (({name} & {run - 1}) >= {run - taken})"):
                     self.carry()
 
         masked = axis is self.vector and self.needs_mask() and (axis.fixed is None or axis.fixed % lanes != 0)

@@ -234,6 +234,8 @@ class Values(Code):
         lane, op = value.lane, value.op
         assert lane is not None
         slopes = [None if any(x.lane and x is not lane for x in side.atoms) else side.slope(lane) for side in (a, b)]
+        if any(value_of(side).lane and not side.tame for side in (a, b)):
+            slopes = [None, None]  # it could wrap between two lanes
         if slopes[0] is not None and slopes[1] is not None and (slope := (slopes[0] - slopes[1]).constant) in (1, -1):
             a, b = a - slopes[0] * lane, b - slopes[1] * lane
             if slope == -1:
