@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -32,6 +33,7 @@ Geometry: TypeAlias = tuple[Dim, ...]
 Runner: TypeAlias = Callable[[Sequence[Array], Sequence[Number]], None]
 
 
+@functools.cache
 def numpy_dtype(dtype: DType) -> np.dtype[Any]:
     if dtype is DType.bf16:
         import ml_dtypes

@@ -70,7 +70,7 @@ def op(*tensors: str, also: tuple[type, ...] = ()) -> Callable[[F], F]:
             out, torch, any_torch = kwargs.get("out"), sys.modules.get("torch"), False
             views = []  # each with what the caller gave
             for at, name, usual in places:
-                holder, key = cast(tuple[Any, Any], (args, at) if at < len(args) else (kwargs, name))
+                holder, key = cast("tuple[Any, Any]", (args, at) if at < len(args) else (kwargs, name))
                 if (holder is args or name in kwargs) and type(holder[key]) not in usual:
                     any_torch |= torch is not None and isinstance(holder[key], torch.Tensor)
                     views.append((operand(holder[key], name), holder[key]))
@@ -120,7 +120,7 @@ def operand(value: Any, name: str) -> Operand:
     try:
         if not hasattr(value, "ndim") and hasattr(value, "__dlpack__"):
             value = np.from_dlpack(value)
-        return np.asarray(tw.tensor(value, [f"_{axis}" for axis in range(getattr(value, "ndim", 0))]))
+        return np.asarray(tw.tensor(value, numbered("", getattr(value, "ndim", 0))))
     except (BufferError, RuntimeError) as error:
         raise tw.TileTypeError(f"{name} cannot be read through DLPack: {error}") from None
     except tw.TileError as error:
@@ -128,9 +128,14 @@ def operand(value: Any, name: str) -> Operand:
         raise type(error)(message, notes=error.notes) from None
 
 
+@functools.cache
+def numbered(name: str, rank: int) -> tuple[str, ...]:
+    return tuple(f"{name}_{axis}" for axis in range(rank))
+
+
 def _to_torch(array: Array) -> Any:
     torch = sys.modules["torch"]
-    if array.dtype.name == "bfloat16":
+    if array.dtype.type.__name__ == "bfloat16":
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 

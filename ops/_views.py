@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 import tilewright as tw
-from tilewright.ops._arguments import Operand, Shape
+from tilewright.ops._arguments import Operand, Shape, numbered
 
 
 def positional(value: Any, name: str) -> Any:
     """A Tensor with axis names that no other operand has, so that a kernel binds it by position. Others pass."""
     if isinstance(value, tw.Tensor):
-        return tw.tensor(value, [f"{name}_{axis}" for axis in range(value.ndim)])
+        return tw.tensor(value, numbered(name, value.ndim))
     return value
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -23,15 +24,19 @@ _DLPACK_CPU = 1
 
 
 def element_type(dtype: np.dtype[Any], what: str) -> DType:
-    found = _ELEMENT_TYPES.get((dtype.kind, dtype.itemsize)) if dtype.type.__module__ == "numpy" else None
-    if found is not None:
+    if (found := _element_type(dtype)) is not None:
         return found
-    if dtype.name == "bfloat16":
-        return DType.bf16
     raise TileTypeError(
         f"{what} has elements of type {dtype}, which kernels cannot use",
         notes=[f"the element types are {' '.join(known.name for known in DType)}; convert with .astype(...)"],
     )
+
+
+@lru_cache(maxsize=64)
+def _element_type(dtype: np.dtype[Any]) -> DType | None:
+    if dtype.type.__module__ == "numpy":
+        return _ELEMENT_TYPES.get((dtype.kind, dtype.itemsize))
+    return DType.bf16 if dtype.name == "bfloat16" else None
 
 
 def as_dtype(dtype: Any) -> np.dtype[Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
@@ -16,7 +17,7 @@ from tilewright.dsl.diagnostics import LayoutError, ShapeError, TileTypeError
 from tilewright.dsl.types import Digit
 from tilewright.layouts import Layout, Order
 
-_F32 = np.dtype(np.float32)
+_remembered = functools.lru_cache(maxsize=1024)  # ops make the same views and results at every call
 
 
 class Tensor:
@@ -94,17 +95,12 @@ class Tensor:
         listed: Any = axes[0] if len(axes) == 1 and isinstance(axes[0], tuple | list) else axes
         if len(axes) == 1 and isinstance(axes[0], str) and axes[0] not in self._axes:
             listed = _split_names(axes[0])
-        chosen = [self._position(axis) for axis in listed] if axes else list(reversed(range(self.ndim)))
-        if sorted(chosen) != list(range(self.ndim)):
+        chosen = tuple(map(self._position, listed) if axes else reversed(range(self.ndim)))
+        if not len(chosen) == len(set(chosen)) == self.ndim:
             raise ShapeError(f"transpose needs each of the axes {self._axes} once, and got {tuple(listed)}")
-        dims = self._data_dims()
-        return Tensor(
-            self._data.transpose([dim for axis in chosen for dim in dims[axis]]),
-            tuple(self._shape[axis] for axis in chosen),
-            tuple(self._axes[axis] for axis in chosen),
-            layouts.renumber(self._order, [chosen.index(axis) for axis in range(self.ndim)]),
-            None if self._layout is None or self._layout.is_positional else self._layout,
-        )
+        dims, shape, names, order = _transposed(self._shape, self._axes, self._order, chosen)
+        layout = None if self._layout is None or self._layout.is_positional else self._layout
+        return Tensor(self._data.transpose(dims), shape, names, order, layout)
 
     def expand_dims(self, axis: int, name: str | None = None) -> Tensor:
         """A view with a new axis of size 1 at this position. It is called `_0`, `_1`... unless `name` is given."""
@@ -115,7 +111,7 @@ class Tensor:
         order = list(layouts.renumber(self._order, [old + (old >= at) for old in range(self.ndim)]))
         order.insert(next((place + 1 for place, digit in enumerate(order) if digit.axis == at - 1), 0), Digit(at))
         return Tensor(
-            np.expand_dims(self._data, sum(map(len, self._data_dims()[:at]))),
+            np.expand_dims(self._data, sum(map(len, _data_dims(self._order)[:at]))),
             (*self._shape[:at], 1, *self._shape[at:]),
             _axis_names((*self._axes[:at], name or self._unused_names(1)[0], *self._axes[at:]), self.ndim + 1),
             tuple(order),
@@ -132,7 +128,7 @@ class Tensor:
             if self._shape[at] != 1:
                 raise ShapeError(f"cannot squeeze the axis {self._axes[at]}, whose size is {self._shape[at]}")
         kept = [at for at in range(self.ndim) if at not in dropped]
-        index: Any = [0 if at in dropped else slice(None) for at, dims in enumerate(self._data_dims()) for _ in dims]
+        index: Any = [0 if at in dropped else slice(None) for at, dims in enumerate(_data_dims(self._order)) for _ in dims]
         return Tensor(
             self._data[(*index, ...)],
             tuple(self._shape[at] for at in kept),
@@ -152,7 +148,7 @@ class Tensor:
         # An axis that grows has one element in memory, so it needs no blocks.
         index: Any = [
             0 if at in grown and dim != dims[0] else slice(None)
-            for at, dims in enumerate(self._data_dims())
+            for at, dims in enumerate(_data_dims(self._order))
             for dim in dims
         ]
         order = tuple(
@@ -214,14 +210,10 @@ class Tensor:
             if axis not in self._axes:
                 raise LayoutError(f"this tensor has no axis {axis!r}: its axes are ({', '.join(self._axes)})")
             return self._axes.index(axis)
-        at = _integer(axis, "an axis")
-        if not -self.ndim <= at < self.ndim:
-            raise ShapeError(f"a tensor with {self.ndim} axes has no axis {at}")
-        return at % self.ndim
-
-    def _data_dims(self) -> list[range]:
-        stops = list(itertools.accumulate(map(len, layouts.digit_places(self._order))))
-        return [range(start, stop) for start, stop in zip([0, *stops], stops)]
+        at, rank = _integer(axis, "an axis"), len(self._shape)
+        if not -rank <= at < rank:
+            raise ShapeError(f"a tensor with {rank} axes has no axis {at}")
+        return at % rank
 
     def _unused_names(self, count: int) -> list[str]:
         return [name for number in range(self.ndim + count) if (name := f"_{number}") not in self._axes][:count]
@@ -243,24 +235,18 @@ def empty_like(like: Tensor, dtype: Any = None, shape: Sequence[int] | None = No
 def empty_like(like: Array, dtype: Any = None, shape: Sequence[int] | None = None) -> Array: ...
 def empty_like(like: Tensor | Array, dtype: Any = None, shape: Sequence[int] | None = None) -> Tensor | Array:
     """A new, unfilled Tensor or array with the layout and axes of `like`, and by default its type and shape."""
-    if dtype is shape is None and type(like) is np.ndarray and like.dtype is _F32 and like.flags.c_contiguous:
-        return pool.empty(like.shape, _F32)  # the commonest case, several microseconds sooner
-    source = like if isinstance(like, Tensor) else unnamed(operands.as_array(like, "the argument of tw.empty_like"))
-    sizes = source._shape if shape is None else _sizes(shape)
-    if len(sizes) != source.ndim:
-        raise ShapeError(f"empty_like keeps the layout, so it needs {source.ndim} sizes, and got {sizes}")
-    element = operands.as_dtype(source.dtype if dtype is None else dtype)
-    result = allocate(element, sizes, source._axes, source._order, source._layout)
-    return result if isinstance(like, Tensor) else result._data
+    if not isinstance(like, Tensor):
+        like = operands.as_array(like, "the argument of tw.empty_like")
+    sizes = like.shape if shape is None else _sizes(shape)
+    if len(sizes) != like.ndim:
+        raise ShapeError(f"empty_like keeps the layout, so it needs {like.ndim} sizes, and got {sizes}")
+    element = operands.as_dtype(like.dtype if dtype is None else dtype)
+    if isinstance(like, Tensor):
+        return allocate(element, sizes, like._axes, like._order, like._layout)
+    return _empty(element, sizes, layouts.order_of_strides(like.shape, like.strides))
 
 
 # The rest serves the other modules of this package.
-
-
-def unnamed(array: Array) -> Tensor:
-    """An array, for code that treats arrays and tensors alike."""
-    axes = tuple(f"_{axis}" for axis in range(array.ndim))
-    return Tensor(array, array.shape, axes, layouts.order_of_strides(array.shape, array.strides))
 
 
 def with_data(like: Tensor, data: Array) -> Tensor:
@@ -270,10 +256,7 @@ def with_data(like: Tensor, data: Array) -> Tensor:
 def allocate(
     dtype: np.dtype[Any], shape: tuple[int, ...], axes: tuple[str, ...], order: Order, layout: Layout | None = None
 ) -> Tensor:
-    stored = layouts.storage_shape(order, shape)
-    pool.check_size(stored, dtype.itemsize)
-    data = pool.empty(stored, dtype).transpose([at for places in layouts.digit_places(order) for at in places])
-    return Tensor(data, shape, axes, order, layout)
+    return Tensor(_empty(dtype, shape, order), shape, axes, order, layout)
 
 
 def strands_of(value: Tensor | Array) -> tuple[Strand, ...]:
@@ -302,6 +285,40 @@ def _restore(values: Array, axes: tuple[str, ...], order: Order, layout: Layout 
     return result
 
 
+def _empty(dtype: np.dtype[Any], shape: tuple[int, ...], order: Order) -> Array:
+    stored, digits = _storage(shape, order, dtype.itemsize)
+    data = pool.empty(stored, dtype)
+    return data.transpose(digits) if digits else data
+
+
+@_remembered
+def _storage(shape: tuple[int, ...], order: Order, itemsize: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The row-major shape to allocate, and the transposition, if any, that lists its digits axis by axis."""
+    stored = layouts.storage_shape(order, shape)
+    pool.check_size(stored, itemsize)
+    digits = [at for places in layouts.digit_places(order) for at in places]
+    return stored, () if digits == sorted(digits) else tuple(digits)
+
+
+@_remembered
+def _transposed(
+    shape: tuple[int, ...], axes: tuple[str, ...], order: Order, chosen: tuple[int, ...]
+) -> tuple[tuple[int, ...], tuple[int, ...], tuple[str, ...], Order]:
+    """The transposition of the data, and the view's shape, axes and order."""
+    return (
+        tuple(dim for axis in chosen for dim in _data_dims(order)[axis]),
+        tuple(shape[axis] for axis in chosen),
+        tuple(axes[axis] for axis in chosen),
+        layouts.renumber(order, [chosen.index(axis) for axis in range(len(shape))]),
+    )
+
+
+@_remembered
+def _data_dims(order: Order) -> tuple[range, ...]:
+    stops = list(itertools.accumulate(map(len, layouts.digit_places(order))))
+    return tuple(map(range, [0, *stops], stops))
+
+
 def _data_shape(shape: Sequence[int], order: Order) -> list[int]:
     return [count for size, blocks in zip(shape, layouts.blocks_of(order)) for count in digit_counts(size, blocks)]
 
@@ -318,8 +335,8 @@ def _integer(value: Any, what: str) -> int:
 
 
 def _sizes(shape: Any) -> tuple[int, ...]:
-    sizes = tuple(_integer(size, "a size") for size in (shape if np.iterable(shape) else [shape]))
-    if any(size < 0 for size in sizes):
+    sizes = tuple([_integer(size, "a size") for size in (shape if np.iterable(shape) else [shape])])
+    if sizes and min(sizes) < 0:
         raise ShapeError(f"sizes cannot be negative, and got {sizes}")
     return sizes
 
@@ -329,6 +346,14 @@ def _split_names(text: str) -> tuple[str, ...]:
 
 
 def _axis_names(axes: str | Sequence[str], rank: int) -> tuple[str, ...]:
+    try:
+        return _checked_names(axes, rank)
+    except TypeError:  # a list cannot be remembered
+        return _checked_names.__wrapped__(axes, rank)
+
+
+@_remembered
+def _checked_names(axes: str | Sequence[str], rank: int) -> tuple[str, ...]:
     names = _split_names(axes) if isinstance(axes, str) else tuple(axes) if np.iterable(axes) else None
     if names is None or not all(isinstance(name, str) and name for name in names):
         raise TileTypeError(f'axes are named by a string such as "nhwc", or a list of strings, and got {axes!r}')
