@@ -89,10 +89,8 @@ def group_norm(
     if channels % groups:
         raise tw.ShapeError(f"num_groups must divide the {channels} channels of input, and got {groups}")
     parameters = (groups, _flat(weight, (channels,), "weight"), _flat(bias, (channels,), "bias"), eps)
-    if _has_channels_inside(input, order[1]):
-        zero = (np.float64 if input.dtype.itemsize == 8 else np.float32)(0)
-        return _by_channel(_KERNELS._group_norm_across, input, order, (*parameters, zero), out, backend)
-    return _by_channel(_KERNELS.group_norm, input, order, parameters, out, backend)
+    kernel = _KERNELS._group_norm_across if _has_channels_inside(input, order[1]) else _KERNELS.group_norm
+    return _by_channel(kernel, input, order, parameters, out, backend)
 
 
 @op("input", "weight", "bias")

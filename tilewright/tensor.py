@@ -128,7 +128,9 @@ class Tensor:
             if self._shape[at] != 1:
                 raise ShapeError(f"cannot squeeze the axis {self._axes[at]}, whose size is {self._shape[at]}")
         kept = [at for at in range(self.ndim) if at not in dropped]
-        index: Any = [0 if at in dropped else slice(None) for at, dims in enumerate(_data_dims(self._order)) for _ in dims]
+        index: Any = [
+            0 if at in dropped else slice(None) for at, dims in enumerate(_data_dims(self._order)) for _ in dims
+        ]
         return Tensor(
             self._data[(*index, ...)],
             tuple(self._shape[at] for at in kept),

@@ -42,6 +42,7 @@ class Variant(NamedTuple):
     tensors: tuple[tuple[tuple[StrandForm, ...], ...], ...]
     sizes: tuple[tuple[ir.Var, Extent], ...]  # of those that the prologue finds
     modest: tuple[ir.Var, ...] = ()  # the i64 parameters that have at most MODEST_BITS, so that indices cannot wrap
+    narrow: bool = False  # whether all of `sizes` are known to fit in i32
 
 
 def classify(
@@ -76,7 +77,8 @@ def classify(
     found = tuple((var, kind_of(int(sizes.get(var, 0)), exact)) for var, exact in _sizes(kernel))
     geometry_values = [n for n, kind in zip(extents, classes) if isinstance(kind, str)] + given
     modest = tuple(v for v in kernel.scalars if v.dtype is DType.i64 and abs(sizes.get(v, math.inf)) < 2**MODEST_BITS)
-    return Variant(classes, tuple(tensors), found, modest), geometry_values
+    narrow = all(sizes.get(var, math.inf) < 2**31 for var, _ in found)
+    return Variant(classes, tuple(tensors), found, modest, narrow), geometry_values
 
 
 @lru_cache(maxsize=512)

@@ -13,6 +13,8 @@ from tilewright.backends.c.graph.algebra import (
     apply,
     compare,
     constant,
+    convert,
+    is_narrowed_line,
     substitution,
     truth,
     value_of,
@@ -193,6 +195,8 @@ class Values(Code):
             return text
         if isinstance(value, Convert):
             [operand] = value.args
+            if value.lane and is_narrowed_line(value, value.lane):
+                return self._narrowed_line(Poly.of(operand), value.lane)
             if value.bits_of is None:
                 return vectors.cast(self.text(operand), operand.dtype, value.to, lanes)
             text = self.text(operand)
@@ -206,6 +210,15 @@ class Values(Code):
         if value.op == "where" and lanes > 1 and not value.args[0].lane:
             return f"{self.text(value.args[0])} ? {' : '.join(self.vector(arg, lanes) for arg in value.args[1:])}"
         return vectors.apply(value.op, dtype, lanes, [self.vector(arg, lanes) for arg in value.args])
+
+    def _narrowed_line(self, line: Poly, lane: Lane) -> str:
+        """The low halves of evenly spaced i64 lanes, without a vector of twice the width."""
+        slope = line.slope(lane)
+        assert slope is not None
+        first, step = (self.vector(convert(value_of(p), DType.i32), lane.lanes) for p in (line - slope * lane, slope))
+        steps = self.vectors.iota(DType.i32, lane.lanes)
+        steps = steps if slope == ONE else self.vectors.apply("mul", DType.i32, lane.lanes, [steps, step])
+        return self.vectors.apply("add", DType.i32, lane.lanes, [first, steps])
 
     def _integer(self, value: Apply, lanes: int) -> str | None:
         """Shorter forms of the i64 operations that addresses and masks are made of."""
@@ -253,14 +266,16 @@ class Values(Code):
 
     def by_lanes(self, value: Value, lane: Lane) -> str:
         """An array of a vector's real lanes, each computed in scalar code."""
-        if isinstance(value, Load) and value.memory.dtype is DType.i64 and value.memory.has_slack and not value.guards:
+        if isinstance(value, Load) and value.memory.dtype is DType.i64 and not value.guards:
             [offset] = value.indices
-            if offset.slope(lane) == ONE:
+            if offset.slope(lane) == ONE and (value.memory.has_slack or not lane.count):
                 return self.address(value.memory, offset - lane)
         if (known := self._recall((value, lane), True)) is not None:
             return known
         with self.at(self.home([value, lane, *([lane.count] if lane.count else [])])):
             array = self.array(self.vectors.element(value.dtype), "lanes", lane.lanes, "{0}")
+            if not lane.count:
+                self.line(f"#pragma GCC unroll {lane.lanes}")  # so that the array stays in registers
             with self.counting("lane", self.count(lane) or str(lane.lanes)) as number:
                 self.line(f"{array}[{self.text(number)}] = {self.text(substitution({lane: number})(value))};")
             self._known[value, lane] = array, self.scope

@@ -222,6 +222,14 @@ def convert(value: Value, to: DType, bits_of: DType | None = None) -> Value:
     return _share((value, to, bits_of), lambda: Convert(value, to, bits_of))
 
 
+def is_narrowed_line(value: Value, along: Value) -> bool:
+    """Whether a value is the cast to i32 of an i64 that grows evenly along a leaf."""
+    if not isinstance(value, Convert) or (value.to, value.bits_of, value.args[0].dtype) != (DType.i32, None, DType.i64):
+        return False
+    line = Poly.of(value.args[0])
+    return line.slope(along) is not None and all(atom is along or not atom.lane for atom in line.atoms)
+
+
 def load(
     memory: Memory,
     indices: tuple[Poly, ...],

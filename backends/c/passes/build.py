@@ -47,6 +47,7 @@ class _Builder(Expressions):
         self.kernel = kernel
         self.size_kinds = dict(variant.sizes)
         self.modest = variant.modest
+        self.narrow = variant.narrow
         self.survey = Survey(kernel)
         self.factors: dict[Poly, tuple[Poly, ...]] = {}  # the strands' extents of each grouped dimension
         self.tiles: dict[Value, Axis] = {}  # by the symbol for its stop
@@ -60,6 +61,8 @@ class _Builder(Expressions):
             symbol.bits = MODEST_BITS if var in self.modest else symbol.bits
             self.graph.scalars.append(symbol)
         self.statements(self.kernel.prologue)
+        if self.narrow:
+            self.narrow_sizes = list(dict.fromkeys(Poly.of(self.names[var]) for var in self.size_kinds))
         for tensor in self.kernel.tensors:
             shape = [self.poly(size) for size in tensor.shape if isinstance(size, ir.Expr)]
             self.adopt(tensor, self.arguments.memory(tensor, shape))

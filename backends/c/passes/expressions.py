@@ -13,14 +13,14 @@ from tilewright.backends.c.graph.algebra import apply, constant, convert, value_
 from tilewright.backends.c.graph.memory import Dim, Memory, plain_layout
 from tilewright.backends.c.graph.prove import nonnegative
 from tilewright.backends.c.graph.statements import Block, Check, Declare, Graph, Nest, Require, Statement, Write
-from tilewright.backends.c.graph.values import ZERO, Apply, Axis, Path, Poly, Reduce, Symbol, Value, merged
+from tilewright.backends.c.graph.values import ZERO, Apply, Axis, Convert, Path, Poly, Reduce, Symbol, Value, merged
 from tilewright.backends.c.passes.arguments import Arguments
 from tilewright.backends.reports import bounds_error
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import Span, TileError
 from tilewright.dsl.types import DType
 
-_NOWHERE = 2**63 - 1
+_SIZES_TRIED = 16  # for a bound on a coordinate
 _DEEPEST = 24  # a longer chain of scalar operations is cut by a variable, to bound recursion
 _REPORTED = 64  # the most numbers that a failure can carry
 
@@ -41,6 +41,7 @@ class Expressions:
         self.block: Block = graph.body
         self.path: Path = ()
         self.facts: list[Poly] = graph.facts
+        self.narrow_sizes: list[Poly] = []  # that are known to fit in i32
         self.loop_variables: list[tuple[str, tuple[Poly, ...]]] = []
         self.names: dict[ir.Var, Value] = {}
         self.cells: dict[ir.Var, Memory | Symbol] = {}
@@ -106,13 +107,18 @@ class Expressions:
             ):
                 return self._load(table, self.memory(table.tensor, DType.f32))
             case ir.Cast():
-                return convert(self.value(e.value), e.to)
+                value = self.value(e.value)
+                # No CPU but one with AVX-512 converts a vector of i64.
+                narrow = e.to.is_float and value.axes and value.dtype is DType.i64 and self._fits_i32(Poly.of(value))
+                return convert(convert(value, DType.i32) if narrow else value, e.to)
             case ir.Bitcast():
                 return convert(self.value(e.value), e.to, e.source)
             case ir.Load():
                 return self._load(e, self.memory(e.tensor))
             case ir.Reduce(op="argmax" | "argmin"):
                 return self._position(e)
+            case ir.Reduce(op="sum"):
+                return self._sum(e)
             case ir.Reduce():
                 return self.reduce(e.span, e.op, (self.value(e.value),), self.axes(e.over))
             case ir.Cumsum():
@@ -152,6 +158,25 @@ class Expressions:
             self.known[key] = value if value.axes else self.define(span, Symbol(op, value.dtype), value)
         return self.known[key]
 
+    def _sum(self, e: ir.Reduce) -> Value:
+        """A sum of products is a dot, and a count that fits in i32 is made in that."""
+        value, over = self.value(e.value), self.axes(e.over)
+        counts = isinstance(value, Convert) and value.args[0].dtype is DType.bool and value.dtype is DType.i64
+        if counts and len(over) == 1 and self._fits_i32(Poly.of(over[0]) - over[0].start):
+            return convert(self.reduce(e.span, "sum", (convert(value.args[0], DType.i32),), over), DType.i64)
+        if isinstance(value, Apply) and value.op == "mul" and all(set(over) <= set(arg.axes) for arg in value.args):
+            return self.reduce(e.span, "dot", value.args, over)
+        return self.reduce(e.span, "sum", (value,), over)
+
+    def _fits_i32(self, poly: Poly) -> bool:
+        """Whether its magnitude is proved to be below one of the kernel's sizes, and so below 2^31 - 1."""
+        facts = self.facts + [axis.extent - 1 for axis in poly.axes if axis.tame]
+        sides = (poly, -poly) if poly.tame else ()
+        below = (
+            any(nonnegative(size - 1 - side, facts) for size in self.narrow_sizes[:_SIZES_TRIED]) for side in sides
+        )
+        return poly.tame and all(below)
+
     def _position(self, e: ir.Reduce) -> Value:
         """The first coordinate at which the extreme stands: two reductions, both of which vectorise."""
         value, over = self.value(e.value), self.axes(e.over)
@@ -159,10 +184,12 @@ class Expressions:
         found = apply("eq", value, self.reduce(e.span, e.op[3:], (value,), over))
         if value.dtype.is_float:
             found = apply("or", found, apply("isnan", value))
-        nowhere = constant(_NOWHERE, DType.i64)
-        places = apply("where", found, value_of(self.extents[e.over[0]].coordinate), nowhere)
+        coordinate = self.extents[e.over[0]].coordinate
+        dtype = DType.i32 if self._fits_i32(coordinate) else DType.i64
+        nowhere = constant(dtype.limits[1], dtype)
+        places = apply("where", found, convert(value_of(coordinate), dtype), nowhere)
         first = self.reduce(e.span, "min", (places,), over)
-        return apply("where", apply("eq", first, nowhere), constant(-1, DType.i64), first)
+        return convert(apply("where", apply("eq", first, nowhere), constant(-1, dtype), first), DType.i64)
 
     def _never_positive(self, value: Value) -> bool:
         def tops(peak: Value, element: Value, depth: int = 4) -> bool:

@@ -13,6 +13,7 @@ from tilewright.backends.c.graph.statements import Allocate, Block, Check, Graph
 from tilewright.backends.c.graph.values import (
     Apply,
     Axis,
+    Convert,
     Leaf,
     Load,
     Path,
@@ -131,20 +132,24 @@ class _Fusion:
         if isinstance(value, Reduce):
             host = first.host
             alone = len(sites) == 1 and first.role == "result" and host.core is None and value.op != "cumsum"
-            plain = not any(write.atomic for write in host.writes)
+            plain = not any(write.atomic or _is_wider(write.value, value) for write in host.writes)
             return not (alone and plain and _varying(first.axes) == _varying(value.axes) and self.near(value, host))
         if max(sites.values()) > _DEEPEST:
             return True
         if _is_coordinate_arithmetic(value):
             return False
         if isinstance(value, Load):
-            return False
+            scattered = all(any(index.slope(axis) is None for index in value.indices) for axis in value.axes)
+            return scattered and any(site.role == "core" and _is_broadcast(value, site) for site in sites)
         if any(site.role == "operand" for site in sites):
+            return True
+        narrows = isinstance(value, Convert) and _is_wider(value.args[0], value)
+        if narrows and any(_is_broadcast(value, site) for site in sites):
             return True
         if any(site.role == "index" and site.host.nest and site.axes != value.axes for site in sites):
             return True  # a table of indices, which a gather can use as it stands
         repeated = len({site.host for site in sites}) > 1 or not self.near(value, first.host)
-        return cost > _CHEAP and (repeated or any(_varying(site.axes) != _varying(value.axes) for site in sites))
+        return cost > _CHEAP and (repeated or any(_is_broadcast(value, site) for site in sites))
 
     def near(self, value: Value, host: _Host) -> bool:
         """Whether no loop lies between the place where a value can first be computed and its use."""
@@ -222,6 +227,15 @@ class _Fusion:
 
 def _varying(axes: tuple[Axis, ...]) -> tuple[Axis, ...]:
     return tuple(axis for axis in axes if axis.fixed != 1)
+
+
+def _is_wider(value: Value, other: Value) -> bool:
+    """Whether the first would halve the lanes of a nest that holds both."""
+    return value.dtype.size > max(4, other.dtype.size)
+
+
+def _is_broadcast(value: Value, site: _Site) -> bool:
+    return _varying(site.axes) != _varying(value.axes)
 
 
 def _is_coordinate_arithmetic(value: Value) -> bool:

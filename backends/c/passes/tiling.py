@@ -18,6 +18,7 @@ _STREAMED = 1 << 16  # elements in a tile that one nest passes through
 _REVISITED = 1 << 11  # elements in a tile that several nests pass through, which should stay in L1
 _WINDOWED = 1 << 14
 _TRANSPOSED = 64
+_REUSES = 64
 _STREAMED_COLUMNS = 512  # for an operand that a few rows read once, along its own rows
 _LEAST_RESULTS = 6144  # in a tile of a product
 _MOST_ROWS, _LEAST_ROWS = 384, 48
@@ -155,6 +156,7 @@ class _Tiling:
         for axis in nest.all_axes:
             if axis not in self.picked:
                 budget = _share(budget, self.early(axis.extent, axis.hint))
+        reusing = _reusing_axes(nest, touched)
         sliding = {axis for load in windows for index in load.indices if len(index.axes) > 1 for axis in index.axes}
         if windows:  # a tile should be long where the windows overlap, and as narrow as a cache line elsewhere
             budget, partners = Poly.of(_WINDOWED), []
@@ -173,10 +175,21 @@ class _Tiling:
                 most = Poly.of(_TRANSPOSED) if partners else integer("maximum", budget, least)
                 if windows and axis not in sliding:
                     most, least = Poly.of(16), 16
+            elif axis in reusing:
+                most = integer("maximum", budget, _REUSES)
             elif axis in partners:
                 least = 16
                 most = integer("maximum", budget, least)
             budget = _share(budget, self.pick(r, most, least, len(axes) - i, granule))
+
+
+def _reusing_axes(nest: Nest, touched: Sequence[Access]) -> list[Axis]:
+    """Those along which a long reduction reads the same vectors again, as the rows of a product do."""
+    over = nest.core.over if nest.core else ()
+    if math.prod(axis.hint for axis in over) < _REUSES:
+        return []
+    operands = [access for access in touched if nest.vector in access.axes and not set(over).isdisjoint(access.axes)]
+    return [axis for axis in nest.axes if operands and all(axis not in access.axes for access in operands)]
 
 
 def _is_wide(operand: Value, vector: Axis) -> bool:

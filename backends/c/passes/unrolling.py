@@ -27,7 +27,8 @@ class Unrolling:
         if vector in over:
             axes.sort(key=lambda axis: axis is vector)
         # Neighbouring results read the same elements through neighbouring taps, if both are unrolled.
-        indices = [index.axes for access in self.accesses for index in access.indices if vector not in index.axes]
+        lines = (i for access in self.accesses for i in access.indices if not any(a.reads and a.axes for a in i.atoms))
+        indices = [index.axes for index in lines if vector not in index.axes]
         self.taps = {a: tap for group in indices for tap in group if tap in over for a in group if a not in over}
         slider = next((axis for axis in axes[::-1] if axis in self.taps and axis.hint >= 4), None)
         few = any(axis.fixed and axis.fixed <= TINY for axis in axes if axis not in over and axis is not vector)
@@ -78,5 +79,5 @@ class Unrolling:
         elif results > 4 or sharing or self.unrolled.issuperset(self.reduced) or not self.has_room(4):
             wanted = 1
         else:
-            wanted = min((8 if core.op == "dot" or self.size <= 6 else 4) // results, vector.hint // lanes)
+            wanted = min((8 if core.op == "dot" or self.size <= 7 else 4) // results, vector.hint // lanes)
         self.together[vector] = max(1, min(wanted, math.ceil((vector.most or 8 * lanes) / lanes)))

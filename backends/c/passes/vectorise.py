@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from tilewright.backends.c.graph.algebra import COMPARISONS
+from tilewright.backends.c.graph.algebra import COMPARISONS, is_narrowed_line
 from tilewright.backends.c.graph.memory import Memory, plain_layout
 from tilewright.backends.c.graph.prove import estimate
 from tilewright.backends.c.graph.statements import Allocate, Graph, Loop, Nest, statements
@@ -115,7 +115,6 @@ class Model:
         self.accesses = accesses(nest)
         self.buffers = list(dict.fromkeys(a.memory for a in self.accesses if not a.arranged))
         self.operations = [(v, operation_cost(v)) for v in nest.values() if v.axes and not isinstance(v, Load)]
-        self.in_core = set(walk([self.core] if self.core else []))
         self._best: dict[tuple[Axis, ...], Choice] = {}
         self._lanes: dict[Axis, int] = {}
 
@@ -147,7 +146,11 @@ class Model:
 
     def lanes(self, axis: Axis) -> int:
         if axis not in self._lanes:
-            results = [value for write in self.nest.writes + self.nest.kept for value in write.results]
+            results = [value for write in self.nest.kept for value in write.results]
+            if self.core and axis in self.core.over:  # what follows the reduction is scalar
+                results.append(self.core)
+            else:
+                results += [value for write in self.nest.writes for value in write.results]
             values = walk(results, lambda value: _vector_operands(value, axis))
             sizes = [value.dtype.size for value in values if axis in value.leaves or value in results]
             sizes += [self.core.dtype.size] if self.core else []
@@ -179,7 +182,8 @@ class Model:
             return Choice(self.product_cycles(vector, rows, lanes, layouts), vector, lanes, rows)
         cycles = _LOOP * _points(axis for axis in self.axes if axis is not vector) if vector else 0.0
         for value, cost in self.operations:
-            around = self.axes if value in self.in_core else self.outer
+            reduced = value is self.core or not set(value.axes) <= set(self.nest.axes)
+            around = self.axes if reduced else self.outer
             varies = value is self.core or vector in value.axes  # else it is computed outside the vector loop
             cycles += cost * _vectors(around if varies else value.axes, vector, lanes)
         for access in self.accesses:
@@ -227,6 +231,8 @@ def _vector_operands(value: Value, axis: Axis) -> tuple[Value, ...]:
     """Those that are computed as vectors. Indices are not, nor are the sides of a comparison of coordinates."""
     if isinstance(value, Load):
         return (value.fallback,) if value.fallback else ()
+    if is_narrowed_line(value, axis):
+        return ()
     compares = isinstance(value, Apply) and value.op in COMPARISONS and value.args[0].dtype is DType.i64
     if compares and all(Poly.of(arg).slope(axis) is not None for arg in value.args):
         return ()
