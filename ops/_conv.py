@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from tilewright.ops._windows import Options, Windows, check_channels, check_grou
 
 _KERNELS = Library("conv")
 _ALGORITHMS = ("auto", "direct")
+_MOST_SUBSAMPLED = 1 << 18  # elements of scratch
 
 
 class PackedConv2d:
@@ -48,14 +50,17 @@ class Plan(NamedTuple):
     kernel: tw.Kernel
     constants: Shape  # the kernel's last arguments
     shape: Shape  # of the result
-    planar: tw.Kernel | None = None  # a faster kernel, without constants, for a row-major image and result
+    planar: Plan | None = None  # a faster one for a row-major image and result
 
 
 def choose_kernel(x: Shape, weight: Shape, groups: int, windows: Windows) -> Plan:
     """Picks the kernel for every direct forward convolution."""
     shape, constants = (x[0], weight[0], *windows.counts), windows.constants
-    if groups == 1 and {*weight[2:], *windows.stride} == {1} and set(windows.padding) == {(0, 0)} and len(x) == 4:
-        return Plan(_KERNELS._dense, constants, shape, _KERNELS._pointwise)
+    if groups == 1 and weight[2:] == (1, 1) and set(windows.padding) == {(0, 0)}:
+        if windows.stride == (1, 1):
+            return Plan(_KERNELS._dense, constants, shape, Plan(_KERNELS._pointwise, (), shape))
+        if shape[3] < 16 and math.prod((*x[:2], *shape[2:])) <= _MOST_SUBSAMPLED:
+            return Plan(_KERNELS._dense, constants, shape, Plan(_KERNELS._subsampled, windows.stride, shape))
     if len(x) == 5:
         return Plan(_KERNELS._volume, (*constants, groups), shape)
     if groups == 1:
@@ -70,7 +75,7 @@ def run(plan: Plan, x: Operand, weight: Any, bias: Any, residual: Any, activatio
     if x.ndim == 5:
         return plan.kernel(x, weight, bias, *plan.constants, out=out, backend=backend)
     if plan.planar and out is None and type(x) is np.ndarray and x.flags.c_contiguous:
-        plan = Plan(plan.planar, (), plan.shape)
+        plan = plan.planar
     activation = "identity" if activation is None else activation
     return plan.kernel(x, weight, bias, residual, activation, *plan.constants, out=out, backend=backend)
 

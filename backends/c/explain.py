@@ -107,4 +107,6 @@ def _product(product: st.Product, graph: st.Graph) -> Iterator[str]:
         kept = ", and keeps it for the next tiles" if staged.keys is not None else ""
         yield f"{'packs' if operand is product.vector else 'copies'} {role} into {staged.buffer.name}{kept}"
         yield from (_transpose(step) for step in staged.steps if isinstance(step, st.Transpose))
+    if product.direct:
+        yield f"stores to {product.direct.target.name} straight from registers"
     yield from _stored(nest)

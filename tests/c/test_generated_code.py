@@ -179,3 +179,27 @@ def test_threads_do_not_change_a_bit():
     finally:
         tw.set_num_threads(before)
     assert results[0] == results[1] == results[2]
+
+
+def test_wide_types_at_the_rim_of_a_nest_leave_it_all_its_lanes(monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_TARGET", "portable32")
+    mod = tw.compile("""
+kernel rows(x: f32[R, C]) -> (y: f32[R, C], best: i64[R], count: i64[R]):
+    parallel r in tiles(R):
+        c = axis(C)
+        y[r, c] = x[r, c] * f32(c)
+        best[r] = argmax(x[r, c], c)
+        count[r] = sum(x[r, c] > 0, c)
+""")
+    assert set(re.findall(r"vector axis c, (\d+) lanes", mod.rows.explain(zeros(99, 99)))) == {"8"}
+
+
+def test_a_sum_of_products_gets_a_register_tile():
+    mod = tw.compile("""
+kernel product(a: f32[M, K], b: f32[K, N]) -> (c: f32[M, N]):
+    parallel i in tiles(M), j in tiles(N):
+        k = axis(K)
+        c[i, j] = sum(a[i, k] * b[k, j], k)
+""")
+    explained = mod.product.explain(zeros(99, 99), zeros(99, 99))
+    assert "register tile" in explained and "straight from registers" in explained

@@ -282,3 +282,53 @@ kernel below(x: f32[N], big: int) -> (y: f32[N]):
         y[i] = where(i + big < 0, x[i], 0)
 """)
     assert mod.below(np.ones(12, np.float32), 2**63 - 3).tolist() == [0] * 3 + [1] * 9
+
+
+@pytest.mark.parametrize("rows, depth, width", [(1, 9, 8), (13, 40, 16), (29, 7, 24), (50, 33, 77), (20, 5000, 40)])
+def test_a_dot_that_is_stored_or_added_as_it_stands(rows, depth, width):
+    mod = tw.compile("""
+kernel update(a: f32[M, K], b: f32[K, N], mut c: f32[M, N]) -> (d: f32[M, N + 3]):
+    parallel i in tiles(M), j in tiles(N):
+        k = axis(K)
+        c[i, j] += dot(a[i, k], b[k, j], k)
+    parallel i in tiles(M), j in tiles(N):
+        k = axis(K)
+        d[M - 1 - i, j + 1] = sum(a[i, k] * b[k, j], k)
+""")
+    random = np.random.default_rng(0)
+    a, b, c = (random.integers(-9, 9, s).astype(np.float32) for s in [(rows, depth), (depth, width), (rows, width)])
+    for left in (a, np.asfortranarray(a)):
+        updated = c.copy()
+        np.testing.assert_array_equal(mod.update(left, b, updated), np.pad((a @ b)[::-1], ((0, 0), (1, 2))))
+        np.testing.assert_array_equal(updated, c + a @ b)
+
+
+def test_coordinates_keep_their_value_through_casts_past_the_range_of_i32():
+    mod = tw.compile("""
+kernel far(x: f32[N], start: int) -> (near: f32[N], real: f64[N], low: i32[N], best: i64[2]):
+    i, j = axis(N), axis(start, start + N)
+    near[i] = f32(-i)
+    real[j - start] = f64(j)
+    low[j - start] = i32(3 * j)
+    best[0], best[1] = argmax(x[j - start], j), sum(x[i] > 0, i)
+""")
+    x = np.sin(np.arange(3001, dtype=np.float32))
+    for start in (0, 2**31 - 1000, -(2**40)):
+        places = np.arange(start, start + x.size)
+        near, real, low, best = mod.far(x, start)
+        np.testing.assert_array_equal(near, -np.arange(x.size))
+        np.testing.assert_array_equal(real, places)
+        np.testing.assert_array_equal(low, (3 * places).astype(np.int32))
+        assert best.tolist() == [start + x.argmax(), (x > 0).sum()]
+
+
+def test_the_last_coordinates_of_a_vast_axis():
+    mod = tw.compile("""
+kernel last(x: u8[N]) -> (y: f64[20], best: i64[1]):
+    require N >= 20, "too short"
+    i = axis(maximum(N - 20, 0), N)
+    y[i - N + 20] = f64(i) + x[i]
+    best[0] = argmax(x[i], i)
+""")
+    y, best = mod.last(np.broadcast_to(np.uint8(0), 2**32))
+    assert y.tolist() == list(range(2**32 - 20, 2**32)) and best[0] == 2**32 - 20

@@ -22,6 +22,16 @@ def test_a_channels_last_array_gives_one(backend, weight, groups):
     assert type(y) is np.ndarray and np.moveaxis(y, 1, -1).flags.c_contiguous
 
 
+@pytest.mark.parametrize("stride", [2, (1, 3)])
+def test_a_strided_pointwise_filter_on_a_small_image(backend, stride):
+    x, weight, bias = rand(2, 20, 13, 14), rand(18, 20, 1, 1), rand(18)
+    expected = F.conv2d(*map(to_torch, (x, weight, bias)), stride).numpy()
+    residual = channels_last(rand(*expected.shape, seed=1))
+    for given in (weight, ops.prepack_conv2d(weight, stride)):
+        y = ops.conv2d(x, given, bias, stride, residual=residual, activation=ops.relu)
+        np.testing.assert_allclose(y, np.maximum(expected + residual, 0), atol=1e-4)
+
+
 def test_empty_batches_and_channels(backend):
     matches_torch("conv2d", rand(0, 3, 5, 5), rand(4, 3, 3, 3))
     matches_torch("conv_transpose2d", rand(0, 4, 5, 5), rand(4, 3, 3, 3))

@@ -123,6 +123,13 @@ def test_few_channels_in_a_group(groups, backend):
     matches_torch("group_norm", rand(2, 6, 5), groups, rand(6), rand(6, seed=1))
 
 
+@pytest.mark.parametrize("length", [127, 128, 300])
+def test_channels_last_groups_whose_mean_is_large_and_drifts(length, backend):
+    x = (rand(2, length, 6) + np.linspace(1e4, 1e4 + 9, length, dtype=np.float32)[:, None]).transpose(0, 2, 1)
+    expected = torch.nn.functional.group_norm(to_torch(x).double(), 2)
+    np.testing.assert_allclose(ops.group_norm(x, 2), expected, atol=1e-5)
+
+
 def test_training_moves_the_running_statistics(backend):
     x, ours = rand(5, 6, 7), [rand(6), rand(6) ** 2]
     theirs = [to_torch(one) for one in ours]

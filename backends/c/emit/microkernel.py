@@ -16,7 +16,7 @@ class Microkernel(NamedTuple):
     rows: int
     vectors: int
     lanes: int
-    pitch: int  # between the rows of the result
+    pitch: int | None  # between the rows of the result; None if a table places them
     broadcast_step: Step
     vector_step: Step
     masked: bool  # its one vector may be cut short
@@ -30,7 +30,8 @@ class Microkernel(NamedTuple):
             "int64_t depth",
             f"const {scalar} *a, const int64_t *rows{_parameter(self.broadcast_step, 'a')}",
             f"const {c.element(self.stored)} *b{_parameter(self.vector_step, 'b')}",
-            f"{scalar} *tile, int resume{', int64_t count' if self.masked else ''}",
+            f"{scalar} *tile{'' if self.pitch else ', const int64_t *places'}",
+            f"int resume{', int64_t count' if self.masked else ''}",
         ]
         parameters += ["const char *next, int64_t next_step"] if self.prefetching else []
         zero = c.splat(c.constant(0, dtype), dtype, lanes)
@@ -50,8 +51,11 @@ class Microkernel(NamedTuple):
             lines.append(f"        const {vector} s{r} = {c.splat(f'a{r}[ak]', dtype, lanes)};")
             for v in range(self.vectors):
                 lines.append(f"        c{r}_{v} = {c.apply('muladd', dtype, lanes, [f's{r}', f'b{v}', f'c{r}_{v}'])};")
-        lines += ["    }", "    if (resume) {"]
-        places = {(r, v): f"(tile + {r * self.pitch + v * lanes})" for r, v in cells}
+        lines.append("    }")
+        for r in range(self.rows):
+            lines.append(f"    {scalar} *tile{r} = tile + {r * self.pitch if self.pitch else f'places[{r}]'};")
+        lines.append("    if (resume) {")
+        places = {(r, v): f"(tile{r} + {v * lanes})" for r, v in cells}
         for (r, v), place in places.items():
             lines.append(
                 f"        c{r}_{v} = {c.apply('add', dtype, lanes, [f'c{r}_{v}', c.load(place, dtype, lanes)])};"

@@ -27,7 +27,10 @@ from tilewright.backends.c.graph.values import ONE, ZERO, Axis, Poly, Symbol, Va
 from tilewright.backends.c.passes.access import Access, accesses, loop_order
 from tilewright.backends.c.target import Target
 
+Call = tuple[int, int, str, str]  # a microkernel's height and width, when to take it, and its arguments for prefetching
+
 _SHORT_EPILOGUE = 60  # values
+_NARROW_HEIGHT = 8  # of a tile of one vector, which needs that many sums to hide their latency
 
 
 def register_tile(product: Product, target: Target) -> tuple[list[int], list[int]]:
@@ -53,7 +56,9 @@ class ProductEmitter:
         self.lanes = code.target.vector_bytes // core.dtype.size
         self.heights, self.widths = register_tile(product, code.target)
         self.pitch = self.widths[0] * self.lanes
+        self.tallest = max(self.heights[0], _NARROW_HEIGHT) if len(self.heights) > 1 else self.heights[0]
         self.a, self.b = Access.of(product.broadcast), Access.of(product.vector)
+        self.store = accesses(nest)[0] if product.direct else None
         self.rows = loop_order(nest.rows, [self.a, *accesses(nest)])
         self.others = [axis for axis in nest.axes if axis is not self.vector and axis not in nest.rows]
         self.units = unit_bindings((*nest.axes, *core.over))
@@ -67,7 +72,10 @@ class ProductEmitter:
         cut, chunk, element = product.cut, product.chunk, code.vectors.ctype(self.core.dtype)
         present = " && ".join(f"{code.poly(axis.extent)} > 0" for axis in nest.axes if not axis.fixed) or "1"
         with code.block(f"if ({present})"), code.fenced(), ExitStack() as stack:
-            self.small_tile = code.array(element, "tile", self.heights[0] * self.pitch + self.lanes)
+            self.small_tile = code.array(element, "tile", self.tallest * self.pitch + self.lanes)
+            if self.store:
+                starts = ", ".join(str(r * self.pitch) for r in range(self.tallest))
+                self.tile_rows = code.array("static const int64_t", "tile_rows", self.tallest, f"{{{starts}}}")
             self.partial, self.resume, self.last = None, "0", None
             if chunk is not cut:
                 most = integer("floordiv", Poly.of(product.most), element_count(product.depth[1:]))
@@ -75,7 +83,7 @@ class ProductEmitter:
                     "int64_t", "chunk", f"tw_even({code.poly(cut.extent)}, {code.poly(most)}, {product.granule})"
                 )
                 panels = algebra.blocks_in(self.vector.extent, self.pitch) + 2
-                room = element_count(self.others) * panels * (element_count(self.rows) + self.heights[0]) * self.pitch
+                room = element_count(self.others) * panels * (element_count(self.rows) + self.tallest) * self.pitch
                 several = code.declare("int", "chunked", f"{code.poly(cut.extent)} > {size}")
                 sums = reserve(code, element, "partial_sums", f"{several} ? {code.poly(room)} : 0")
                 name, stop = code.name(f"{cut.name}_from"), code.poly(cut.stop)
@@ -104,7 +112,10 @@ class ProductEmitter:
         columns = {"rows": row_offset}
         if len(self.rows) > 1:
             columns |= {f"{axis.name}_of_row{i}": Poly.of(axis) for i, axis in enumerate(self.rows)}
-        row_table, *coordinates = tabulate(code, self.rows, columns, self.units, self.heights[0])
+        if self.store:
+            columns["places"] = distance(self.store.offset, self.rows)
+        row_table, *coordinates = tabulate(code, self.rows, columns, self.units, self.tallest)
+        places = coordinates.pop() if self.store else ""
         rows, extent, lanes = code.operand(element_count(self.rows)), code.operand(self.vector.extent), self.lanes
         column, row = code.name(self.vector.name), code.name("row")
         width, height = code.name("vectors"), code.name("height")
@@ -121,21 +132,29 @@ class ProductEmitter:
             code.line(f"{width} = {''.join(f'{extent} - {column} >= {n} ? {w} : ' for w, n in needed.items())}1;")
             count = code.number("columns", f"tw_least({width} * {lanes}, {extent} - {column})")
             first = bound | {axis: value_of(axis.start) for axis in product.depth}
+            corner = first | {self.vector: value_of(self.vector.start + position)}
             a = code.address(self.a.memory, at(a_first - row_offset, first))
-
-            b = code.address(self.b.memory, at(b_first, first | {self.vector: value_of(self.vector.start + position)}))
+            b = code.address(self.b.memory, at(b_first, corner))
             lookahead = self.lookahead(first, position)
             with code.block(f"for (int64_t {row} = 0, {height}; {row} < {rows}; {row} += {height})"):
                 tile = self.partial or self.small_tile
                 ahead = lookahead(row)
-                for i, (h, w, test) in enumerate(self.shapes(width, f"{rows} - {row}")):
-                    masked = self.masked and w == 1
+                into, unfinished = f"{tile}, {self.resume}", self.last
+                if self.store:
+                    result = code.address(self.store.memory, at(self.store.offset - columns["places"], corner))
+                    whole = f"{code.text(count)} == {width} * {lanes}"
+                    into, unfinished = self.destination(tile, result, f"{places} + {row}", whole)
+                shapes = [(*shape, ahead) for shape in self.shapes(width, f"{rows} - {row}")]
+                if ahead:
+                    shapes = self.without_lookahead(shapes)
+                for i, (h, w, test, ahead) in enumerate(shapes):
+                    masked, pitch = self.masked and w == 1, None if self.store else self.pitch
                     types = self.core.dtype, self.b.memory.dtype
-                    kernel = Microkernel(*types, h, w, lanes, self.pitch, a_step, b_step, masked, bool(ahead))
-                    arguments = f"{depth}, {a}, {row_table} + {row}{a_argument}, {b}{b_argument}, {tile}, {self.resume}"
+                    kernel = Microkernel(*types, h, w, lanes, pitch, a_step, b_step, masked, bool(ahead))
+                    arguments = f"{depth}, {a}, {row_table} + {row}{a_argument}, {b}{b_argument}, {into}"
                     call = f"{code.microkernel(kernel)}({arguments}{f', {code.text(count)}' if masked else ''}{ahead})"
                     code.line(f"{'else ' if i else ''}{f'if ({test}) ' if test else ''}{call}, {height} = {h};")
-                with code.block(f"if ({self.last})" if self.last else None):
+                with code.block(f"if ({unfinished})" if unfinished else None):
                     done = code.number("done", f"tw_least({height}, {rows} - {row})")
                     for header, length in self.panel_lengths(count):
                         with code.block(header):
@@ -144,6 +163,18 @@ class ProductEmitter:
                             self.epilogue(tile, panel, code.text(done), row, coordinates, bound)
                 if self.partial:
                     code.line(f"if ({self.several}) {self.partial} += {height} * {self.pitch};")
+
+    def destination(self, tile: str, result: str, places: str, whole: str) -> tuple[str, str]:
+        """The arguments that send whole vectors straight to their memory, and when the epilogue is still needed."""
+        code, write = self.code, self.product.direct
+        assert write is not None
+        direct = code.declare("int", "direct", f"{whole} && !{self.several}" if self.partial else whole)
+        arguments = [
+            code.declare(f"{code.vectors.ctype(self.core.dtype)} *", "into", f"{direct} ? {result} : {tile}"),
+            code.declare("const int64_t *", "into_rows", f"{direct} ? {places} : {self.tile_rows}"),
+            code.declare("int", "resume", f"{direct} ? {int(write.value is not self.core)} : {self.resume}"),
+        ]
+        return ", ".join(arguments), f"!{direct} && {self.last}" if self.last else f"!{direct}"
 
     def panel_lengths(self, count: Symbol) -> list[tuple[str | None, Poly]]:
         """A short epilogue is written twice: unrolled for whole panels, and as a loop for the last."""
@@ -182,10 +213,25 @@ class ProductEmitter:
         each = code.operand(algebra.blocks_in(Poly.of(self.pitch * memory.dtype.size), tiles))
         return lambda row: f", {following} + ({row} + 2) / {self.heights[0]} * {depth} * {each}, {each}"
 
+    def without_lookahead(self, shapes: list[Call]) -> list[Call]:
+        """Puts a twin that does not prefetch before each tall microkernel, for an operand that stays in cache."""
+        code, fetched = self.code, self.product.fetched
+        assert fetched is not None
+        elements = " * ".join(f"(double){code.operand(dim.extent)}" for dim in fetched.memory.dims)
+        cached = code.declare(
+            "int", "cached", f"{elements} <= {code.target.l2_bytes // 4 // fetched.memory.dtype.size}"
+        )
+        calls = []
+        for height, width, test, ahead in shapes:
+            if height >= code.target.tile_rows:
+                calls.append((height, width, f"{cached} && {test}" if test else cached, ""))
+            calls.append((height, width, test, ahead))
+        return calls
+
     def shapes(self, width: str, left: str) -> list[tuple[int, int, str]]:
         """Each microkernel's height and width, and when to take it. A row too many repeats the last, and is dropped."""
         tallest, widest = self.heights[0], self.widths[0]
-        shapes = [(tallest, w, f"{width} == {w}") for w in self.widths[1:]]
+        shapes = [(tallest if w > 1 else self.tallest, w, f"{width} == {w}") for w in self.widths[1:]]
         for height, lower in zip(self.heights, self.heights[1:]):
             # Two middling tiles beat a tall one and a flat one, which has too few sums to hide their latency.
             balanced = f" && (uint64_t)({left} - {height + 1}) > 1" if height == tallest and lower > 2 else ""

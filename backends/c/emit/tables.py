@@ -92,5 +92,6 @@ def tabulate(
         code.line(f"{filled}++;")
     if spare:
         with code.counting("spare", str(spare)) as extra:
-            code.line(f"{tables[0]}[{filled} + {code.text(extra)}] = {tables[0]}[{filled} - 1];")
+            for table in tables:
+                code.line(f"{table}[{filled} + {code.text(extra)}] = {table}[{filled} - 1];")
     return tables

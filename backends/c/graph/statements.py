@@ -127,6 +127,7 @@ class Product(Statement):
         self.vector = vector
         self.staged: list[Staged] = []
         self.fetched: Load | None = None  # the operand whose next part the microkernel prefetches
+        self.direct: Write | None = None  # the nest's one write, if the microkernel can do it: `=` or `+=` of the dot
         self.most = 0  # about how many points of the reduced axes a chunk should have
         self.granule = 1  # a chunk's extent is a multiple of this
 

@@ -82,6 +82,10 @@ class Access:
         clamped = any(clamps([value_of(self.offset)], a) for a in run)
         return run if long_enough and not clamped and self.separable(run, [axis]) else ()
 
+    def is_local(self, axes: Iterable[Axis]) -> bool:
+        """Whether some steps along these axes are short. Ones that each land on a new page defeat the prefetcher."""
+        return self.memory.private or any(min(self.paces(axis), default=0) <= 64 for axis in axes)
+
     def paces(self, leaf: Value) -> list[int]:
         """The likely sizes of the steps in memory as `leaf` grows: one for each digit that it moves."""
         return [

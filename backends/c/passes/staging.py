@@ -22,7 +22,7 @@ from tilewright.backends.c.graph.statements import (
     statements,
     written,
 )
-from tilewright.backends.c.graph.values import ONE, ZERO, Axis, Load, Poly, Symbol, Value, merged, walk
+from tilewright.backends.c.graph.values import ONE, ZERO, Apply, Axis, Load, Poly, Symbol, Value, merged, walk
 from tilewright.backends.c.passes.access import CLAMPS, SHUFFLED_STRIDES, Access, clamps, loop_order
 from tilewright.backends.c.passes.vectorise import Model, arrange
 from tilewright.backends.c.passes.windows import boxed, padded_windows
@@ -30,7 +30,7 @@ from tilewright.backends.c.variant import SHORT
 from tilewright.dsl.diagnostics import Span
 from tilewright.dsl.types import Digit, DType, Layout
 
-_PACKING_AHEAD = 4  # rows; short pieces of distant rows are more than the hardware foresees
+_PACKING_AHEAD = 8  # rows; short pieces of distant rows are more than the hardware foresees
 _STREAMED_ROWS = 16
 MOST_KEYS = 16  # as in support.h
 
@@ -164,6 +164,7 @@ class _Staging:
         assert isinstance(operand, Load) and isinstance(other, Load)
         product = Product(nest, cut, chunk, depth, other, operand)
         product.fetched = source if (streamed or in_place) and isinstance(source, Load) else None
+        product.direct = _direct_write(nest, panel)
         product.staged, product.granule, product.most = staged, granule, most
         return product
 
@@ -185,9 +186,8 @@ class _Staging:
         if not isinstance(value, Load) or value.fallback or value.memory.dtype is not value.dtype:
             return False
         access = Access.of(value)
-        # Steps along the reduction that each land on a new page defeat the prefetcher and the TLB.
-        local = value.memory.private or any(min(access.paces(axis), default=0) <= 64 for axis in depth)
-        return access.separable(nest.rows, depth) and (local or math.prod(a.hint for a in nest.rows) <= SHORT)
+        few_rows = math.prod(axis.hint for axis in nest.rows) <= SHORT
+        return access.separable(nest.rows, depth) and (access.is_local(depth) or few_rows)
 
     def pack(self, nest: Nest, operand: Value, depth: tuple[Axis, ...], panel: int, loops: tuple[Loop, ...]) -> Staged:
         vector = nest.vector
@@ -200,11 +200,7 @@ class _Staging:
         buffer.arrange(Layout(tuple(axis.name for axis in axes), order))
         copy = Nest(nest.span, merged(axes), [Write(buffer, buffer.own_indices, operand)])
         copy.vector, copy.lanes = vector, Model(copy, self.graph).lanes(vector)
-        if isinstance(operand, Load) and not operand.memory.private and not operand.fallback:
-            access = Access.of(operand)
-            if access.offset.slope(vector) == ONE and access.offset.slope(depth[-1]) is not None:
-                ahead = substitution({depth[-1]: algebra.value_of(Poly.of(depth[-1]) + _PACKING_AHEAD)})
-                copy.prefetches.append(algebra.load(operand.memory, ahead.polys(operand.indices)))
+        _fetch_ahead(copy, operand, depth[-1])
         return Staged(buffer, self.nest(copy), _reuse_keys(operand, axes, loops, self.written))
 
     def window(self, span: Span, value: Value, vector: Axis | None = None) -> tuple[Staged, Load]:
@@ -221,10 +217,39 @@ class _Staging:
         wanted = [axis for axis in axes if vector in reads.get(axis, Poly.of(axis)).axes]
         contiguous = min(wanted or axes[::-1], key=lambda axis: model.best({buffer: axis}).cycles, default=None)
         model.commit(model.best({buffer: contiguous} if contiguous else {}))
+        if not reads and len(axes) > 1 and copy.vector is axes[-1]:
+            _fetch_ahead(copy, value, axes[-2])
         order = sorted(range(len(axes)), key=lambda i: axes[i] is contiguous)
         buffer.arrange(plain_layout(order), self.graph.vector_elements)
         staged = Staged(buffer, self.nest(copy), None)
         return staged, algebra.load(buffer, tuple(reads.get(axis, Poly.of(axis)) for axis in axes))
+
+
+def _fetch_ahead(copy: Nest, source: Value, row: Axis) -> None:
+    if isinstance(source, Load) and not source.memory.private and not source.fallback and copy.vector:
+        offset = Access.of(source).offset
+        if offset.slope(copy.vector) == ONE and offset.slope(row) is not None:
+            ahead = substitution({row: algebra.value_of(Poly.of(row) + _PACKING_AHEAD)})
+            copy.prefetches.append(algebra.load(source.memory, ahead.polys(source.indices)))
+
+
+def _direct_write(nest: Nest, panel: int) -> Write | None:
+    core, vector, write = nest.core, nest.vector, nest.writes[0]
+    target = write.target
+    assert core is not None and vector is not None
+    if len(nest.writes) > 1 or write.condition or write.atomic or not isinstance(target, Memory):
+        return None
+    store = Access(target, write.indices, True, True)
+    if target.dtype is not core.dtype or store.stride(vector, panel) != ONE or not store.separable(nest.rows, [vector]):
+        return None
+    if any(atom.reads or _is_clamp(atom) for atom in store.offset.atoms):
+        return None
+    value = write.value
+    if isinstance(value, Apply) and value.op == "add" and core in value.args:
+        old = value.args[value.args[0] is core]
+        same = isinstance(old, Load) and old.memory is target and old.indices == write.indices and not old.guards
+        return write if same else None
+    return write if value is core else None
 
 
 def _is_reassembled(load: Load, nest: Nest) -> bool:

@@ -110,7 +110,11 @@ class _Tiling:
 
         columns = self.early(vector.extent, vector.hint)
         if vector in self.picked:
-            most = fitting(target.l2_bytes // 2, core.over, max(panel, _LEAST_COLUMNS), _MOST_COLUMNS)
+            # An operand that is copied to be broadcast is copied again for each tile of columns.
+            copied = isinstance(other, Load) and (other.fallback or not Access.of(other).is_local(core.over))
+            most = fitting(
+                target.l2_bytes // (1 if copied else 2), core.over, max(panel, _LEAST_COLUMNS), _MOST_COLUMNS
+            )
             least = max(panel, _LEAST_COLUMNS // 2)
             if math.prod(axis.hint for axis in nest.rows) <= SHORT and _is_wide(operand, vector):
                 most, least = Poly.of(_STREAMED_COLUMNS), _STREAMED_COLUMNS // 2
@@ -122,7 +126,8 @@ class _Tiling:
         fresh = [a for a in core.over if not any(a in i.axes and set(i.axes) & set(nest.rows) for i in indices)]
         budget = fitting(target.l2_bytes // 4, fresh, _LEAST_ROWS, _MOST_ROWS)
         # With little to sum, storing the results is the work, and it goes best along a few rows at a time.
-        few = integer("maximum", depth(core.over), _share(Poly.of(_LEAST_RESULTS), columns))
+        results = _LEAST_RESULTS * (4 if len(nest.rows) > 1 else 1)  # several axes take longer to set up
+        few = integer("maximum", depth(core.over), _share(Poly.of(results), columns))
         budget = integer("minimum", budget, integer("maximum", few, 2 * target.tile_rows))
         for axis in nest.rows:
             if axis not in self.picked:
