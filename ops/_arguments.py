@@ -54,7 +54,7 @@ def op(*tensors: str, also: tuple[type, ...] = ()) -> Callable[[F], F]:
             (
                 positional.index(name) if name in positional else sys.maxsize,
                 name,
-                {np.ndarray, tw.Tensor, *also * (name == "weight"), *[type(None)] * (name not in required)},
+                (np.ndarray, tw.Tensor, *also * (name == "weight"), *[type(None)] * (name not in required)),
             )
             for name in (*tensors, "out")
         ]
@@ -88,7 +88,15 @@ def op(*tensors: str, also: tuple[type, ...] = ()) -> Callable[[F], F]:
                 return out
             return _to_torch(result) if any_torch and isinstance(result, np.ndarray) else result
 
-        untraced: list[Any] = []  # call_converted, hidden from torch.compile, which would trace into NumPy code
+        hidden: list[Any] = []
+
+        def call_untraced(args: list[Any], kwargs: dict[str, Any]) -> Any:
+            """Hides the call from torch.compile, which would trace into NumPy code."""
+            if "torch._dynamo" not in sys.modules:
+                return call_converted(args, kwargs)
+            if not hidden:
+                hidden.append(sys.modules["torch"].compiler.disable(call_converted))
+            return hidden[0](args, kwargs)
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -96,11 +104,7 @@ def op(*tensors: str, also: tuple[type, ...] = ()) -> Callable[[F], F]:
             for at, name, usual in places:
                 value = args[at] if at < count else kwargs.get(name)
                 if type(value) not in usual:
-                    if "torch._dynamo" not in sys.modules:
-                        return call_converted(list(args), kwargs)
-                    if not untraced:
-                        untraced.append(sys.modules["torch"].compiler.disable(call_converted))
-                    return untraced[0](list(args), kwargs)
+                    return call_untraced(list(args), kwargs)
             try:
                 result = function(*args, **kwargs)
             except tw.TileError as error:

@@ -1,5 +1,8 @@
 """Torch and DLPack tensors, straight into kernels and ops."""
 
+import subprocess
+import sys
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -121,6 +124,20 @@ def test_inference_mode():
         x = image()
         MOD.bump(x)
         assert_close(MOD.twice(x), 2 * image() + 2)
+
+
+def test_torch_compile_steps_around_the_first_call_of_each_op():
+    script = """
+import torch
+from tilewright import ops
+x, w = torch.rand(1, 2, 5, 5), torch.rand(3, 2, 3, 3)
+def layers(F, x):
+    return F.softmax(F.relu(F.conv2d(x - 0.5, w, None, padding=1)), dim=1) + 1
+compiled = torch.compile(lambda x: ops.mul(layers(ops, x), 2.0), backend="aot_eager")
+for _ in range(2):
+    torch.testing.assert_close(compiled(x), 2 * layers(torch.nn.functional, x))
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_torch_compile_steps_around_a_plain_call():
