@@ -332,3 +332,14 @@ kernel last(x: u8[N]) -> (y: f64[20], best: i64[1]):
 """)
     y, best = mod.last(np.broadcast_to(np.uint8(0), 2**32))
     assert y.tolist() == list(range(2**32 - 20, 2**32)) and best[0] == 2**32 - 20
+
+
+def test_a_gather_whose_index_has_a_part_that_all_lanes_share():
+    mod = tw.compile("""
+kernel pick(x: f32[N], row: i64[R], column: i64[C]) -> (y: f32[R, C]):
+    r, c = axis(R), axis(C)
+    y[r, c] = x[row[r] * column[c] % (row[r] + 50) + c // 3] else 0
+""")
+    x, row, column = np.arange(9999, dtype=np.float32), np.arange(20), np.arange(300)[::-1].copy()
+    expected = row[:, None] * column % (row[:, None] + 50) + np.arange(300) // 3
+    np.testing.assert_array_equal(mod.pick(x, row, column), expected)

@@ -94,9 +94,10 @@ class Values(Code):
         self.floor = outer
 
     @contextmanager
-    def counting(self, name: str, count: str) -> Iterator[Symbol]:
+    def counting(self, name: str, count: str, unrolled: bool = False) -> Iterator[Symbol]:
         symbol, name = Symbol.size(name, ZERO), self.name(name)
-        with self.block(f"for (int64_t {name} = 0; {name} < {count}; {name}++)"):
+        pragma = f'_Pragma("GCC unroll {count}") ' if unrolled else ""
+        with self.block(f"{pragma}for (int64_t {name} = 0; {name} < {count}; {name}++)"):
             self.bind(symbol, name)
             yield symbol
 
@@ -274,9 +275,8 @@ class Values(Code):
             return known
         with self.at(self.home([value, lane, *([lane.count] if lane.count else [])])):
             array = self.array(self.vectors.element(value.dtype), "lanes", lane.lanes, "{0}")
-            if not lane.count:
-                self.line(f"#pragma GCC unroll {lane.lanes}")  # so that the array stays in registers
-            with self.counting("lane", self.count(lane) or str(lane.lanes)) as number:
+            # Unrolling lets the array stay in registers.
+            with self.counting("lane", self.count(lane) or str(lane.lanes), unrolled=not lane.count) as number:
                 self.line(f"{array}[{self.text(number)}] = {self.text(substitution({lane: number})(value))};")
             self._known[value, lane] = array, self.scope
         return array
