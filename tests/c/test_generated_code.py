@@ -67,6 +67,7 @@ def test_the_microkernel_is_full_width_multiply_adds_without_spills(
         multiply_adds = re.findall(r"vfmadd\d+ps\t(.*)", loop)
         assert len(multiply_adds) >= sums and len(multiply_adds) % sums == 0
         assert all(operands.split()[-1].startswith(f"%{register}") for operands in multiply_adds)
+        assert loop.count("\tlea") < 6, "each row's address is computed again"
         assert "%rsp" not in loop and not re.search(r"vmul|vadd|vmov\w+\t%\w+, [^%]", loop)
 
 

@@ -37,6 +37,8 @@ class Microkernel(NamedTuple):
         zero = c.splat(c.constant(0, dtype), dtype, lanes)
         lines = [f"static __attribute__((noinline)) void {name}({', '.join(parameters)}) {{"]
         lines += [f"    const {scalar} *a{r} = a + rows[{r}];" for r in range(self.rows)]
+        # Unless it loses sight of where they came from, gcc adds each row's offset again at every step.
+        lines += [f'    __asm__("" : "+r"(a{r}));' for r in range(self.rows)]
         lines += [f"    {vector} c{r}_{v} = {zero};" for r, v in cells]
         lines += ["#pragma GCC unroll 2", "    for (int64_t k = 0; k < depth; k++) {"]
         lines.append(
