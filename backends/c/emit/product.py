@@ -30,6 +30,7 @@ from tilewright.backends.c.target import Target
 Call = tuple[int, int, str, str]  # a microkernel's height and width, when to take it, and its arguments for prefetching
 
 _SHORT_EPILOGUE = 60  # values
+_LEAST_RUN = 16  # steps that repay a loop of their own
 _NARROW_HEIGHT = 8  # of a tile of one vector, which needs that many sums to hide their latency
 
 
@@ -106,8 +107,15 @@ class ProductEmitter:
         for staged in product.staged:
             with code.block(f"if ({self.provide(staged, depth)})"):
                 self.emit_block(staged.steps)
-        a_step, a_argument, a_first = self.step(self.a, "a")
-        b_step, b_argument, b_first = self.step(self.b, "b")
+        run = self.even_run()
+        a_step, a_argument, a_first = self.step(self.a, "a", run)
+        b_step, b_argument, b_first = self.step(self.b, "b", run)
+        reduction = depth
+        if outer := product.depth[: -len(run)]:
+            starts = {"a_runs": distance(self.a.offset, outer), "b_runs": distance(self.b.offset, outer)}
+            counts = [code.operand(element_count(axes)) for axes in (run, outer)]
+            reduction = ", ".join([*counts, *tabulate(code, outer, starts, self.units)])
+            a_first, b_first = a_first - starts["a_runs"], b_first - starts["b_runs"]
         row_offset = distance(self.a.offset, self.rows)
         columns = {"rows": row_offset}
         if len(self.rows) > 1:
@@ -149,9 +157,10 @@ class ProductEmitter:
                     shapes = self.without_lookahead(shapes)
                 for i, (h, w, test, ahead) in enumerate(shapes):
                     masked, pitch = self.masked and w == 1, None if self.store else self.pitch
-                    types = self.core.dtype, self.b.memory.dtype
-                    kernel = Microkernel(*types, h, w, lanes, pitch, a_step, b_step, masked, bool(ahead))
-                    arguments = f"{depth}, {a}, {row_table} + {row}{a_argument}, {b}{b_argument}, {into}"
+                    types, steps = (self.core.dtype, self.b.memory.dtype), (a_step, b_step, bool(outer))
+                    unroll = 4 if (h, w) == (code.target.tile_rows, self.widths[0]) else 2
+                    kernel = Microkernel(*types, h, w, lanes, pitch, *steps, masked, unroll, bool(ahead))
+                    arguments = f"{reduction}, {a}, {row_table} + {row}{a_argument}, {b}{b_argument}, {into}"
                     call = f"{code.microkernel(kernel)}({arguments}{f', {code.text(count)}' if masked else ''}{ahead})"
                     code.line(f"{'else ' if i else ''}{f'if ({test}) ' if test else ''}{call}, {height} = {h};")
                 with code.block(f"if ({unfinished})" if unfinished else None):
@@ -261,17 +270,23 @@ class ProductEmitter:
         code.line(f"if (!{pointer}) {code.leave}")
         return f"!{found} && {depth} > 0"
 
-    def step(self, access: Access, name: str) -> tuple[Step, str, Poly]:
-        """How an operand moves along the flattened reduction, the argument that says so, and the rest of its offset."""
-        depth, offset = self.product.depth, access.offset
-        stride = span = offset.slope(depth[-1])
-        for axis in depth[::-1]:
-            if span is None or offset.slope(axis) != span:
-                moving = distance(offset, depth)
-                [table] = tabulate(self.code, depth, {f"{name}_steps": moving}, self.units)
-                return "table", f", {table}", offset - moving
-            span *= axis.extent
-        assert stride is not None
+    def even_run(self) -> tuple[Axis, ...]:
+        """The last reduced axes, along which both operands move evenly; or all of them, if those make a short run."""
+        depth = self.product.depth
+        for run in (depth[start:] for start in range(len(depth))):
+            even = all(_stride(one.offset, run) is not None and one.separable(run) for one in (self.a, self.b))
+            if even and math.prod(axis.hint for axis in run) >= _LEAST_RUN:
+                return run
+        return depth
+
+    def step(self, access: Access, name: str, run: tuple[Axis, ...]) -> tuple[Step, str, Poly]:
+        """How an operand moves along a run of the reduction, the argument that says so, and the rest of its offset."""
+        offset = access.offset
+        stride = _stride(offset, run)
+        if stride is None:
+            moving = distance(offset, run)
+            [table] = tabulate(self.code, run, {f"{name}_steps": moving}, self.units)
+            return "table", f", {table}", offset - moving
         if stride.constant is not None:
             return stride.constant, "", offset
         return "stride", f", {self.code.poly(at(stride, self.units))}", offset
@@ -302,3 +317,13 @@ class ProductEmitter:
                 if even and not access.memory.private and not any(atom.reads for atom in access.offset.atoms):
                     rest.prefetches.append(algebra.load(access.memory, below.polys(access.indices)))
             emit_nest(code, rest, bindings, self.pitch // rest.lanes if panel.fixed else 1)
+
+
+def _stride(offset: Poly, axes: tuple[Axis, ...]) -> Poly | None:
+    """The one step by which an offset moves along the flattened axes, if there is one."""
+    stride = span = offset.slope(axes[-1])
+    for axis in axes[::-1]:
+        if span is None or offset.slope(axis) != span:
+            return None
+        span *= axis.extent
+    return stride
