@@ -21,7 +21,8 @@ class Target(NamedTuple):
     features: frozenset[str] = frozenset()  # what the CPU must have
 
 
-_AVX2 = ("-mavx2", "-mfma", "-mf16c", "-mbmi2", "-mtune=generic")
+# A microkernel whose loop straddles one more cache line than it needs is a few percent slower.
+_AVX2 = ("-mavx2", "-mfma", "-mf16c", "-mbmi2", "-mtune=generic", "-falign-loops=64")
 _AVX512 = (*_AVX2, "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq", "-mprefer-vector-width=512")
 _AVX2_FEATURES = frozenset({"avx2", "fma", "f16c", "bmi2"})
 _AVX512_FEATURES = _AVX2_FEATURES | {"avx512f", "avx512vl", "avx512bw", "avx512dq"}

@@ -204,3 +204,8 @@ kernel product(a: f32[M, K], b: f32[K, N]) -> (c: f32[M, N]):
 """)
     explained = mod.product.explain(zeros(99, 99), zeros(99, 99))
     assert "register tile" in explained and "straight from registers" in explained
+
+
+def test_a_channels_last_convolution_reads_no_table_at_each_step():
+    source = program("conv").conv2d.emit(image("NHWC", 1, 64, 28, 28), zeros(64, 64, 3, 3), pad=1)
+    assert "a_runs[run]" in source and "_steps[k]" not in source

@@ -343,3 +343,31 @@ kernel pick(x: f32[N], row: i64[R], column: i64[C]) -> (y: f32[R, C]):
     x, row, column = np.arange(9999, dtype=np.float32), np.arange(20), np.arange(300)[::-1].copy()
     expected = row[:, None] * column % (row[:, None] + 50) + np.arange(300) // 3
     np.testing.assert_array_equal(mod.pick(x, row, column), expected)
+
+
+@pytest.mark.parametrize("taps, run", [(3, 0), (0, 40), (1, 17), (5, 33), (90, 64)])
+def test_a_product_whose_reduction_is_several_even_runs(taps, run):
+    mod = tw.compile("""
+kernel runs(a: f32[M, T, C], b: f32[R, C, N], ids: i64[R]) -> (y: f32[3, M, N]):
+    parallel i in tiles(M), j in tiles(N):
+        r, c = axis(R), axis(C)
+        y[0, i, j] = dot(a[i, 2 * r + 1, c], b[r, c, j], r, c)
+        y[1, i, j] = dot(a[i, ids[r], C - 1 - c], b[R - 1 - r, c, j], r, c)
+        y[2, i, j] = dot(a[i, r + 1, c * (r % 2)], b[r, c, j], r, c)
+""")
+    a, b, ids = whole_numbers(29, 2 * taps + 1, run), whole_numbers(taps, run, 43), np.arange(taps) * 7 % (taps + 1)
+    r, c = np.ogrid[:taps, :run]
+    pairs = [(a[:, 1::2], b), (a[:, ids, ::-1], b[::-1]), (a[:, r + 1, c * (r % 2)], b)]
+    expected = [np.einsum("irc,rcj->ij", *pair) for pair in pairs]
+    for left in (a, np.repeat(a, 2, axis=2)[:, :, ::2]):
+        np.testing.assert_array_equal(mod.runs(left, b, ids), expected)
+
+
+def test_a_product_checks_the_starts_of_its_runs_even_if_they_are_empty():
+    mod = tw.compile("""
+kernel some(a: f32[M, T, C], b: f32[T, C, N], ids: i64[L], start: int) -> (y: f32[M, N]):
+    i, j, r, c = axis(M), axis(N), axis(start, start + L), axis(C)
+    y[i, j] = dot(a[i, ids[r], c], b[ids[r], c, j], r, c)
+""")
+    with pytest.raises(tw.BoundsError, match="ids"):
+        mod.some(whole_numbers(29, 20, 0), whole_numbers(20, 0, 43), np.arange(20), 2**40)

@@ -21,7 +21,6 @@ class Microkernel(NamedTuple):
     vector_step: Step
     in_runs: bool  # the reduction is several runs of `depth` steps, and tables say where each starts
     masked: bool  # its one vector may be cut short
-    unroll: int
     prefetching: bool  # at each step it fetches a row of the operand that comes next
 
     def definition(self, name: str, c: Vectors) -> str:
@@ -41,8 +40,7 @@ class Microkernel(NamedTuple):
         # Unless it loses sight of where they came from, gcc adds each row's offset again at every step.
         lines += [f'__asm__("" : "+r"(a{r}));' for r in range(self.rows)]
         lines += [f"{vector} c{r}_{v} = {zero};" for r, v in cells]
-        for r in () if self.pitch else range(self.rows):
-            lines += [f"__builtin_prefetch((char *)(tile + places[{r}]) + {at}, 1);" for at in self._lines(dtype)]
+        lines += [] if self.pitch else self._fetch_destination()
         lines += _block("for (int64_t run = 0; run < runs; run++)", self._run(c)) if self.in_runs else self._run(c)
         for r in range(self.rows):
             lines.append(f"{scalar} *tile{r} = tile + {r * self.pitch if self.pitch else f'places[{r}]'};")
@@ -52,9 +50,14 @@ class Microkernel(NamedTuple):
         lines += [f"{c.store(at, s, dtype, lanes)};" for s, at in sums.items()]
         return "\n".join(_block(f"static __attribute__((noinline)) void {name}({', '.join(parameters)})", lines))
 
+    def _fetch_destination(self) -> list[str]:
+        """A store that misses the cache would hold up the next tile. The addresses must not then occupy registers."""
+        places = [f"(char *)(tile + places[{r}]) + {at}" for r in range(self.rows) for at in self._lines(self.dtype)]
+        return [*(f"__builtin_prefetch({place}, 1, 2);" for place in places), '__asm__("" : "+r"(places));']
+
     def _run(self, c: Vectors) -> list[str]:
         # Steps that are written out one after another would spill, so the unrolling is left to the C compiler.
-        loop = [f"#pragma GCC unroll {self.unroll}", *_block("for (int64_t k = 0; k < depth; k++)", self._step(c))]
+        loop = ["#pragma GCC unroll 2", *_block("for (int64_t k = 0; k < depth; k++)", self._step(c))]
         if not self.in_runs:
             return loop
         starts = "const int64_t a_from = a_runs[run], b_from = b_runs[run];"

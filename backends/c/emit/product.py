@@ -157,9 +157,8 @@ class ProductEmitter:
                     shapes = self.without_lookahead(shapes)
                 for i, (h, w, test, ahead) in enumerate(shapes):
                     masked, pitch = self.masked and w == 1, None if self.store else self.pitch
-                    types, steps = (self.core.dtype, self.b.memory.dtype), (a_step, b_step, bool(outer))
-                    unroll = 4 if (h, w) == (code.target.tile_rows, self.widths[0]) else 2
-                    kernel = Microkernel(*types, h, w, lanes, pitch, *steps, masked, unroll, bool(ahead))
+                    types, in_runs = (self.core.dtype, self.b.memory.dtype), bool(outer)
+                    kernel = Microkernel(*types, h, w, lanes, pitch, a_step, b_step, in_runs, masked, bool(ahead))
                     arguments = f"{reduction}, {a}, {row_table} + {row}{a_argument}, {b}{b_argument}, {into}"
                     call = f"{code.microkernel(kernel)}({arguments}{f', {code.text(count)}' if masked else ''}{ahead})"
                     code.line(f"{'else ' if i else ''}{f'if ({test}) ' if test else ''}{call}, {height} = {h};")
