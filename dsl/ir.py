@@ -153,7 +153,10 @@ class Reduce(Expr):
 
 
 @dataclass(frozen=True, eq=False)
-class Cumsum(Expr):
+class Scan(Expr):
+    """The running reduction along an axis of `value`, each element included."""
+
+    op: Literal["sum"]
     value: Expr
     over: Axis
 
@@ -270,6 +273,7 @@ class Loop(Stmt):
     ranges: tuple[Range | Tiles, ...]
     body: Block
     parallel: bool
+    unchecked: bool = False  # the source waives the C backend's race check; the interpreter still checks
 
 
 @dataclass(frozen=True, eq=False)

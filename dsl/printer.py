@@ -84,7 +84,9 @@ class _Printer:
             case ir.Copy():
                 return f"copy {self.name(node.tensor)} = {self.name(node.source)}"
             case ir.Loop():
-                return f"{'parallel' if node.parallel else 'for'} {', '.join(map(self.range, node.ranges))}:"
+                waiver = "unchecked " if node.unchecked else ""
+                keyword = "parallel" if node.parallel else "for"
+                return f"{waiver}{keyword} {', '.join(map(self.range, node.ranges))}:"
             case ir.If():
                 return f"if {self.expr(node.condition)}:"
             case ir.Require():
@@ -128,7 +130,7 @@ class _Printer:
                 return f"({load} else {self.operand(node.fallback)})" if node.fallback else load
             case ir.Reduce():
                 return f"{node.op}({self.listed([node.value, *node.over])})"
-            case ir.Cumsum():
-                return f"cumsum({self.listed([node.value, node.over])})"
+            case ir.Scan():
+                return f"cum{node.op}({self.listed([node.value, node.over])})"
         assert isinstance(node, ir.Dot)
         return f"dot({self.listed([node.left, node.right, *node.over])})"

@@ -190,7 +190,7 @@ class _Verifier:
                 if node.fallback:
                     self.expr(node.fallback, scope, node.dtype)
                 return tensor.dtype.compute, ir.union(axes, node.fallback.axes if node.fallback else ())
-            case ir.Cumsum():
+            case ir.Scan():
                 self.expr(node.value, scope)
                 _expect(node.over in node.value.axes, node, "runs over an axis that its value lacks")
                 return node.value.dtype, node.value.axes

@@ -44,7 +44,7 @@ class Evaluator:
                 return np.int64(getattr(self.runs[expr.axis], expr.side))
             case ir.Dot():
                 return self.compute(expr, self.evaluate(expr.left), self.evaluate(expr.right))
-            case ir.Cast() | ir.Bitcast() | ir.Reduce() | ir.Cumsum():
+            case ir.Cast() | ir.Bitcast() | ir.Reduce() | ir.Scan():
                 return self.compute(expr, self.evaluate(expr.value))
         raise AssertionError(f"{type(expr).__name__} cannot stand in a kernel's body")
 
@@ -58,7 +58,7 @@ class Evaluator:
                 return numbers.bitcast(args[0], expr.source, expr.to)
             case ir.Reduce():
                 return tiles.reduce(expr, args[0], self.runs)
-            case ir.Cumsum():
+            case ir.Scan():
                 return np.cumsum(args[0], expr.value.axes.index(expr.over), args[0].dtype)
         assert isinstance(expr, ir.Dot)
         return tiles.dot(expr, args[0], args[1], self.runs)

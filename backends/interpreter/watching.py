@@ -59,7 +59,7 @@ class WatchingMachine(Machine):
                 return over(args[0], expr.value, expr.over) & all(self.runs[axis] for axis in expr.over)
             case ir.Dot():
                 return over(args[0], expr.left, expr.over) & over(args[1], expr.right, expr.over)
-            case ir.Cumsum():
+            case ir.Scan():
                 return np.logical_and.accumulate(np.isfinite(args[0]), expr.axes.index(expr.over))
             case ir.Bitcast():
                 return np.False_

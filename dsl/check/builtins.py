@@ -134,7 +134,7 @@ def _cumsum(cx: Context, arguments: Sequence[Node], span: Span) -> Value:
     [over] = _axes_of(cx, "cumsum", [value], arguments[1:])
     if value.dtype is DType.bool:
         value = numbers.convert(cx, value, DType.i64)
-    return _reduced(ir.Cumsum(value.dtype, value.axes, span, value.expr, over), [value], weak)
+    return _reduced(ir.Scan(value.dtype, value.axes, span, "sum", value.expr, over), [value], weak)
 
 
 def _dot(cx: Context, arguments: Sequence[Node], span: Span) -> Value:

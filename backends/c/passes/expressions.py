@@ -121,7 +121,7 @@ class Expressions:
                 return self._sum(e)
             case ir.Reduce():
                 return self.reduce(e.span, e.op, (self.value(e.value),), self.axes(e.over))
-            case ir.Cumsum():
+            case ir.Scan():
                 return self.reduce(e.span, "cumsum", (self.value(e.value),), self.axes([e.over]))
             case ir.Dot():
                 return self.reduce(e.span, "dot", (self.value(e.left), self.value(e.right)), self.axes(e.over))

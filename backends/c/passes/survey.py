@@ -80,7 +80,7 @@ class Survey:
             self._uses.setdefault(expression.var, []).append((place, statement, False))
         elif isinstance(expression, ir.Load):
             self.reads[expression.tensor] += 1
-        elif isinstance(expression, ir.Cumsum):
+        elif isinstance(expression, ir.Scan):
             self.ordered_axes.add(expression.over)
 
     def _place(self, var: ir.Var, uses: list[tuple[Place, ir.Stmt, bool]]) -> None:
