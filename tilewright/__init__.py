@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tilewright.backends.c.threads import get_num_threads, set_num_threads
+from tilewright.backends.c.runtime.threads import get_num_threads, set_num_threads
 from tilewright.dsl.diagnostics import (
     AssertError,
     BoundsError,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tilewright import layouts, scalars
 from tilewright.backends.c import export as c_export
-from tilewright.backends.c.target import TARGETS, Target
+from tilewright.backends.c.machine import TARGETS, Target
 from tilewright.dsl import ir, types
 from tilewright.dsl.diagnostics import LayoutError, ShapeError, TileTypeError
 from tilewright.dsl.layouts import format_layout, layout_name, row_major

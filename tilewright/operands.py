@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.backends.c import openmp
+from tilewright.backends.c.runtime import openmp
 from tilewright.backends.geometry import Array, numpy_dtype
 from tilewright.dsl.diagnostics import TileTypeError
 from tilewright.dsl.types import DType

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from tilewright.backends import watches
-from tilewright.backends.c.target import current_target
+from tilewright.backends.c.machine import current_target
 from tilewright.backends.geometry import Geometry, Runner
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import BuildError, TileTypeError

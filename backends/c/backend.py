@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from tilewright.backends.c.launcher import launch
+from tilewright.backends.c.machine import current_target
 from tilewright.backends.c.memo import program_for
-from tilewright.backends.c.target import current_target
+from tilewright.backends.c.runtime.launcher import launch
 from tilewright.backends.c.variant import classify
 from tilewright.backends.geometry import Geometry, Runner
 from tilewright.dsl import ir

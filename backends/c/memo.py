@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from enum import Enum
 
 from tilewright.backends import cache
+from tilewright.backends.c.machine import Target
 from tilewright.backends.c.program import Program
-from tilewright.backends.c.target import Target
 from tilewright.backends.c.variant import Variant
 from tilewright.dsl import ir, types
 from tilewright.dsl.diagnostics import Span, TileError

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from tilewright.backends.c.emit.kernel import emit
 from tilewright.backends.c.graph.algebra import fresh_values
 from tilewright.backends.c.graph.statements import Graph
+from tilewright.backends.c.machine import Target
 from tilewright.backends.c.passes.build import build
 from tilewright.backends.c.passes.fills import drop_fills
 from tilewright.backends.c.passes.fuse import fuse
@@ -16,7 +17,6 @@ from tilewright.backends.c.passes.sweeps import sweep_rows
 from tilewright.backends.c.passes.tiling import choose_tiles
 from tilewright.backends.c.passes.vectorise import vectorise
 from tilewright.backends.c.program import Program
-from tilewright.backends.c.target import Target
 from tilewright.backends.c.variant import Variant
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import BuildError

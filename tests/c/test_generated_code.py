@@ -12,9 +12,9 @@ import pytest
 
 import tilewright as tw
 from tilewright import ops
-from tilewright.backends.c.launcher import runtime_source
-from tilewright.backends.c.target import TARGETS
-from tilewright.backends.c.toolchain import FLAGS
+from tilewright.backends.c.machine import TARGETS
+from tilewright.backends.c.runtime.launcher import runtime_source
+from tilewright.backends.c.runtime.toolchain import FLAGS
 
 PROGRAMS = Path(__file__).parent.parent / "programs"
 x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="reads x86 assembly")

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 from numpy._core._multiarray_umath import __cpu_features__
 
-from tilewright.backends.c.target import TARGETS, Target
+from tilewright.backends.c.machine import TARGETS, Target
 from tilewright.backends.c.vectors import Vectors
 from tilewright.dsl.types import DType
 

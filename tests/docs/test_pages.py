@@ -15,7 +15,7 @@ from typing import NamedTuple
 import pytest
 
 import tilewright as tw
-from tilewright.backends.c.target import current_target
+from tilewright.backends.c.machine import current_target
 
 ROOT = Path(__file__).parents[2]
 MANUAL = sorted((ROOT / "docs").glob("*.md"))

@@ -21,7 +21,7 @@ from export.exporting import (
 )
 
 import tilewright as tw
-from tilewright.backends.c.target import TARGETS, cpu_features
+from tilewright.backends.c.machine import TARGETS, cpu_features
 from tilewright.cli import main
 
 CHECKED = """\

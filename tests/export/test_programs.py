@@ -76,7 +76,7 @@ def test_a_library_kernel_builds(tmp_path, name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [*(f"programs.{name}" for name in EXAMPLES), *(f"ops.{name}" for name in LIBRARY)])
 def test_every_target_builds_with_clang_and_gcc(tmp_path, name):
-    from tilewright.backends.c.target import TARGETS
+    from tilewright.backends.c.machine import TARGETS
 
     folder, _, key = name.partition(".")
     for target in TARGETS:

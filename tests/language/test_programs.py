@@ -7,11 +7,11 @@ import pytest
 from language.support import close, convolve, floats, integers, same, scattered, softmax, whole
 
 import tilewright as tw
-from tilewright.backends.c import target
+from tilewright.backends.c import machine
 from tilewright.backends.c.pipeline import PASSES
 
 PROGRAMS = Path(__file__).parent.parent / "programs"
-TARGETS = [one.name for one in target.TARGETS + target.PORTABLE_TARGETS if one.features <= target.cpu_features()]
+TARGETS = [one.name for one in machine.TARGETS + machine.PORTABLE_TARGETS if one.features <= machine.cpu_features()]
 
 
 def load(name):

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from tilewright.backends.c.launcher import launch
+from tilewright.backends.c.machine import current_target
 from tilewright.backends.c.program import Program
-from tilewright.backends.c.target import current_target
+from tilewright.backends.c.runtime.launcher import launch
 
 TESTS = Path(__file__).parents[1]
 PATIENCE = 120  # seconds, after which a child counts as hung

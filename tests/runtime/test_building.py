@@ -9,8 +9,8 @@ import pytest
 from runtime.support import finish, python, runner, script, start
 
 import tilewright as tw
-from tilewright.backends.c import build, launcher
-from tilewright.backends.c.toolchain import Unit, find_compiler
+from tilewright.backends.c.runtime import launcher, run_compiler
+from tilewright.backends.c.runtime.toolchain import Unit, find_compiler
 
 CC = str(find_compiler())
 STORE_ANSWER = "*(int64_t *)tensors[0] = ANSWER;"
@@ -39,7 +39,10 @@ def builds(tmp_path, monkeypatch, folder):
 def test_a_warm_process_builds_nothing_and_imports_no_c_parser(builds):
     python("check()")
     assert builds() == 2
-    assert python("check(); print({'pycparser', 'tilewright.backends.c.build'} & set(sys.modules))") == "set()"
+    assert (
+        python("check(); print({'pycparser', 'tilewright.backends.c.runtime.run_compiler'} & set(sys.modules))")
+        == "set()"
+    )
     assert builds() == 2
 
 
@@ -195,7 +198,7 @@ def test_a_slow_build_tells_only_a_terminal(folder, monkeypatch, is_terminal):
     stream = io.StringIO()
     stream.isatty = lambda: is_terminal
     monkeypatch.setattr(sys, "stderr", stream)
-    monkeypatch.setattr(build, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(run_compiler, "PATIENCE_SECONDS", 0)
     assert answer(f"*(int64_t *)tensors[0] = {int(is_terminal)};") == is_terminal
     assert ("compiling a kernel" in stream.getvalue()) == is_terminal
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tilewright.backends.c.launcher import runtime_source
+from tilewright.backends.c.runtime.launcher import runtime_source
 
 
 def stress(folder, compiler, *flags, emulator=(), arguments=()):

@@ -5,7 +5,8 @@ import pytest
 from runtime.support import KERNELS, python
 
 import tilewright as tw
-from tilewright.backends.c import target, threads
+from tilewright.backends.c import machine
+from tilewright.backends.c.runtime import threads
 
 
 @pytest.fixture
@@ -13,12 +14,12 @@ def cpu(monkeypatch):
     """Pretends to be a CPU with the given features."""
 
     def pretend(features):
-        monkeypatch.setattr(target, "cpu_features", lambda: frozenset(features.split()))
-        target._choose.cache_clear()
+        monkeypatch.setattr(machine, "cpu_features", lambda: frozenset(features.split()))
+        machine._choose.cache_clear()
 
     monkeypatch.delenv("TILEWRIGHT_TARGET", raising=False)
     yield pretend
-    target._choose.cache_clear()
+    machine._choose.cache_clear()
 
 
 @pytest.mark.parametrize(
@@ -32,7 +33,7 @@ def cpu(monkeypatch):
 )
 def test_the_best_target_is_chosen(cpu, features, name):
     cpu(features)
-    assert target.current_target().name == name
+    assert machine.current_target().name == name
 
 
 @pytest.mark.parametrize(("name", "words"), [("avx2", "lacks bmi2, f16c"), ("sse9", "not a target.*generic")])
@@ -40,18 +41,18 @@ def test_a_bad_target_is_refused(cpu, monkeypatch, name, words):
     cpu("avx2 fma")
     monkeypatch.setenv("TILEWRIGHT_TARGET", name)
     with pytest.raises(tw.BuildError, match=words):
-        target.current_target()
+        machine.current_target()
 
 
 def test_both_ways_of_detection_agree():
-    for row in target.TARGETS:
-        assert (row.features <= target.cpu_features()) == (row.features <= target._features_from_numpy())
+    for row in machine.TARGETS:
+        assert (row.features <= machine.cpu_features()) == (row.features <= machine._features_from_numpy())
 
 
 @pytest.mark.parametrize("width", [16, 32, 64])
 def test_every_width_runs_anywhere(monkeypatch, width):
     monkeypatch.setenv("TILEWRIGHT_TARGET", f"portable{width}")
-    chosen = target.current_target()
+    chosen = machine.current_target()
     assert (chosen.vector_bytes, chosen.flags) == (width, ())
     x = np.arange(100, dtype=np.float32)
     np.testing.assert_array_equal(tw.compile(KERNELS).twice(x, backend="c"), x + x)

@@ -24,8 +24,8 @@ from tilewright.backends.c.graph.algebra import Rewrite, integer, substitution, 
 from tilewright.backends.c.graph.memory import Dim, Memory, Strand, element_count
 from tilewright.backends.c.graph.statements import Block, Nest, Product, Staged
 from tilewright.backends.c.graph.values import ONE, ZERO, Axis, Poly, Symbol, Value, walk
+from tilewright.backends.c.machine import Target
 from tilewright.backends.c.passes.access import Access, accesses, loop_order
-from tilewright.backends.c.target import Target
 
 Call = tuple[int, int, str, str]  # a microkernel's height and width, when to take it, and its arguments for prefetching
 

@@ -36,7 +36,7 @@ from tilewright.backends.c.graph.values import (
     Value,
     by_serial,
 )
-from tilewright.backends.c.target import Target
+from tilewright.backends.c.machine import Target
 from tilewright.backends.c.vectors import Vectors
 from tilewright.dsl.types import DType
 

@@ -10,9 +10,9 @@ from tilewright.backends.c.export.dense import check_reshapes, dense_variant
 from tilewright.backends.c.export.interface import Interface, Request, Scalar
 from tilewright.backends.c.export.reports import c_string, failure_row, print_table, probed
 from tilewright.backends.c.export.sizes import SizeSolver
-from tilewright.backends.c.launcher import runtime_source
+from tilewright.backends.c.machine import Target
 from tilewright.backends.c.pipeline import lower
-from tilewright.backends.c.target import Target
+from tilewright.backends.c.runtime.launcher import runtime_source
 from tilewright.dsl.diagnostics import TileTypeError
 
 __all__ = ["Request", "Scalar", "export"]

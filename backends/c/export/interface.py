@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from tilewright.backends.c.emit.code import Code
-from tilewright.backends.c.target import Target
+from tilewright.backends.c.machine import Target
 from tilewright.backends.c.vectors.constants import literal
 from tilewright.dsl import ir
 from tilewright.dsl.layouts import format_layout, row_major

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 from tilewright.backends.c.graph.algebra import Rewrite
 from tilewright.backends.c.graph.memory import Memory
 from tilewright.backends.c.graph.values import Axis, Load, Poly, Reduce, Symbol, Value, merged, walk
-from tilewright.backends.c.target import Target
+from tilewright.backends.c.machine import Target
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import Span, TileError
 

@@ -23,10 +23,10 @@ from tilewright.backends.c.graph.statements import (
     Write,
 )
 from tilewright.backends.c.graph.values import ONE, ZERO, Axis, Constant, Leaf, Poly, Symbol, Value, product
+from tilewright.backends.c.machine import Target
 from tilewright.backends.c.passes.arguments import Arguments, size_symbol
 from tilewright.backends.c.passes.expressions import Expressions, Extent, consequences
 from tilewright.backends.c.passes.survey import Survey, expressions
-from tilewright.backends.c.target import Target
 from tilewright.backends.c.variant import MODEST_BITS, TINY, Variant
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import ShapeError, Span

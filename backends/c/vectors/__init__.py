@@ -13,7 +13,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from tilewright.backends.c.target import Target
+from tilewright.backends.c.machine import Target
 from tilewright.backends.c.vectors import arithmetic, casts, memory, rearrange  # noqa: F401 (they register rules)
 from tilewright.backends.c.vectors.constants import literal
 from tilewright.backends.c.vectors.unit import Unit, Vec

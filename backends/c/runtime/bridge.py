@@ -15,7 +15,7 @@ import _cffi_backend
 import numpy as np
 
 from tilewright.backends.c.program import Program
-from tilewright.backends.c.threads import get_num_threads
+from tilewright.backends.c.runtime.threads import get_num_threads
 from tilewright.backends.geometry import Array, Runner
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import BuildError

@@ -9,11 +9,11 @@ from functools import cache, lru_cache
 from weakref import WeakValueDictionary
 
 from tilewright.backends import cache as disk
-from tilewright.backends.c import openmp
-from tilewright.backends.c.bridge import Library, Runtime
+from tilewright.backends.c.machine import Target
 from tilewright.backends.c.program import Program
-from tilewright.backends.c.target import Target
-from tilewright.backends.c.toolchain import Unit, debug_flags, find_compiler
+from tilewright.backends.c.runtime import openmp
+from tilewright.backends.c.runtime.bridge import Library, Runtime
+from tilewright.backends.c.runtime.toolchain import Unit, debug_flags, find_compiler
 from tilewright.backends.geometry import Runner
 from tilewright.dsl.diagnostics import BuildError
 from tilewright.dsl.types import DType
@@ -38,7 +38,7 @@ def launch(
 @cache
 def runtime_source(name: str) -> str:
     """The text of a file in `runtime/`."""
-    with open(os.path.join(os.path.dirname(__file__), "runtime", name), encoding="utf-8") as file:
+    with open(os.path.join(os.path.dirname(__file__), name), encoding="utf-8") as file:
         return file.read()
 
 
@@ -68,7 +68,7 @@ def _load(units: Sequence[Unit]) -> list[Library]:
             except BuildError:
                 continue  # evicted just now, or built for another system's C library
     if missing := [unit for unit in units if unit not in libraries]:
-        from tilewright.backends.c.build import built
+        from tilewright.backends.c.runtime.run_compiler import built
 
         with built(missing) as copies:
             libraries.update({unit: _open(unit, paths) for unit, paths in zip(missing, copies)})

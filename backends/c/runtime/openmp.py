@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tilewright.backends.c.bridge import Library
+    from tilewright.backends.c.runtime.bridge import Library
 
 _FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
 _NEEDED = ("GOMP_parallel", "omp_get_thread_num", "omp_get_max_threads")

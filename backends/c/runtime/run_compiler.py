@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 from tilewright.backends import cache
-from tilewright.backends.c.toolchain import WAYS_OUT, Unit
+from tilewright.backends.c.runtime.toolchain import WAYS_OUT, Unit
 from tilewright.dsl.diagnostics import BuildError
 
 PATIENCE_SECONDS = 1.0  # before a terminal is told why it is waiting

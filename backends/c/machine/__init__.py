@@ -7,6 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 from tilewright.dsl.diagnostics import BuildError
+from tilewright.dsl.types import DType
 
 
 class Target(NamedTuple):
@@ -19,6 +20,14 @@ class Target(NamedTuple):
     l2_bytes: int
     flags: tuple[str, ...] = ()
     features: frozenset[str] = frozenset()  # what the CPU must have
+
+    def lanes(self, dtype: DType) -> int:
+        """How many values of this type one vector holds while computing: narrow types and masks take 4 bytes."""
+        return self.vector_bytes // max(4, dtype.size)
+
+    def panel_width(self, dtype: DType) -> int:
+        """The width, in elements, of the panels into which a `dot` packs its operand: one row of the register tile."""
+        return self.tile_vectors * self.lanes(dtype)
 
 
 # A microkernel whose loop straddles one more cache line than it needs is a few percent slower.

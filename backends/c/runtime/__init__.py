@@ -1,0 +1,1 @@
+"""Builds generated C, loads it into this process and runs it on a pool of threads."""
