@@ -47,6 +47,7 @@ class Region:
         self.condition = condition
         self.depends: Dependencies = condition.depends if condition else frozenset()  # of its test or its bounds
         self.variables: list[ir.Var | ir.Axis] = []
+        self.unchecked = False  # an `unchecked parallel`, or a `parallel` inside one
         self.has_break = False
         self.broken: ir.Var | None = None  # a flag for `break` to set, where one loop is several in the IR
         self.siblings: dict[str, Binding] = {}  # in an `else`, what the arm before it bound

@@ -239,14 +239,15 @@ def loop(cx: Context, node: Node) -> None:
     span, is_parallel = cx.span(node), node.kind == "parallel"
     if is_parallel and isinstance(cx.frame.definition, FunctionDef):
         raise TileTypeError("a fn cannot hold a `parallel`", span, notes=["use `for`, or make it a kernel"])
-    if len(node[0].children) > limits.RANK:
+    if len(node[-2].children) > limits.RANK:
         raise TileTypeError(f"this loop has more ranges than the limit of {limits.RANK}", span)
     _prepare_names(cx, node, forget=not is_parallel)
     region = Region("parallel" if is_parallel else "for")
+    region.unchecked = is_parallel and (bool(node[0]) or any(outer.unchecked for outer in cx.regions))
     # A later range whose bounds take statements to compute starts a loop of its own.
     nests: list[tuple[list[ir.Stmt], list[ir.Range | ir.Tiles]]] = []
     with cx.region(region) as bound:
-        for target, source in node[0]:
+        for target, source in node[-2]:
             if target.name in bound:
                 raise TileTypeError(f"this loop has two variables called {target.name}", cx.span(target))
             with cx.collect() as steps:
@@ -262,11 +263,11 @@ def loop(cx: Context, node: Node) -> None:
         if len(nests) > 1 and not is_parallel:
             region.broken = ir.Var("", DType.bool)
         with cx.collect() as body:
-            cx.run(node[1])
+            cx.run(node[-1])
 
     for position, (steps, headers) in reversed(list(enumerate(nests))):
         ranges = tuple(_with_size(cx, header, span) for header in headers)
-        body = [*steps, ir.Loop(span, ranges, tuple(body), is_parallel)]
+        body = [*steps, ir.Loop(span, ranges, tuple(body), is_parallel, region.unchecked)]
         if region.broken and region.has_break and position:
             body.append(ir.If(span, read(region.broken, span), (ir.Break(span),), ()))
     if region.broken and region.has_break:

@@ -35,11 +35,12 @@ _HABITS = (
     (r"\[[^\]]*§\.\s*\.\.", "there is no `...`", "`x: f32[*B, C]` sees any leading axes as one axis of size B"),
     (r"\[[^\]]*§:", "there are no slices", "index with an axis: `c = axis(C)`, then x[r, c]; tiles broadcast by axis"),
     (
-        r"^\s*(?:for|parallel)\s+\w+\s*§,",
+        r"^\s*(?:for|(?:unchecked\s+)?parallel)\s+\w+\s*§,",
         "each loop variable has its own range",
         "write `i in tiles(M), j in tiles(N)`",
     ),
     (r"^\s*parallel\s+§for\b", "`parallel` stands in place of `for`", "write `parallel i in tiles(N):`"),
+    (r"^\s*unchecked\s+§for\b", "only a `parallel` is checked for races", "drop `unchecked`"),
     (r"^\s*for\s*§\(", "loops are written as in Python", "write `for k in range(K):`"),
     (r"\S\s*§for\b", "there are no comprehensions", "compute over an axis: `k = axis(K)`, then sum(x[k], k)"),
     (r"\bif\b.*§else\b|§if\b.*\belse\b", "there is no conditional expression", "write where(condition, a, b)"),

@@ -20,6 +20,7 @@ from tilewright.dsl.syntax import hints, store
 from tilewright.dsl.syntax.tree import Packed
 
 _SOFT_KEYWORDS = frozenset({"KERNEL", "FN", "LAYOUT", "CONST", "PARALLEL", "SCRATCH", "ATOMIC", "MUT"})
+_NAMES = _SOFT_KEYWORDS | {"NAME", "UNCHECKED"}  # the tokens that can be a name
 _ABSENT: Packed = ("", None, (), 1, 1, 1, 1)
 _DEFINITION = re.compile(r"^(?:kernel|fn|layout|const|from) +\w+ *(?:[(\[=.]|import\b)", re.MULTILINE)
 _ESCAPES = {"n": "\n", "t": "\t", "\n": "", "\\": "\\", '"': '"', "'": "'"}
@@ -43,7 +44,9 @@ class _Tokens(Indenter):
 
     def _classify(self, stream: Iterator[lark.Token]) -> Iterator[lark.Token]:
         for token, following in itertools.pairwise(itertools.chain(stream, [self.last])):
-            if token.type in _SOFT_KEYWORDS and following.type != "NAME" and following.type not in _SOFT_KEYWORDS:
+            if token.type in _SOFT_KEYWORDS and following.type not in _NAMES:
+                token.type = "NAME"
+            if token.type == "UNCHECKED" and following.type != "PARALLEL":
                 token.type = "NAME"
             self.last = token
             yield token

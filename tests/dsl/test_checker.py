@@ -142,6 +142,26 @@ def test_a_single_iteration_cannot_race(specialise):
         load_text(parallel("y[n] = 1", "n in range(N), i in tiles(9, 8)"))
 
 
+def test_unchecked_covers_one_loop_and_the_parallel_loops_inside_it(specialise):
+    source = """
+    kernel f(at: i64[N], mut y: f32[M, M]):
+        unchecked parallel n in range(N):
+            for k in range(1):
+                parallel m in range(M):
+                    y[at[n], m] = 1
+        parallel unchecked in range(M):
+            y[unchecked, 0] = 2
+    """
+    outer, after = specialise(source).body
+    (between,) = outer.body
+    assert [loop.unchecked for loop in (outer, between, between.body[0], after)] == [True, False, True, False]
+
+
+def test_unchecked_does_not_excuse_a_certain_race():
+    with pytest.raises(RaceError):
+        load_text(parallel("y[0] = n", "n in range(N)").replace("parallel", "unchecked parallel"))
+
+
 def test_an_axis_may_index_another_size_only_where_that_is_excused(specialise):
     with pytest.raises(ShapeError, match="runs over N"):
         load_text(parallel("for k in tiles(i, 4): y[k] = z[k]"))

@@ -78,6 +78,7 @@ def test_a_file_may_define_nothing(text):
         "scratch",
         "mut",
         "parallel",
+        "unchecked",
         "atomic",
         "int",
         "sum",
