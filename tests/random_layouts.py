@@ -3,7 +3,7 @@
 import numpy as np
 
 import tilewright as tw
-from tilewright.tensor import fill
+from tilewright.tensors.tensor import fill
 
 
 def pick(rng, *choices):

@@ -6,6 +6,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from tilewright.backends.c.runtime.threads import get_num_threads, set_num_threads
+from tilewright.calls.kernel import Kernel
+from tilewright.calls.module import Module, compile, load
+from tilewright.calls.settings import backend
 from tilewright.dsl.diagnostics import (
     AssertError,
     BoundsError,
@@ -17,16 +20,13 @@ from tilewright.dsl.diagnostics import (
     TileError,
     TileTypeError,
 )
-from tilewright.kernel import Kernel
-from tilewright.layouts import BUILTIN as _BUILTIN
-from tilewright.layouts import Layout
-from tilewright.module import Module, compile, load
-from tilewright.settings import backend
-from tilewright.tensor import Tensor, empty_like, tensor
+from tilewright.tensors.layouts import BUILTIN as _BUILTIN
+from tilewright.tensors.layouts import Layout
+from tilewright.tensors.tensor import Tensor, empty_like, tensor
 
 if TYPE_CHECKING:
     from tilewright import ops
-    from tilewright.comparison import compare
+    from tilewright.calls.comparison import compare
 
 RowMajor = _BUILTIN["RowMajor"]
 ColMajor = _BUILTIN["ColMajor"]
@@ -75,7 +75,7 @@ __all__ = [
 
 def load_ipython_extension(shell: Any) -> None:
     """IPython calls this for `%load_ext tilewright`."""
-    shell.register_magics(importlib.import_module("tilewright.magic").TileMagics)
+    shell.register_magics(importlib.import_module("tilewright.editor.magic").TileMagics)
 
 
 def __dir__() -> list[str]:
@@ -87,7 +87,7 @@ def _import_on_use(name: str) -> Any:
     if name in ("ops", "torch"):
         return importlib.import_module(f"tilewright.{name}")
     if name == "compare":
-        return importlib.import_module("tilewright.comparison").compare
+        return importlib.import_module("tilewright.calls.comparison").compare
     raise AttributeError(f"module 'tilewright' has no attribute {name!r}")
 
 

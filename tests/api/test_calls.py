@@ -12,8 +12,8 @@ import pytest
 import torch
 
 import tilewright as tw
-from tilewright import kernel as kernels
-from tilewright import settings
+from tilewright.calls import kernel as kernels
+from tilewright.calls import settings
 
 MOD = tw.compile('''
 const SCALE = 3

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright import settings
+from tilewright.calls import settings
 
 MOD = tw.compile("""
 kernel k(x: f32[N], mut total: f32[1]) -> (y: f32[N]):

@@ -5,7 +5,7 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 
 import tilewright as tw
-from tilewright.overlap import overlaps_itself
+from tilewright.calls.overlap import overlaps_itself
 
 MOD = tw.compile("""
 kernel flip(x: f32[R, C]) -> (y: f32[R, C]):

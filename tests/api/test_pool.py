@@ -2,7 +2,7 @@ import threading
 
 import numpy as np
 
-from tilewright import pool
+from tilewright.tensors import pool
 
 F32 = np.dtype(np.float32)
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.tensor import allocate, fill
+from tilewright.tensors.tensor import allocate, fill
 
 LAYOUTS = tw.compile("""
 layout Panels[B](k, n) = [n // B, k, n % B]

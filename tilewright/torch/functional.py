@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.library import CustomOpDef  # type: ignore[attr-defined]
 
 from tilewright import ops
+from tilewright.calls.module import load
 from tilewright.dsl.diagnostics import ShapeError
-from tilewright.module import load
 from tilewright.ops._arguments import axis_of, per_axis
 from tilewright.ops._windows import Options, parse_options, place, place_transposed
 from tilewright.torch.registration import custom_op

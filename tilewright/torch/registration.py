@@ -16,12 +16,13 @@ import numpy as np
 import torch
 from torch.library import CustomOpDef  # type: ignore[attr-defined]
 
-from tilewright import operands, scalars
+from tilewright.calls import scalars
+from tilewright.calls.kernel import Kernel
 from tilewright.dsl.diagnostics import TileTypeError, did_you_mean
 from tilewright.dsl.signature import Parameter, Signature
 from tilewright.dsl.types import DType
-from tilewright.kernel import Kernel
-from tilewright.tensor import Tensor
+from tilewright.tensors import torch_tensors
+from tilewright.tensors.tensor import Tensor
 from tilewright.torch import shapes
 
 _GRADIENT_PREFIXES = ("d", "grad_")
@@ -98,7 +99,7 @@ class _Operator:
         for output, result in zip(self.signature.outputs, results):
             if isinstance(result, Tensor):
                 raise shapes.blocked_output(output)
-        return _returned([operands.to_torch(one) if isinstance(one, np.ndarray) else one for one in results])
+        return _returned([torch_tensors.to_torch(one) if isinstance(one, np.ndarray) else one for one in results])
 
     def run_fake(self, *given: Any) -> Any:
         return _returned(shapes.empty_outputs(self.kernel, list(self.arguments(given).values())))

@@ -12,14 +12,15 @@ import numpy as np
 import torch
 from torch.fx.experimental.symbolic_shapes import guard_or_true, has_guarding_hint, optimization_hint
 
-from tilewright import binding, matching, operands, settings
 from tilewright.backends import sizes
 from tilewright.backends.geometry import numpy_dtype
+from tilewright.calls import binding, matching, settings
+from tilewright.calls.kernel import Kernel
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import LayoutError, ShapeError
 from tilewright.dsl.signature import Parameter
 from tilewright.dsl.types import DType
-from tilewright.kernel import Kernel
+from tilewright.tensors import torch_tensors
 
 _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _SOME_SIZE = 2  # stands in for one that depends on data; 0 and 1 would hide a layout
@@ -94,7 +95,7 @@ def _empty(parameter: Parameter, tensor: ir.Tensor, dims: Sequence[Sequence[Any]
 def _example(value: Any, name: str) -> Any:
     """A number for a symbol, and for a tensor an array of its shape and strides that must never be read."""
     if isinstance(value, torch.Tensor):
-        cell = np.empty(1, operands.torch_element_type(value.dtype, name))
+        cell = np.empty(1, torch_tensors.torch_element_type(value.dtype, name))
         strides = [_example(stride, name) * cell.itemsize for stride in value.stride()]
         return np.lib.stride_tricks.as_strided(cell, [_example(size, name) for size in value.shape], strides)
     if isinstance(value, torch.SymInt):

@@ -7,15 +7,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tilewright import matching, overlap, pool, scalars, settings
 from tilewright.backends import sizes
 from tilewright.backends.geometry import Array, Runner
-from tilewright.binding import Binding
+from tilewright.calls import matching, overlap, scalars, settings
+from tilewright.calls.binding import Binding
+from tilewright.calls.outputs import Output
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import LayoutError
 from tilewright.dsl.signature import Parameter
-from tilewright.outputs import Output
-from tilewright.tensor import Tensor, fill
+from tilewright.tensors import pool
+from tilewright.tensors.tensor import Tensor, fill
 
 # Takes the arguments for the tensor parameters, those for the run-time scalars, and `out`.
 Call: TypeAlias = Callable[[tuple[Any, ...], tuple[Any, ...], Any], Any]

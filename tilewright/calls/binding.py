@@ -6,15 +6,16 @@ import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from tilewright import layouts, matching, operands, scalars
 from tilewright.backends import sizes
 from tilewright.backends.geometry import extent
+from tilewright.calls import matching, scalars
+from tilewright.calls.matching import Match
 from tilewright.dsl import ir, types
 from tilewright.dsl.diagnostics import Label, LayoutError, ShapeError, TileError, TileTypeError
 from tilewright.dsl.signature import Choice, Parameter, Signature
 from tilewright.dsl.types import DType
-from tilewright.matching import Match
-from tilewright.tensor import Tensor
+from tilewright.tensors import layouts, operands
+from tilewright.tensors.tensor import Tensor
 
 _BOUNDS: dict[str, Callable[[DType], bool]] = {
     "float": lambda dtype: dtype.is_float,

@@ -8,9 +8,9 @@ from typing import Any
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, cell_magic, magics_class
 
+from tilewright.calls.module import Module, checked_module
 from tilewright.dsl.diagnostics import TileError
 from tilewright.dsl.module import load_text
-from tilewright.module import Module, checked_module
 
 
 @magics_class

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tilewright import scalars, settings
+from tilewright.calls import scalars, settings
+from tilewright.calls.plan import Call
 from tilewright.dsl.signature import Parameter, Signature
 from tilewright.dsl.types import DType
-from tilewright.plan import Call
-from tilewright.tensor import Tensor
+from tilewright.tensors.tensor import Tensor
 
 MISSING: Any = type("Missing", (), {"__repr__": lambda self: "<missing>"})()
 

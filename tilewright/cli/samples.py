@@ -9,18 +9,19 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from tilewright import layouts, matching, operands, pool
 from tilewright.backends.geometry import numpy_dtype
-from tilewright.dispatch import MISSING
+from tilewright.calls import matching
+from tilewright.calls.dispatch import MISSING
+from tilewright.calls.kernel import Kernel
+from tilewright.calls.module import LayoutFamily, Module, checked_module
 from tilewright.dsl.diagnostics import ShapeError, TileTypeError, did_you_mean
 from tilewright.dsl.module import load_text
 from tilewright.dsl.primitives import PRIMITIVES
 from tilewright.dsl.signature import Parameter
 from tilewright.dsl.types import DType
-from tilewright.kernel import Kernel
-from tilewright.layouts import Layout
-from tilewright.module import LayoutFamily, Module, checked_module
-from tilewright.tensor import Tensor, fill, tensor
+from tilewright.tensors import layouts, operands, pool
+from tilewright.tensors.layouts import Layout
+from tilewright.tensors.tensor import Tensor, fill, tensor
 
 _IDENTIFIER = re.compile(r"\b[^\W\d]\w*")
 _LARGE = {0: 1024, 1: 65536, 2: 1024, 3: 128, 4: 64}  # by rank

@@ -6,9 +6,9 @@ from functools import cache
 
 import numpy as np
 
-from tilewright import module
-from tilewright.kernel import Kernel
-from tilewright.tensor import Tensor
+from tilewright.calls import module
+from tilewright.calls.kernel import Kernel
+from tilewright.tensors.tensor import Tensor
 
 # By size in bytes. A 16-bit float would be widened and rounded again, which is slower and changes a NaN's bits.
 _CARRIERS = {1: ("u8", "u1"), 2: ("u16", "u2"), 4: ("f32", "f4"), 8: ("f64", "f8")}

@@ -7,9 +7,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tilewright import layouts
 from tilewright.dsl.diagnostics import ShapeError
-from tilewright.layouts import Layout
+from tilewright.tensors import layouts
+from tilewright.tensors.layouts import Layout
 
 MAX_COLUMNS = 16
 MAX_ROWS = 64

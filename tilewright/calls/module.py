@@ -9,17 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from tilewright import layouts, settings
 from tilewright.backends import cache
+from tilewright.calls import settings
+from tilewright.calls.kernel import Kernel
 from tilewright.dsl import syntax
 from tilewright.dsl.diagnostics import TileTypeError, did_you_mean
 from tilewright.dsl.module import CheckedModule, FunctionDef, KernelDef, LayoutDef, load_file, load_text
-from tilewright.kernel import Kernel
-from tilewright.layouts import Layout
+from tilewright.tensors import layouts
+from tilewright.tensors.layouts import Layout
 
 syntax.use_cache(cache.read, cache.write)
 
-_LIBRARY = Path(__file__).parent / "ops"
+_LIBRARY = Path(__file__).parents[1] / "ops"
 
 
 def load(path: str | os.PathLike[str], *, lazy: bool = False) -> Module:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from tilewright import operands
 from tilewright.backends import numbers
 from tilewright.dsl.definitions import FunctionDef
 from tilewright.dsl.diagnostics import TileTypeError, did_you_mean
@@ -15,6 +14,7 @@ from tilewright.dsl.ir import Number
 from tilewright.dsl.primitives import PRIMITIVES
 from tilewright.dsl.signature import Parameter
 from tilewright.dsl.types import DType
+from tilewright.tensors import operands
 
 
 def is_float(value: object) -> bool:

@@ -11,11 +11,11 @@ from typing import Any, overload
 
 import numpy as np
 
-from tilewright import layouts, operands, pool
 from tilewright.backends.geometry import Array, Strand, digit_counts
 from tilewright.dsl.diagnostics import LayoutError, ShapeError, TileTypeError
 from tilewright.dsl.types import Digit
-from tilewright.layouts import Layout, Order
+from tilewright.tensors import layouts, operands, pool
+from tilewright.tensors.layouts import Layout, Order
 
 _remembered = functools.lru_cache(maxsize=1024)  # ops make the same views and results at every call
 
@@ -84,7 +84,7 @@ class Tensor:
             )
         if layouts.is_dense(strands_of(self), order):
             return Tensor(self._data, self._shape, self._axes, order, layout)
-        from tilewright.copying import copy_into
+        from tilewright.calls.copying import copy_into
 
         result = allocate(self.dtype.newbyteorder("="), self._shape, self._axes, order, layout)
         copy_into(result, self, backend)
@@ -203,7 +203,7 @@ class Tensor:
         return f"<Tensor {element}[{sizes}] in {self.layout}, shape {self._shape}>"
 
     def _repr_html_(self) -> str:
-        from tilewright import picture
+        from tilewright.tensors import picture
 
         return picture.as_html(Layout(self._axes, self._order, self.layout.name), self._shape, repr(self))
 

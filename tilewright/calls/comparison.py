@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewright import operands, settings
 from tilewright.backends import reports, watches
 from tilewright.backends.geometry import Array, digit_counts
+from tilewright.calls import settings
+from tilewright.calls.kernel import Kernel
+from tilewright.calls.plan import data_of
 from tilewright.dsl.diagnostics import Span, TileTypeError
-from tilewright.kernel import Kernel
-from tilewright.plan import data_of
-from tilewright.tensor import Tensor, strands_of, with_data
+from tilewright.tensors import operands
+from tilewright.tensors.tensor import Tensor, strands_of, with_data
 
 
 class Comparison(NamedTuple):

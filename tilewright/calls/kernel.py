@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from tilewright import binding, dispatch, operands, overlap, scalars, settings
 from tilewright.backends import sizes
-from tilewright.dispatch import MISSING
+from tilewright.calls import binding, dispatch, overlap, scalars, settings
+from tilewright.calls.dispatch import MISSING
+from tilewright.calls.plan import Call, Plan, check_sharing, data_of, out_name
 from tilewright.dsl.definitions import KernelDef
 from tilewright.dsl.diagnostics import TileError, TileTypeError, did_you_mean
-from tilewright.plan import Call, Plan, check_sharing, data_of, out_name
-from tilewright.tensor import Tensor, with_data
+from tilewright.tensors import operands, torch_tensors
+from tilewright.tensors.tensor import Tensor, with_data
 
 MAX_PLANS = 512
 MAX_SPECIALISATIONS = 128
@@ -36,7 +37,7 @@ class Kernel:
         self._specialise = lru_cache(MAX_SPECIALISATIONS)(definition.specialise)
         self._only_reads = not any(one.mutable for one in self._signature.parameters)
         self._plans: dict[Hashable, Call] = {}
-        self._call = dispatch.generate(self._signature, self._plans, operands.untraced(self._plan_and_call))
+        self._call = dispatch.generate(self._signature, self._plans, torch_tensors.untraced(self._plan_and_call))
         self.__name__ = self.__qualname__ = name
         self.__doc__ = "\n\n".join(filter(None, [self._signature.text, self._signature.doc]))
 
@@ -158,7 +159,7 @@ class Kernel:
         """A short cut for the commonest converted call. None if no tensor is torch's."""
         arrays = None
         for at, one in enumerate(self._signature.parameters):
-            if one.kind == "tensor" and operands.is_torch(arguments[at]):
+            if one.kind == "tensor" and torch_tensors.is_torch(arguments[at]):
                 arrays = arrays or list(arguments)
                 arrays[at] = operands.as_array(arguments[at], one.name)
         return arrays
@@ -216,11 +217,11 @@ class Kernel:
         returned = self._call(*natives[:count], out=outs, backend=backend)
         for at, (array, view, native) in enumerate(zip(memory, views, natives)):
             if array is not None and (at >= count or parameters[at].mutable):
-                operands.note_write(given[at])
+                torch_tensors.note_write(given[at])
                 if native is not view:
                     array[...] = data_of(native)
 
-        as_torch = any(map(operands.is_torch, given))
+        as_torch = any(map(torch_tensors.is_torch, given))
         results = [
             out if out is not None else _as_torch(one) if as_torch else one
             for one, out in zip([returned] if len(outputs) == 1 else returned or (), given[count:])
@@ -229,7 +230,7 @@ class Kernel:
 
 
 def _as_torch(result: Any) -> Any:
-    return operands.to_torch(result) if isinstance(result, np.ndarray) else result
+    return torch_tensors.to_torch(result) if isinstance(result, np.ndarray) else result
 
 
 def _native(value: Any) -> Any:

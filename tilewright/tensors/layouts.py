@@ -47,7 +47,7 @@ class Layout(types.Layout):
         return f"{self.name or 'layout'}({', '.join(self.axes)}) = {format_order(self)}"
 
     def _repr_html_(self) -> str:
-        from tilewright import picture
+        from tilewright.tensors import picture
 
         return picture.as_html(self, picture.sample_shape(self))
 

@@ -7,16 +7,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tilewright import layouts, matching, pool
 from tilewright.backends import sizes
 from tilewright.backends.geometry import Array, Geometry, numpy_dtype
-from tilewright.binding import Binding
+from tilewright.calls import matching
+from tilewright.calls.binding import Binding
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import LayoutError, ShapeError
 from tilewright.dsl.signature import Parameter
 from tilewright.dsl.types import Digit
-from tilewright.layouts import Order
-from tilewright.tensor import Tensor
+from tilewright.tensors import layouts, pool
+from tilewright.tensors.layouts import Order
+from tilewright.tensors.tensor import Tensor
 
 
 class Output:

@@ -6,16 +6,17 @@ from collections.abc import Collection, Hashable, Sequence
 from math import prod
 from pathlib import Path
 
-from tilewright import layouts, scalars
 from tilewright.backends.c import export as c_export
 from tilewright.backends.c.machine import TARGETS, Target
+from tilewright.calls import scalars
+from tilewright.calls.matching import dim_slices
+from tilewright.cli.samples import Sample
 from tilewright.dsl import ir, types
 from tilewright.dsl.diagnostics import LayoutError, ShapeError, TileTypeError
 from tilewright.dsl.layouts import format_layout, layout_name, row_major
 from tilewright.dsl.signature import Choice, Parameter
 from tilewright.dsl.types import DType
-from tilewright.matching import dim_slices
-from tilewright.samples import Sample
+from tilewright.tensors import layouts
 
 
 def export(sample: Sample, folder: str, name: str | None, target_name: str, present: Sequence[str]) -> list[Path]:

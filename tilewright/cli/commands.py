@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 import tilewright as tw
-from tilewright import layouts, picture, settings
 from tilewright.backends import cache
+from tilewright.calls import settings
+from tilewright.cli.samples import Sample, find_layout, parse_shape
 from tilewright.dsl.diagnostics import TileError, TileTypeError
-from tilewright.samples import Sample, find_layout, parse_shape
+from tilewright.tensors import layouts, picture
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -75,7 +76,7 @@ def _explain(options: argparse.Namespace) -> None:
 
 
 def _export(options: argparse.Namespace) -> None:
-    from tilewright.export import export
+    from tilewright.cli.export import export
 
     for path in export(_sample(options), options.output, options.name, options.target, options.present):
         print(path)

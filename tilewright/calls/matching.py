@@ -7,13 +7,13 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tilewright import layouts
 from tilewright.backends.geometry import Array, Geometry, Strand, even_stride
 from tilewright.dsl import types
 from tilewright.dsl.diagnostics import LayoutError, ShapeError
 from tilewright.dsl.signature import Parameter
-from tilewright.layouts import Order
-from tilewright.tensor import Tensor, strands_of
+from tilewright.tensors import layouts
+from tilewright.tensors.layouts import Order
+from tilewright.tensors.tensor import Tensor, strands_of
 
 
 class Match(NamedTuple):

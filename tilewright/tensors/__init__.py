@@ -1,0 +1,1 @@
+"""`Tensor`, layouts, and other libraries' arrays. Nothing here imports a kernel."""
