@@ -24,7 +24,7 @@ static void visit(tw_worker *w, const void *env) {
     for (int64_t begin, end; tw_next(w, &begin, &end);)
         for (int64_t i = begin; i < end; i++) {
             char *buffer = tw_reserve(w, i % 40, i, 1);
-            buffer[i + 255] = 1;
+            buffer[i + TW_SLACK_BYTES - 1] = 1;
             j->visits[i]++;
             if (i == j->failing) tw_fail(w, 7, 1, &i);
             if (i % 1000 == 1) {
@@ -85,6 +85,15 @@ static void stall(tw_worker *w, const void *env) {
 
 static int special_cases(tw_worker *w, void *const *tensors, const int64_t *geometry, const tw_scalar *scalars) {
     (void)tensors, (void)geometry, (void)scalars;
+#ifdef TW_SANITIZED
+    int __asan_address_is_poisoned(const volatile void *);
+    const int64_t requests[] = {5000, 3, 0, 5001, 5000};
+    for (int i = 0; i < 5; i++) {
+        char *buffer = tw_reserve(w, 1, requests[i], 1);
+        for (int64_t at = -1; at < requests[i] + TW_SLACK_BYTES + 16; at++)
+            CHECK(__asan_address_is_poisoned(buffer + at) == (at < 0 || at >= requests[i] + TW_SLACK_BYTES));
+    }
+#endif
     const int64_t counts[] = {-5, 0, INT32_MAX, 1LL << 31, (1LL << 32) + 1, (1LL << 50) - 3, INT64_MAX};
     for (int i = 0; i < 7; i++) {
         uint64_t total = 0;

@@ -64,7 +64,7 @@ def test_buffers():
         unsigned char *data = tw_reserve(w, scalars[0].i64, count, size);
         if (!data) return 1;
         out[0] = (intptr_t)data, out[1] = 0;
-        for (int64_t i = 0; i < count * size + 256; i++) out[1] += data[i], data[i] = 1;
+        for (int64_t i = 0; i < count * size + TW_SLACK_BYTES; i++) out[1] += data[i], data[i] = 1;
     """
     run = runner(body, 1, [DType.i64] * 3)
 
@@ -75,7 +75,7 @@ def test_buffers():
 
     address, total = reserve(900, 100, 4)
     assert (address % 64, total) == (0, 0)
-    assert reserve(900, 10, 4) == [address, 296]
+    assert reserve(900, 10, 4) == [address, 40 + 64]
     assert reserve(900, 1000, 4)[1] == 0
     assert len({reserve(slot, 0, 4)[0] % 4096 for slot in range(901, 933)}) == 32
     for count, size in (-1, 4), (-1, 0), (2**62, 4), (2**63 - 1, 1), (2**57, 1):

@@ -16,7 +16,6 @@ enum {
     TW_MAX_THREADS = 1024,
     TW_MAX_SPARE_WORKERS = 16,
     TW_KEPT_BYTES = 64 << 20, /* of one worker's buffers, between calls */
-    TW_SLACK_BYTES = 256,
     TW_PAGE_BYTES = 4096,
     TW_HUGE_PAGE_BYTES = 2 << 20,
     TW_STACK_BYTES = 8 << 20,
@@ -102,12 +101,19 @@ static int tw_slot_allocate(tw_worker *w, int index, int64_t bytes) {
     return 1;
 }
 
-static void *tw_slot_grow(tw_worker *w, int index, int64_t count, int64_t size) {
+static void *tw_slot_reserve(tw_worker *w, int index, int64_t count, int64_t size) {
     int64_t bytes;
     int sane = (count | size) >= 0 && !__builtin_mul_overflow(count, size, &bytes) && bytes < PTRDIFF_MAX / 2;
-    if (sane && tw_slots_extend(w, index) && tw_slot_allocate(w, index, bytes)) return w->slots[index].data;
-    tw_call_stop(w->call, TW_NO_MEMORY);
-    return NULL;
+    int has_slot = sane && tw_slots_extend(w, index);
+    if (!has_slot || (bytes >= w->slots[index].capacity && !tw_slot_allocate(w, index, bytes))) {
+        tw_call_stop(w->call, TW_NO_MEMORY);
+        return NULL;
+    }
+    /* The block is usually larger than the request, and that must not hide an overrun. */
+    tw_slot *slot = &w->slots[index];
+    TW_POISON(slot->allocation, slot->capacity + TW_SLACK_BYTES + TW_PAGE_BYTES);
+    TW_UNPOISON(slot->data, bytes + TW_SLACK_BYTES);
+    return slot->data;
 }
 
 static void tw_slots_trim(tw_worker *w, int64_t limit) {
@@ -416,7 +422,7 @@ static int tw_loop_run(tw_worker *w, tw_task *task, const void *env, int64_t cou
 /* ---- Calls ---- */
 
 static const tw_services tw_all_services = {
-    tw_slot_grow, tw_loop_run, tw_loop_next, tw_call_attend, tw_call_fail, tw_call_print,
+    tw_slot_reserve, tw_loop_run, tw_loop_next, tw_call_attend, tw_call_fail, tw_call_print,
 };
 
 /* Callers' workers between calls. An exchange takes one or puts it back, so `fork` finds no lock held. */

@@ -21,6 +21,27 @@ typedef int tw_entry(tw_worker *worker, void *const *tensors, const int64_t *geo
 
 enum { TW_OK, TW_FAILED, TW_NO_MEMORY, TW_CANCELLED };
 enum { TW_MAX_VALUES = 64 };
+/* Every buffer is followed by this much room, because a kernel may read the widest vector from its last element. */
+enum { TW_SLACK_BYTES = 64 };
+
+/* Under AddressSanitizer, touching poisoned bytes is an error. */
+#ifdef __has_feature
+#if __has_feature(address_sanitizer)
+#define TW_SANITIZED
+#endif
+#endif
+#if defined __SANITIZE_ADDRESS__ && !defined TW_SANITIZED
+#define TW_SANITIZED
+#endif
+#ifdef TW_SANITIZED
+void __asan_poison_memory_region(const volatile void *start, size_t bytes);
+void __asan_unpoison_memory_region(const volatile void *start, size_t bytes);
+#define TW_POISON(start, bytes) __asan_poison_memory_region(start, bytes)
+#define TW_UNPOISON(start, bytes) __asan_unpoison_memory_region(start, bytes)
+#else
+#define TW_POISON(start, bytes) ((void)0)
+#define TW_UNPOISON(start, bytes) ((void)0)
+#endif
 
 /* One call of an entry point. Its host zeroes it, then sets the fields that it wants. */
 typedef struct tw_call tw_call;
@@ -43,7 +64,7 @@ typedef struct {
 } tw_slot;
 
 typedef struct {
-    void *(*grow)(tw_worker *, int slot, int64_t count, int64_t size);
+    void *(*reserve)(tw_worker *, int slot, int64_t count, int64_t size);
     int (*parallel)(tw_worker *, tw_task *, const void *env, int64_t count, int threads);
     int (*next)(tw_worker *, int64_t *begin, int64_t *end);
     int (*attend)(tw_worker *);
@@ -75,14 +96,16 @@ TW_SERVICE int tw_stopped(tw_worker *w) {
     return __builtin_expect(__atomic_load_n(&w->call->alert, __ATOMIC_RELAXED) != 0, 0) && w->services->attend(w);
 }
 
-/* This worker's buffer number `slot`: 64-byte aligned, with room for count * size bytes and 256 more.
+/* This worker's buffer number `slot`: 64-byte aligned, with room for count * size bytes and TW_SLACK_BYTES.
  * It keeps its contents unless it must grow, and is zeroed when it does. NULL stops the call. */
 TW_SERVICE void *tw_reserve(tw_worker *w, int slot, int64_t count, int64_t size) {
+#ifndef TW_SANITIZED
     int64_t bytes;
     if (__builtin_expect(slot < w->slot_count && (count | size) >= 0 && !__builtin_mul_overflow(count, size, &bytes) &&
                              bytes < w->slots[slot].capacity, 1))
         return w->slots[slot].data;
-    return w->services->grow(w, slot, count, size);
+#endif
+    return w->services->reserve(w, slot, count, size);
 }
 
 /* Runs `task` on up to `threads` threads, the caller among them, which share 0..count through `tw_next`.
