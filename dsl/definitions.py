@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tilewright.dsl.diagnostics import Span
-from tilewright.dsl.signature import Choice, Signature
+from tilewright.dsl.signature import Choice, Machine, Signature
 from tilewright.dsl.syntax import Node
 from tilewright.dsl.types import Layout
 
@@ -30,7 +30,7 @@ class Definition:
 class ConstantDef(Definition):
     def __init__(self, node: Node, module: CheckedModule) -> None:
         super().__init__(node, module)
-        self.values: dict[int | None, Any] = {}  # the checker's, for each vector width
+        self.values: dict[Machine | None, Any] = {}  # the checker's, for each machine
 
 
 class LayoutDef(Definition):
@@ -42,10 +42,10 @@ class LayoutDef(Definition):
     def axes(self) -> tuple[str, ...]:
         return tuple(node.name for node in self.node[2])
 
-    def instantiate(self, *arguments: int, vector_bytes: int = 32) -> Layout:
+    def instantiate(self, *arguments: int, machine: Machine) -> Layout:
         from tilewright.dsl.check import instantiate
 
-        return instantiate(self, arguments, vector_bytes)
+        return instantiate(self, arguments, machine)
 
 
 class Routine(Definition):

@@ -66,6 +66,7 @@ PRIMITIVES = {
         Primitive("cumsum", "v, axis", "special", "the running sum, each element included"),
         Primitive("dot", "a, b, axis, ...", "special", "the sum of `a * b` over the given axes; keeps all others"),
         Primitive("lanes", "type", "special", "the elements in one vector register, a compile-time integer"),
+        Primitive("panel_width", "type", "special", "the block size that `dot` reads fastest, a compile-time integer"),
         Primitive("axis", "start?, stop", "special", "a whole range as one new axis"),
         Primitive("tiles", "extent, size?", "special", "in a loop header: cuts a size or an axis into axes"),
         Primitive("range", "start?, stop, step?", "special", "in a loop header: integers, as in Python"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 from tilewright.dsl.diagnostics import Span
 from tilewright.dsl.types import DType, Layout
@@ -44,6 +44,24 @@ class Signature(NamedTuple):
     outputs: tuple[Parameter, ...]
 
 
+class Machine(Protocol):
+    """What tile source can ask about the CPU. A row of the C backend's machine table is one. It must be hashable."""
+
+    @property
+    def vector_bytes(self) -> int: ...
+
+    def panel_width(self, dtype: DType) -> int: ...
+
+
+class _NoMachine:
+    """For IR that no particular CPU is to run. These numbers only affect speed, so those of a common CPU will do."""
+
+    vector_bytes = 32
+
+    def panel_width(self, dtype: DType) -> int:
+        return 8 if dtype.bits == 64 else 16
+
+
 class Choice(NamedTuple):
     """All that one call fixes at compile time."""
 
@@ -54,4 +72,4 @@ class Choice(NamedTuple):
     argument_layouts: tuple[tuple[str, Layout], ...] = ()
     arguments: tuple[tuple[str, Hashable], ...] = ()  # of every `const` and `fn` parameter
     absent: frozenset[str] = frozenset()  # optional parameters that are None
-    vector_bytes: int = 32  # for `lanes(T)`
+    machine: Machine = _NoMachine()

@@ -14,7 +14,7 @@ from tilewright.dsl.check.trials import check_module
 from tilewright.dsl.check.values import TensorRef, Undecided, Value
 from tilewright.dsl.definitions import ConstantDef, KernelDef, LayoutDef
 from tilewright.dsl.diagnostics import LayoutError
-from tilewright.dsl.signature import Choice, Signature
+from tilewright.dsl.signature import Choice, Machine, Signature
 from tilewright.dsl.types import Layout
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def read_signature(kernel: KernelDef) -> Signature:
 
 def specialise(kernel: KernelDef, choice: Choice) -> ir.Kernel:
     with _within_limits():
-        result = entry.build(Checker(kernel, choice.vector_bytes, None), kernel, choice)
+        result = entry.build(Checker(kernel, choice.machine, None), kernel, choice)
     seen: set[ir.Expr] = set()
     _unshare(result.prologue, seen)
     _unshare(result.body, seen)
@@ -62,10 +62,10 @@ def _unshare(part: Any, seen: set[ir.Expr]) -> Any:
     return part
 
 
-def instantiate(definition: LayoutDef, arguments: Sequence[Any], vector_bytes: int) -> Layout:
+def instantiate(definition: LayoutDef, arguments: Sequence[Any], machine: Machine) -> Layout:
     numbers = [a.__index__() if hasattr(a, "__index__") and not isinstance(a, bool) else a for a in arguments]
     with _within_limits():
-        layout = constants.instantiate(Checker(definition, vector_bytes, None), definition, numbers, None).layout
+        layout = constants.instantiate(Checker(definition, machine, None), definition, numbers, None).layout
     if layout is None:
         raise LayoutError(f"{definition.name} needs integers for its arguments, and got None")
     return layout

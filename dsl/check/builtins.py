@@ -212,9 +212,16 @@ def _bitcast(cx: Context, arguments: Sequence[Node], span: Span) -> Value:
 
 def _lanes(cx: Context, arguments: Sequence[Node], span: Span) -> Value:
     dtype = element_type(cx, arguments[0]).compute
-    if cx.vector_bytes is None:
+    if cx.machine is None:
         return cx.unknown(f"lanes({dtype})", DType.i64, span)
-    return literal(max(cx.vector_bytes // dtype.size, 1), span)
+    return literal(cx.machine.vector_bytes // dtype.size, span)
+
+
+def _panel_width(cx: Context, arguments: Sequence[Node], span: Span) -> Value:
+    dtype = element_type(cx, arguments[0])
+    if cx.machine is None:
+        return cx.unknown(f"panel_width({dtype})", DType.i64, span)
+    return literal(cx.machine.panel_width(dtype), span)
 
 
 def _only_in_loops(name: str) -> Callable[[Context, Sequence[Node], Span], Meaning]:
@@ -292,6 +299,7 @@ SPECIAL_RULES: dict[str, Callable[[Context, Sequence[Node], Span], Meaning]] = {
     "cumsum": _cumsum,
     "dot": _dot,
     "lanes": _lanes,
+    "panel_width": _panel_width,
     "axis": axis,
     "tiles": _only_in_loops("tiles"),
     "range": _only_in_loops("range"),

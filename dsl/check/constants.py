@@ -24,8 +24,8 @@ from tilewright.dsl.types import Digit, DType, Layout
 
 
 def evaluate(cx: Context, definition: ConstantDef) -> Meaning:
-    if cx.vector_bytes in definition.values:
-        cx.constants[definition] = definition.values[cx.vector_bytes]
+    if cx.machine in definition.values:
+        cx.constants[definition] = definition.values[cx.machine]
     if definition in cx.constants:
         return cx.constants[definition]
     if any(frame.definition is definition for frame in cx.frames[1:]):
@@ -42,7 +42,7 @@ def evaluate(cx: Context, definition: ConstantDef) -> Meaning:
             raise mismatch(node.text, meaning, "a number or a table", node.span, "a table is written [1, 2, 3]")
     cx.constants[definition] = meaning
     if not (isinstance(meaning, Value) and cx.is_unknown(meaning)):
-        definition.values[cx.vector_bytes] = meaning
+        definition.values[cx.machine] = meaning
     return meaning
 
 
@@ -55,7 +55,7 @@ def _earlier_constants(cx: Context, definition: ConstantDef) -> list[ConstantDef
             used = user.module.definitions.get(node.name)
             if not isinstance(used, ConstantDef) or used in found or used in cx.constants:
                 continue
-            if cx.vector_bytes not in used.values and used.module is user.module and used.span.line < user.span.line:
+            if cx.machine not in used.values and used.module is user.module and used.span.line < user.span.line:
                 found.add(used)
                 pending.append(used)
     return sorted(found - {definition}, key=lambda used: used.span.line)

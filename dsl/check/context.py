@@ -22,6 +22,7 @@ from tilewright.dsl.check.values import (
 )
 from tilewright.dsl.definitions import Definition
 from tilewright.dsl.diagnostics import Span, TileError, TileTypeError
+from tilewright.dsl.signature import Machine
 from tilewright.dsl.syntax import Node
 from tilewright.dsl.types import DType
 
@@ -74,8 +75,8 @@ class Frame:
 class Context(ABC):
     """With `guesses`, this is a trial at load: what only a call fixes is guessed, or left unknown."""
 
-    def __init__(self, root: Definition, vector_bytes: int | None, guesses: Mapping[Hashable, int] | None) -> None:
-        self.vector_bytes = vector_bytes
+    def __init__(self, root: Definition, machine: Machine | None, guesses: Mapping[Hashable, int] | None) -> None:
+        self.machine = machine
         self.is_trial = guesses is not None
         self.guesses = guesses or {}
         self.questions: dict[Hashable, int] = {}  # what was guessed, and among how many options

@@ -17,6 +17,8 @@ from tilewright.dsl.types import DType
 
 PROGRAMS = Path(__file__).parent.parent / "programs"
 
+MACHINE = Choice().machine
+
 
 @pytest.mark.parametrize("path", sorted(PROGRAMS.glob("rejected/*.tile")), ids=lambda path: path.stem)
 def test_rejected_programs_fail_on_their_marked_line(path):
@@ -91,16 +93,16 @@ def test_signature():
 
 @pytest.mark.parametrize("layout", BUILTIN_LAYOUTS.values(), ids=BUILTIN_LAYOUTS)
 def test_a_layout_prints_as_its_declaration(layout):
-    assert load_text(f"layout {format_layout(layout)}").names[layout.name].instantiate() == layout
+    assert load_text(f"layout {format_layout(layout)}").names[layout.name].instantiate(machine=MACHINE) == layout
 
 
 def test_a_layout_with_parameters_is_proved_for_each_use():
     nested = load_text("layout Nested[A, B](r, c) = [c // A, c % A // B, r, c % B]").names["Nested"]
-    assert nested.instantiate(16, 4).blocks(1) == (4, 4)
-    assert nested.instantiate(1, 1) == BUILTIN_LAYOUTS["ColMajor"]
+    assert nested.instantiate(16, 4, machine=MACHINE).blocks(1) == (4, 4)
+    assert nested.instantiate(1, 1, machine=MACHINE) == BUILTIN_LAYOUTS["ColMajor"]
     for arguments in [(16, 5), (0, 4), (16,), (16, 4.0), (2**40, 2**40)]:
         with pytest.raises(LayoutError):
-            nested.instantiate(*arguments)
+            nested.instantiate(*arguments, machine=MACHINE)
 
 
 def test_the_proof_agrees_with_counting():

@@ -7,8 +7,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 import scipy.special
-from language.support import floats, integers, kernel, same, scattered, whole
+from language.support import floats, integers, kernel, module, same, scattered, whole
 
+from tilewright.backends.c.machine import current_target
 from tilewright.dsl.primitives import BINARY_OPERATORS, PRIMITIVES
 
 pytestmark = [pytest.mark.usefixtures("backend"), pytest.mark.filterwarnings("ignore::RuntimeWarning")]
@@ -182,6 +183,20 @@ def test_lanes_is_the_same_on_both_backends():
     narrow, wide = count()
     assert narrow == 2 * wide and narrow in (4, 8, 16)
     same(count(backend="numpy"), [narrow, wide])
+
+
+def test_panel_width_is_the_targets():
+    mod = module("""
+        const WIDE = panel_width(f64)
+        layout Panels[B](k, n) = [n // B, k, n % B]
+        kernel widths[T: float](x: T[K, N]) -> (y: i64[2], packed: T[K, N] in Panels[panel_width(T)]):
+            y[0] = panel_width(T)
+            y[1] = WIDE
+    """)
+    y, packed = mod.widths(floats(2, 3))
+    target = current_target()
+    same(y, [target.tile_vectors * target.vector_bytes // size for size in (4, 8)])
+    assert packed.layout == mod.Panels[y[0]]
 
 
 def test_bitcast():

@@ -12,7 +12,7 @@ from tilewright.calls import matching, scalars
 from tilewright.calls.matching import Match
 from tilewright.dsl import ir, types
 from tilewright.dsl.diagnostics import Label, LayoutError, ShapeError, TileError, TileTypeError
-from tilewright.dsl.signature import Choice, Parameter, Signature
+from tilewright.dsl.signature import Choice, Machine, Parameter, Signature
 from tilewright.dsl.types import DType
 from tilewright.tensors import layouts, operands
 from tilewright.tensors.tensor import Tensor
@@ -40,11 +40,11 @@ def bind(
     specialise: Callable[[Choice], ir.Kernel],
     arguments: Sequence[Any],
     outs: Sequence[Any],
-    vector_bytes: int,
+    machine: Machine,
 ) -> Binding:
     """`arguments` has a value for each parameter and `outs` one, or None, for each output."""
     try:
-        return _bind(signature, specialise, arguments, outs, vector_bytes)
+        return _bind(signature, specialise, arguments, outs, machine)
     except (ShapeError, TileTypeError) as error:
         pairs = itertools.combinations([at for at, value in enumerate(arguments) if value is not None], 2)
         for first, second in itertools.islice(pairs, _MOST_SWAPS_TRIED):
@@ -54,7 +54,7 @@ def bind(
             swapped = list(arguments)
             swapped[first], swapped[second] = swapped[second], swapped[first]
             try:
-                _bind(signature, specialise, swapped, outs, vector_bytes)
+                _bind(signature, specialise, swapped, outs, machine)
             except TileError:
                 continue
             note = f"the call would fit with {one.name} and {other.name} swapped"
@@ -67,9 +67,9 @@ def _bind(
     specialise: Callable[[Choice], ir.Kernel],
     arguments: Sequence[Any],
     outs: Sequence[Any],
-    vector_bytes: int,
+    machine: Machine,
 ) -> Binding:
-    chosen = choose(signature, specialise, arguments, outs, vector_bytes)
+    chosen = choose(signature, specialise, arguments, outs, machine)
     kernel = chosen.kernel
     for tensor, one in zip(kernel.tensors, chosen.inputs):
         if one.parameter.fixed_layout and tensor.layout is not None:
@@ -87,7 +87,7 @@ def choose(
     specialise: Callable[[Choice], ir.Kernel],
     arguments: Sequence[Any],
     outs: Sequence[Any],
-    vector_bytes: int,
+    machine: Machine,
 ) -> Binding:
     """Binds all that is fixed at compile time. The result's `sizes` holds only the scalar arguments."""
     given = [
@@ -122,7 +122,7 @@ def choose(
         tuple((one.parameter.name, one.layout()) for one in inputs if _has_own_layout(one)),
         tuple(constants),
         frozenset(one.name for one in signature.parameters) - {one.name for one, _ in given},
-        vector_bytes,
+        machine,
     )
     kernel = specialise(choice)
     return Binding(

@@ -138,7 +138,7 @@ class Kernel:
         return self._plan(values[: len(arguments)], values[len(arguments) :], backend)
 
     def _plan(self, arguments: Sequence[Any], outs: Sequence[Any], backend: str) -> Plan:
-        bound = binding.bind(self._signature, self._specialise, arguments, outs, settings.vector_bytes(backend))
+        bound = binding.bind(self._signature, self._specialise, arguments, outs, settings.machine(backend))
         return Plan(bound, outs, backend)
 
     def _views(self, values: Sequence[Any]) -> list[Any]:

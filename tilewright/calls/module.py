@@ -156,4 +156,4 @@ class LayoutFamily:
 
 
 def _instantiate(definition: LayoutDef, *arguments: int) -> Layout:
-    return layouts.public(definition.instantiate(*arguments, vector_bytes=settings.vector_bytes("numpy")))
+    return layouts.public(definition.instantiate(*arguments, machine=settings.machine("numpy")))

@@ -13,7 +13,7 @@ from tilewright.backends.c.machine import current_target
 from tilewright.backends.geometry import Geometry, Runner
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import BuildError, TileTypeError
-from tilewright.dsl.signature import Choice
+from tilewright.dsl.signature import Choice, Machine
 
 BACKENDS = ("c", "numpy")
 SCOPE: ContextVar[str | None] = ContextVar("tilewright_backend", default=None)
@@ -56,13 +56,13 @@ def _checked(name: object, what: str) -> str:
     return name
 
 
-def vector_bytes(backend_name: str) -> int:
+def machine(backend_name: str) -> Machine:
     try:
-        return current_target().vector_bytes
+        return current_target()
     except BuildError:
         if backend_name == "c":
             raise
-        return Choice().vector_bytes
+        return Choice().machine
 
 
 def prepare(

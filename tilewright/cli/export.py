@@ -73,7 +73,7 @@ def _request(sample: Sample, name: str, target: Target, present: Sequence[str]) 
         tuple(free.items()),
         tuple(constants.items()),
         absent,
-        target.vector_bytes,
+        target,
     )
     kernel = sample.kernel._specialise(choice)
     stored = [free.get(tensor.name) or tensor.layout or row_major(len(tensor.shape)) for tensor in kernel.tensors]

@@ -51,7 +51,7 @@ def empty_outputs(kernel: Kernel, arguments: Sequence[Any]) -> list[torch.Tensor
         kernel._specialise,
         examples,
         [None] * len(signature.outputs),
-        settings.vector_bytes(settings.choose_backend(None)),
+        settings.machine(settings.choose_backend(None)),
     )
 
     extents: dict[ir.Tensor, list[Any]] = {}
