@@ -24,7 +24,7 @@ def test_the_pool_is_bounded():
         arrays = [small.empty((size // 4,), F32) for _ in range(8)]
         assert len({array.ctypes.data for array in arrays}) == 8
         assert len(small.buffers) <= 4
-        assert small.held_bytes == sum(buffer.size for _, buffer, _ in small.buffers) <= 1 << 20
+        assert small.held_bytes == sum(buffer.size for buffer in small.buffers) <= 1 << 20
 
 
 def test_threads_never_get_the_same_buffer():

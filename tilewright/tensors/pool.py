@@ -13,8 +13,36 @@ import numpy as np
 from tilewright.backends.geometry import Array
 from tilewright.dsl.diagnostics import ShapeError
 
-ALIGNMENT = 64
-SMALL_BYTES = 4 << 10
+ALIGNMENT = 64  # a cache line, and the widest vector
+SMALL_BYTES = 4 << 10  # below a page, `np.empty` is quicker than a search of the pool
+_SIZE_CLASS_BITS = 4  # sizes are rounded up to this many leading bits, so that near ones share buffers
+
+
+class Buffer:
+    """Memory that one output after another uses. It is the `base` of the output and of all its views."""
+
+    __slots__ = ("memory", "size", "start", "used")
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.memory = np.empty(ALIGNMENT + size, np.uint8)
+        self.start = -self.memory.ctypes.data % ALIGNMENT
+        self.memory[: self.start] = 0
+        self.used = self.memory.size - self.start  # the bytes from `start` that may hold data
+
+    def references(self) -> int:
+        return sys.getrefcount(self.memory)
+
+    def lend(self, shape: tuple[int, ...], dtype: np.dtype[Any], size: int) -> Array:
+        """An array of `size` bytes that shows no trace of the last one, once it is filled."""
+        self.memory.setflags(True)  # `write`, which the last user may have turned off; a keyword is slower
+        if size < self.used:
+            np.ndarray(self.used - size, np.uint8, self.memory, self.start + size).fill(0)
+        self.used = size
+        return np.ndarray(shape, dtype, self.memory, self.start)
+
+
+_REFERENCES_WHEN_FREE = Buffer(0).references()
 
 
 class Pool:
@@ -30,43 +58,35 @@ class Pool:
 
     def clear(self) -> None:
         self.lock = threading.Lock()
-        self.buffers: list[tuple[int, Array, int]] = []  # each with its size, and the offset that aligns it
+        self.buffers: list[Buffer] = []
         self.held_bytes = 0
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         size = math.prod(shape) * dtype.itemsize
-        step = 1 << max(size.bit_length() - 4, 0)  # eight classes to a doubling, so that near sizes share buffers
-        size = -(-size // step) * step + ALIGNMENT
-        if size > self.max_bytes or not self.lock.acquire(blocking=False):
-            return np.ndarray(shape, dtype, *_new(size)[1:])
+        step = 1 << max(size.bit_length() - _SIZE_CLASS_BITS, 0)
+        rounded = -(-size // step) * step
+        if rounded > self.max_bytes or not self.lock.acquire(False):
+            return Buffer(size).lend(shape, dtype, size)
         try:
-            buffers = self.buffers
-            for at in range(len(buffers) - 1, -1, -1):
-                if buffers[at][0] == size and sys.getrefcount(buffers[at][1]) == _UNUSED:
-                    entry = buffers.pop(at)
+            for buffer in reversed(self.buffers):
+                if buffer.size == rounded and buffer.references() == _REFERENCES_WHEN_FREE:
+                    self.buffers.remove(buffer)
                     break
             else:
-                entry = _new(size)
-                self.held_bytes += size
-                while self.held_bytes > self.max_bytes or len(buffers) >= self.max_buffers:
-                    self.held_bytes -= buffers.pop(0)[0]
-            buffers.append(entry)
-            return np.ndarray(shape, dtype, entry[1], entry[2])  # it, and all views of it, have the buffer as base
+                buffer = self._make_buffer(rounded)
+            self.buffers.append(buffer)
+            return buffer.lend(shape, dtype, size)
         finally:
             self.lock.release()
 
-
-def _new(size: int) -> tuple[int, Array, int]:
-    buffer = np.empty(size, np.uint8)
-    return size, buffer, -buffer.ctypes.data % ALIGNMENT
-
-
-def _references_to_an_unused_buffer() -> int:
-    buffers = [_new(1)]
-    return sys.getrefcount(buffers[0][1])
+    def _make_buffer(self, size: int) -> Buffer:
+        buffer = Buffer(size)
+        self.held_bytes += size
+        while self.held_bytes > self.max_bytes or len(self.buffers) >= self.max_buffers:
+            self.held_bytes -= self.buffers.pop(0).size
+        return buffer
 
 
-_UNUSED = _references_to_an_unused_buffer()
 POOL = Pool()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=POOL.clear)
@@ -80,4 +100,6 @@ def check_size(shape: tuple[int, ...], itemsize: int) -> None:
 
 def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """An unfilled row-major array."""
-    return (np.empty if math.prod(shape) * dtype.itemsize < SMALL_BYTES else POOL.empty)(shape, dtype)
+    if math.prod(shape) * dtype.itemsize < SMALL_BYTES:
+        return np.empty(shape, dtype)
+    return POOL.empty(shape, dtype)
