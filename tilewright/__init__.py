@@ -6,6 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from tilewright.backends.c.runtime.threads import get_num_threads, set_num_threads
+from tilewright.calls import copying, forks  # noqa: F401 (each installs itself: behind Tensor.to, and after a fork)
 from tilewright.calls.kernel import Kernel
 from tilewright.calls.module import Module, compile, load
 from tilewright.calls.settings import backend
@@ -22,7 +23,7 @@ from tilewright.dsl.diagnostics import (
 )
 from tilewright.tensors.layouts import BUILTIN as _BUILTIN
 from tilewright.tensors.layouts import Layout
-from tilewright.tensors.tensor import Tensor, empty_like, tensor
+from tilewright.tensors.tensor import Tensor, asarray, empty_like, tensor
 
 if TYPE_CHECKING:
     from tilewright import ops
@@ -59,6 +60,7 @@ __all__ = [
     "Tensor",
     "TileError",
     "TileTypeError",
+    "asarray",
     "backend",
     "compare",
     "compile",

@@ -14,7 +14,7 @@ from tilewright.dsl import ir, types
 from tilewright.dsl.diagnostics import Label, LayoutError, ShapeError, TileError, TileTypeError
 from tilewright.dsl.signature import Choice, Machine, Parameter, Signature
 from tilewright.dsl.types import DType
-from tilewright.tensors import layouts, operands
+from tilewright.tensors import layouts, operands, orders
 from tilewright.tensors.tensor import Tensor
 
 _BOUNDS: dict[str, Callable[[DType], bool]] = {
@@ -217,7 +217,7 @@ def _bind_groups(inputs: Sequence[Match]) -> dict[str, tuple[int, ...]]:
 def _bind_layout(variable: str, axes: tuple[str, ...], inputs: Sequence[Match]) -> types.Layout:
     bearers = [one for one in inputs if one.parameter.layout_variable == variable]
     if not bearers:
-        order = layouts.plain_order(range(len(axes)))
+        order = orders.plain_order(range(len(axes)))
         return types.Layout(axes, order, layouts.layout_of(axes, order).name)
     # Size-1 axes can leave one argument's layout open and another's not. A Tensor knows its own, so it goes first.
     for candidate in sorted(bearers, key=lambda one: one.stored is None):

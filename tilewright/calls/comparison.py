@@ -11,10 +11,9 @@ from tilewright.backends import reports, watches
 from tilewright.backends.geometry import Array, digit_counts
 from tilewright.calls import settings
 from tilewright.calls.kernel import Kernel
-from tilewright.calls.plan import data_of
 from tilewright.dsl.diagnostics import Span, TileTypeError
 from tilewright.tensors import operands
-from tilewright.tensors.tensor import Tensor, strands_of, with_data
+from tilewright.tensors.tensor import Tensor, data_of, strands_of, with_data
 
 
 class Comparison(NamedTuple):

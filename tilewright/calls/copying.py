@@ -8,7 +8,7 @@ import numpy as np
 
 from tilewright.calls import module
 from tilewright.calls.kernel import Kernel
-from tilewright.tensors.tensor import Tensor
+from tilewright.tensors.tensor import Tensor, use_copier
 
 # By size in bytes. A 16-bit float would be widened and rounded again, which is slower and changes a NaN's bits.
 _CARRIERS = {1: ("u8", "u1"), 2: ("u16", "u2"), 4: ("f32", "f4"), 8: ("f64", "f8")}
@@ -37,3 +37,6 @@ def copy_into(target: Tensor, source: Tensor, backend: str | None) -> None:
         return Tensor(one._data.view(dtype), one.shape, axes, one._order)
 
     _copier(source.ndim, element)(carried(source), out=carried(target), backend=backend)
+
+
+use_copier(copy_into)

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import inspect
 import keyword
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from tilewright.backends import sizes
 from tilewright.calls import binding, dispatch, overlap, scalars, settings
 from tilewright.calls.dispatch import MISSING
-from tilewright.calls.plan import Call, Plan, check_sharing, data_of, out_name
-from tilewright.dsl.definitions import KernelDef
+from tilewright.calls.plan import Call, Plan, check_sharing, out_name
+from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import TileError, TileTypeError, did_you_mean
+from tilewright.dsl.signature import Choice, Signature
 from tilewright.tensors import operands, torch_tensors
-from tilewright.tensors.tensor import Tensor, with_data
+from tilewright.tensors.tensor import Tensor, data_of, with_data
 
 MAX_PLANS = 512
 MAX_SPECIALISATIONS = 128
@@ -28,13 +29,37 @@ class CallError(TileTypeError, TypeError):
     """Arguments are missing, or there are too many. Python's own functions raise TypeError for that."""
 
 
-class Kernel:
-    """A kernel of a module. Besides its own parameters, a call takes `out=` and `backend=`."""
+class Program(Protocol):
+    """What a `Kernel` is made from: a definition in a file, or anything else that can give IR."""
 
-    def __init__(self, definition: KernelDef, module: object, name: str) -> None:
-        self._module = module
-        self._signature = definition.signature
-        self._specialise = lru_cache(MAX_SPECIALISATIONS)(definition.specialise)
+    @property
+    def signature(self) -> Signature: ...
+
+    @property
+    def identity(self) -> str:
+        """The same in every process, and changes when the code does. No path or comment goes into it."""
+
+    def specialise(self, choice: Choice) -> ir.Kernel: ...
+
+
+class Kernel:
+    """A kernel as a function. Besides its own parameters, a call takes `out=` and `backend=`."""
+
+    def __init__(
+        self,
+        program: Program,
+        name: str | None = None,
+        pickled_as: tuple[Callable[..., Kernel], tuple[Any, ...]] | None = None,
+    ) -> None:
+        """`pickled_as` is a function and the arguments with which it finds this kernel again, plans and all.
+
+        Without it, a pickle holds the program.
+        """
+        name = name or program.signature.name
+        self._program = program
+        self._pickled_as = pickled_as or (Kernel, (program, name))
+        self._signature = program.signature
+        self._specialise = lru_cache(MAX_SPECIALISATIONS)(program.specialise)
         self._only_reads = not any(one.mutable for one in self._signature.parameters)
         self._plans: dict[Hashable, Call] = {}
         self._call = dispatch.generate(self._signature, self._plans, torch_tensors.untraced(self._plan_and_call))
@@ -94,7 +119,7 @@ class Kernel:
         return self  # having this method makes help() show a kernel as a function
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return getattr, (self._module, self.__name__)
+        return self._pickled_as
 
     def __repr__(self) -> str:
         return f"<kernel {self._signature.text}>"

@@ -11,8 +11,8 @@ from tilewright.backends.geometry import Array, Geometry, Strand, even_stride
 from tilewright.dsl import types
 from tilewright.dsl.diagnostics import LayoutError, ShapeError
 from tilewright.dsl.signature import Parameter
-from tilewright.tensors import layouts
-from tilewright.tensors.layouts import Order
+from tilewright.tensors import layouts, orders
+from tilewright.tensors.orders import Order
 from tilewright.tensors.tensor import Tensor, strands_of
 
 
@@ -43,17 +43,17 @@ class Match(NamedTuple):
             return self.stored
         strands = self.merged
         if strands is None or any(strand.blocks for strand in strands):
-            return layouts.plain_order(range(len(self.geometry)))
+            return orders.plain_order(range(len(self.geometry)))
         shape, strides = tuple(one.extent for one in strands), tuple(one.strides[0] for one in strands)
-        return layouts.order_of_strides(shape, strides, self.parameter.layout_axes or ())
+        return orders.order_of_strides(shape, strides, self.parameter.layout_axes or ())
 
     def is_dense(self, order: Order) -> bool:
         strands = self.merged
-        return strands is not None and layouts.is_dense(strands, order)
+        return strands is not None and orders.is_dense(strands, order)
 
     def follows(self, order: Order) -> bool:
         strands = self.merged
-        return order == self.order or (strands is not None and layouts.follows(strands, order))
+        return order == self.order or (strands is not None and orders.follows(strands, order))
 
     def layout(self) -> types.Layout:
         """`order` as the checker takes a layout."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,12 @@ import numpy as np
 
 from tilewright.backends import cache
 from tilewright.calls import settings
+from tilewright.calls.identity import identity_of
 from tilewright.calls.kernel import Kernel
-from tilewright.dsl import syntax
+from tilewright.dsl import ir, syntax
 from tilewright.dsl.diagnostics import TileTypeError, did_you_mean
 from tilewright.dsl.module import CheckedModule, FunctionDef, KernelDef, LayoutDef, load_file, load_text
+from tilewright.dsl.signature import Choice
 from tilewright.tensors import layouts
 from tilewright.tensors.layouts import Layout
 
@@ -65,7 +67,7 @@ class Module:
         checked = self.__checked
         value: Any = checked.definitions.get(name)
         if isinstance(value, KernelDef):
-            value = Kernel(value, self, name)
+            value = Kernel(_WrittenProgram(value), name, pickled_as=(getattr, (self, name)))
         elif isinstance(value, FunctionDef):
             value = Function(value, self, name)
         elif isinstance(value, LayoutDef):
@@ -104,6 +106,21 @@ def _from_source(name: str, text: str, imports: tuple[tuple[str, str], ...]) -> 
 @lru_cache(maxsize=64)
 def _from_library(file: str) -> Module:
     return load(_LIBRARY / file, lazy=True)
+
+
+class _WrittenProgram:
+    """The `Program` of a kernel that is written in tile source."""
+
+    def __init__(self, definition: KernelDef) -> None:
+        self.definition = definition
+        self.signature = definition.signature
+
+    @cached_property
+    def identity(self) -> str:
+        return identity_of(self.definition)
+
+    def specialise(self, choice: Choice) -> ir.Kernel:
+        return self.definition.specialise(choice)
 
 
 class Function:

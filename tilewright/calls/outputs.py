@@ -15,8 +15,8 @@ from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import LayoutError, ShapeError
 from tilewright.dsl.signature import Parameter
 from tilewright.dsl.types import Digit
-from tilewright.tensors import layouts, pool
-from tilewright.tensors.layouts import Order
+from tilewright.tensors import layouts, orders, pool
+from tilewright.tensors.orders import Order
 from tilewright.tensors.tensor import Tensor
 
 
@@ -32,13 +32,13 @@ class Output:
         ]
         self.shape = tuple(size for dim in dims for size in dim)
         slices = matching.dim_slices(parameter, len(self.shape))
-        order = _spell_out(tensor.layout.order if tensor.layout else layouts.plain_order(range(len(dims))), slices)
+        order = _spell_out(tensor.layout.order if tensor.layout else orders.plain_order(range(len(dims))), slices)
         if order is None:
             message = f"{parameter.name} is stored in blocks along a `*` group, so that must be one axis"
             raise LayoutError(f"{message}, and the shape would be {self.shape}", parameter.span)
-        self.stored = layouts.storage_shape(order, self.shape)
+        self.stored = orders.storage_shape(order, self.shape)
         pool.check_size(self.stored, self.dtype.itemsize)
-        strands = layouts.dense_strands(order, self.shape)
+        strands = orders.dense_strands(order, self.shape)
         self.geometry: Geometry = tuple(strands[part] for part in slices)
 
         self.names = _names(binding, parameter, dims, blocked=len(order) > len(self.shape))
@@ -46,8 +46,8 @@ class Output:
         self.listing = _listing(self.names, binding.named_inputs) if self.names else list(range(len(self.shape)))
         self.seen_shape = tuple(self.shape[axis] for axis in self.listing)
         self.seen_names = tuple(self.names[axis] for axis in self.listing) if self.names else ()
-        self.seen_order = layouts.renumber(order, [self.listing.index(axis) for axis in range(len(self.shape))])
-        self.digits = tuple(at for places in layouts.digit_places(self.seen_order) for at in places)
+        self.seen_order = orders.renumber(order, [self.listing.index(axis) for axis in range(len(self.shape))])
+        self.digits = tuple(at for places in orders.digit_places(self.seen_order) for at in places)
         self.is_row_major_array = not self.names and self.digits == tuple(range(len(self.digits)))
         named = tensor.layout and tensor.layout.name and tensor.layout.axes == self.names
         self.layout = layouts.public(tensor.layout) if tensor.layout and named else None

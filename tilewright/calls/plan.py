@@ -16,16 +16,12 @@ from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import LayoutError
 from tilewright.dsl.signature import Parameter
 from tilewright.tensors import pool
-from tilewright.tensors.tensor import Tensor, fill
+from tilewright.tensors.tensor import Tensor, data_of, fill
 
 # Takes the arguments for the tensor parameters, those for the run-time scalars, and `out`.
 Call: TypeAlias = Callable[[tuple[Any, ...], tuple[Any, ...], Any], Any]
 
 _PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float}
-
-
-def data_of(value: Tensor | Array) -> Array:
-    return value._data if isinstance(value, Tensor) else value
 
 
 def _arrays(tensors: Sequence[Any]) -> list[Array]:

@@ -19,7 +19,7 @@ from tilewright.dsl.module import load_text
 from tilewright.dsl.primitives import PRIMITIVES
 from tilewright.dsl.signature import Parameter
 from tilewright.dsl.types import DType
-from tilewright.tensors import layouts, operands, pool
+from tilewright.tensors import layouts, operands, orders, pool
 from tilewright.tensors.layouts import Layout
 from tilewright.tensors.tensor import Tensor, fill, tensor
 
@@ -242,15 +242,15 @@ def _listed_like(parameter: Parameter, layout: Layout) -> Layout:
 def _invent(shape: tuple[int, ...], dtype: DType, layout: Layout | None, filled: bool) -> Any:
     if layout and len(layout.axes) != len(shape):
         raise ShapeError(f"{layout} has {len(layout.axes)} axes, and the shape {shape} has {len(shape)}")
-    order = layout.order if layout else layouts.plain_order(range(len(shape)))
-    element, stored = numpy_dtype(dtype), layouts.storage_shape(order, shape)
+    order = layout.order if layout else orders.plain_order(range(len(shape)))
+    element, stored = numpy_dtype(dtype), orders.storage_shape(order, shape)
     pool.check_size(stored, element.itemsize)
     if filled:
         storage = pool.empty(stored, element)
     else:
-        strands = layouts.dense_strands(layouts.plain_order(range(len(stored))), stored)
+        strands = orders.dense_strands(orders.plain_order(range(len(stored))), stored)
         storage = as_strided(np.zeros(1, element), stored, [one.strides[0] * element.itemsize for one in strands])
-    data = storage.transpose([at for places in layouts.digit_places(order) for at in places])
+    data = storage.transpose([at for places in orders.digit_places(order) for at in places])
     made = Tensor(data, shape, layout.axes if layout else (), order, layout)
     if filled:  # integers are often indices, for which only 0 is sure to be valid
         random = np.random.default_rng(0)

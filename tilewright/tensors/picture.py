@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tilewright.dsl.diagnostics import ShapeError
-from tilewright.tensors import layouts
-from tilewright.tensors.layouts import Layout
+from tilewright.dsl.types import Layout
+from tilewright.tensors import orders
 
 MAX_COLUMNS = 16
 MAX_ROWS = 64
@@ -36,7 +36,7 @@ def _draw(layout: Layout, shape: Sequence[int], max_rows: int) -> _Drawing:
     if len(shape) != len(layout.axes) or any(size < 0 for size in shape):
         axes = ", ".join(layout.axes)
         raise ShapeError(f"{layout} needs a size of 0 or more for each of ({axes}), and got {tuple(shape)}")
-    counts = layouts.storage_shape(layout.order, shape)
+    counts = orders.storage_shape(layout.order, shape)
     total, elements = math.prod(counts), math.prod(shape)
 
     def cell(offset: int) -> Cell:

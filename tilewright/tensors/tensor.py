@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -14,10 +14,12 @@ import numpy as np
 from tilewright.backends.geometry import Array, Strand, digit_counts
 from tilewright.dsl.diagnostics import LayoutError, ShapeError, TileTypeError
 from tilewright.dsl.types import Digit
-from tilewright.tensors import layouts, operands, pool
-from tilewright.tensors.layouts import Layout, Order
+from tilewright.tensors import layouts, operands, orders, pool
+from tilewright.tensors.layouts import Layout
+from tilewright.tensors.orders import Order
 
 _remembered = functools.lru_cache(maxsize=1024)  # ops make the same views and results at every call
+_copy_into: Callable[[Tensor, Tensor, str | None], None]  # see `use_copier`
 
 
 class Tensor:
@@ -82,12 +84,10 @@ class Tensor:
                 f"and this tensor has ({', '.join(self._axes)})",
                 notes=["tw.tensor(t, names) gives a tensor's axes other names"],
             )
-        if layouts.is_dense(strands_of(self), order):
+        if orders.is_dense(strands_of(self), order):
             return Tensor(self._data, self._shape, self._axes, order, layout)
-        from tilewright.calls.copying import copy_into
-
         result = allocate(self.dtype.newbyteorder("="), self._shape, self._axes, order, layout)
-        copy_into(result, self, backend)
+        _copy_into(result, self, backend)
         return result
 
     def transpose(self, *axes: int | str | Sequence[int | str]) -> Tensor:
@@ -108,7 +108,7 @@ class Tensor:
         if not -self.ndim - 1 <= at <= self.ndim:
             raise ShapeError(f"a tensor with {self.ndim} axes has no place {at} for a new one")
         at %= self.ndim + 1
-        order = list(layouts.renumber(self._order, [old + (old >= at) for old in range(self.ndim)]))
+        order = list(orders.renumber(self._order, [old + (old >= at) for old in range(self.ndim)]))
         order.insert(next((place + 1 for place, digit in enumerate(order) if digit.axis == at - 1), 0), Digit(at))
         return Tensor(
             np.expand_dims(self._data, sum(map(len, _data_dims(self._order)[:at]))),
@@ -170,7 +170,7 @@ class Tensor:
         if not sizes or math.prod(sizes) != self._shape[at]:
             raise ShapeError(f"cannot split the axis {self._axes[at]}, of size {self._shape[at]}, into {sizes}")
         added = len(sizes) - 1
-        block = math.prod(layouts.blocks_of(self._order)[at])
+        block = math.prod(orders.blocks_of(self._order)[at])
         if sizes[-1] % block and sizes[-1] != self._shape[at]:
             raise LayoutError(
                 f"cannot split the axis {self._axes[at]} into {sizes}: {self.layout} stores it in blocks of {block}",
@@ -178,9 +178,9 @@ class Tensor:
             )
         new = (*self._unused_names(added), self._axes[at]) if names is None else _axis_names(names, len(sizes))
         order: list[Digit] = []
-        for digit in layouts.renumber(self._order, [old + added * (old >= at) for old in range(self.ndim)]):
+        for digit in orders.renumber(self._order, [old + added * (old >= at) for old in range(self.ndim)]):
             if digit.axis == at + added and digit.modulus is None:
-                order += layouts.plain_order(range(at, at + added))
+                order += orders.plain_order(range(at, at + added))
             order.append(digit)
         shape = (*self._shape[:at], *sizes, *self._shape[at + 1 :])
         axes = _axis_names((*self._axes[:at], *new, *self._axes[at + 1 :]), len(shape))
@@ -196,6 +196,11 @@ class Tensor:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (np.asarray(self), self._axes, self._order, self._layout)
+
+    def __sizeof__(self) -> int:
+        """Counts the memory, padding included. Dask goes by `sys.getsizeof` when it moves data or spills it."""
+        counts = [size for size, stride in zip(self._data.shape, self._data.strides) if stride or not size]
+        return super().__sizeof__() + math.prod(counts) * self._data.itemsize
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{name}={size}" for name, size in zip(self._axes, self._shape))
@@ -228,7 +233,7 @@ def tensor(array: Any, axes: str | Sequence[str]) -> Tensor:
     data = operands.as_array(array, "the first argument of tw.tensor").view()
     operands.element_type(data.dtype, "the array")
     names = _axis_names(axes, data.ndim)
-    return Tensor(data, data.shape, names, layouts.order_of_strides(data.shape, data.strides, names))
+    return Tensor(data, data.shape, names, orders.order_of_strides(data.shape, data.strides, names))
 
 
 @overload
@@ -245,10 +250,30 @@ def empty_like(like: Tensor | Array, dtype: Any = None, shape: Sequence[int] | N
     element = operands.as_dtype(like.dtype if dtype is None else dtype)
     if isinstance(like, Tensor):
         return allocate(element, sizes, like._axes, like._order, like._layout)
-    return _empty(element, sizes, layouts.order_of_strides(like.shape, like.strides))
+    return _empty(element, sizes, orders.order_of_strides(like.shape, like.strides))
+
+
+def asarray(value: Any, name: str = "the argument of tw.asarray") -> Array:
+    """The NumPy array that a kernel would see for a NumPy, torch or DLPack tensor, over the same memory.
+
+    A Tensor gives its logical elements, as in `np.asarray`. Errors call the value `name`.
+    """
+    array = np.asarray(value) if isinstance(value, Tensor) else operands.as_array(value, name)
+    operands.element_type(array.dtype, name)
+    return array
 
 
 # The rest serves the other modules of this package.
+
+
+def use_copier(copy_into: Callable[[Tensor, Tensor, str | None], None]) -> None:
+    """Supplies the `copy_into(target, source, backend)` behind `Tensor.to`. It is a kernel: see `calls/copying.py`."""
+    global _copy_into
+    _copy_into = copy_into
+
+
+def data_of(value: Tensor | Array) -> Array:
+    return value._data if isinstance(value, Tensor) else value
 
 
 def with_data(like: Tensor, data: Array) -> Tensor:
@@ -263,8 +288,8 @@ def allocate(
 
 def strands_of(value: Tensor | Array) -> tuple[Strand, ...]:
     """Each axis's strides in elements. A stride that is no whole number of them counts as 0, and fits no layout."""
-    data = value._data if isinstance(value, Tensor) else value
-    blocks = layouts.blocks_of(value._order) if isinstance(value, Tensor) else ((),) * data.ndim
+    data = data_of(value)
+    blocks = orders.blocks_of(value._order) if isinstance(value, Tensor) else ((),) * data.ndim
     steps = iter([0 if stride % data.itemsize else stride // data.itemsize for stride in data.strides])
     return tuple(
         Strand(size, tuple(itertools.islice(steps, len(own) + 1)), own) for size, own in zip(value.shape, blocks)
@@ -296,9 +321,9 @@ def _empty(dtype: np.dtype[Any], shape: tuple[int, ...], order: Order) -> Array:
 @_remembered
 def _storage(shape: tuple[int, ...], order: Order, itemsize: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The row-major shape to allocate, and the transposition, if any, that lists its digits axis by axis."""
-    stored = layouts.storage_shape(order, shape)
+    stored = orders.storage_shape(order, shape)
     pool.check_size(stored, itemsize)
-    digits = [at for places in layouts.digit_places(order) for at in places]
+    digits = [at for places in orders.digit_places(order) for at in places]
     return stored, () if digits == sorted(digits) else tuple(digits)
 
 
@@ -311,22 +336,22 @@ def _transposed(
         tuple(dim for axis in chosen for dim in _data_dims(order)[axis]),
         tuple(shape[axis] for axis in chosen),
         tuple(axes[axis] for axis in chosen),
-        layouts.renumber(order, [chosen.index(axis) for axis in range(len(shape))]),
+        orders.renumber(order, [chosen.index(axis) for axis in range(len(shape))]),
     )
 
 
 @_remembered
 def _data_dims(order: Order) -> tuple[range, ...]:
-    stops = list(itertools.accumulate(map(len, layouts.digit_places(order))))
+    stops = list(itertools.accumulate(map(len, orders.digit_places(order))))
     return tuple(map(range, [0, *stops], stops))
 
 
 def _data_shape(shape: Sequence[int], order: Order) -> list[int]:
-    return [count for size, blocks in zip(shape, layouts.blocks_of(order)) for count in digit_counts(size, blocks)]
+    return [count for size, blocks in zip(shape, orders.blocks_of(order)) for count in digit_counts(size, blocks)]
 
 
 def _padded_shape(value: Tensor) -> tuple[int, ...]:
-    return tuple(map(math.prod, map(digit_counts, value._shape, layouts.blocks_of(value._order))))
+    return tuple(map(math.prod, map(digit_counts, value._shape, orders.blocks_of(value._order))))
 
 
 def _integer(value: Any, what: str) -> int:
