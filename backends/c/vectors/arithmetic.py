@@ -6,7 +6,7 @@ from functools import partial
 
 from tilewright.backends.c.vectors.coefficients import HALF_PI, SERIES
 from tilewright.backends.c.vectors.constants import literal
-from tilewright.backends.c.vectors.instructions import HAS_FMA, choices, guarded
+from tilewright.backends.c.vectors.instructions import HAS_FMA, choices, guarded, has_builtin
 from tilewright.backends.c.vectors.unit import RULES, Unit, Vec, from_lanes, function, rule
 from tilewright.dsl.types import DType
 
@@ -49,7 +49,7 @@ def _libm(name: str, operands: str, unit: Unit, vec: Vec) -> str:
     options = []
     if name in ("fma", "sqrt") and vec.lanes > 1:
         generic = f"__builtin_elementwise_{name}"  # has replaced the others in recent versions of clang
-        options = [*choices(name, vec), (f"__has_builtin({generic})", f"return {generic}({', '.join(operands)});")]
+        options = [*choices(name, vec), (has_builtin(generic), f"return {generic}({', '.join(operands)});")]
     parameters = ", ".join(f"$V {operand}" for operand in operands)
     return function("$V", parameters, *guarded(options, f"return {from_lanes(vec, lane)};"))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilewright.backends.c.vectors.constants import literal
-from tilewright.backends.c.vectors.instructions import choices, guarded
+from tilewright.backends.c.vectors.instructions import choices, guarded, has_builtin
 from tilewright.backends.c.vectors.unit import Unit, Vec, from_lanes, function, rule
 from tilewright.dsl.types import DType
 
@@ -23,7 +23,7 @@ def convert(unit: Unit, vec: Vec, to: DType) -> str:
         ratio = vec.dtype.bits // to.bits
         pieces = f"({unit.ctype(Vec(to, vec.lanes * ratio))})a"
         picks = ", ".join(str(lane * ratio) for lane in range(vec.lanes))
-        condition = "!defined(__AVX512F__) && __has_builtin(__builtin_shufflevector)"
+        condition = f"!defined(__AVX512F__) && {has_builtin('__builtin_shufflevector')}"
         options.append((condition, f"return __builtin_shufflevector({pieces}, {pieces}, {picks});"))
     elif vec.dtype.bits == 8 and vec.lanes == 4:
         on_top = "$splat.u32((uint32_t)a) << ($V.u32){24, 16, 8, 0}"

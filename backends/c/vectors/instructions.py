@@ -110,8 +110,15 @@ def choices(name: str, vec: Vec, statement: str = "return ($V)@;", **fields: str
     for sizes, macro, call in _BUILTINS[name]:
         if vec.size in sizes:
             text = "__builtin_" + call.format(**fields)
-            found.append((f"defined({macro}) && __has_builtin({text.partition('(')[0]})", statement.replace("@", text)))
+            available = has_builtin(text.partition("(")[0])
+            found.append((f"defined({macro}) && {available}", statement.replace("@", text)))
     return found
+
+
+def has_builtin(name: str) -> str:
+    """A preprocessor condition. Of the builtins here, gcc 9 is trusted with x86's, where gcc's rows come first."""
+    in_gcc_9 = name.startswith("__builtin_ia32_")
+    return f"TW_HAS_BUILTIN({name}, {int(in_gcc_9)})"
 
 
 def guarded(options: list[Choice], *fallback: str) -> list[str]:

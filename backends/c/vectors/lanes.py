@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from tilewright.backends.c.vectors.instructions import Choice, choices, guarded
+from tilewright.backends.c.vectors.instructions import Choice, choices, guarded, has_builtin
 from tilewright.backends.c.vectors.unit import Unit, Vec, from_lanes, function, rule
 from tilewright.dsl.types import DType
 
@@ -55,7 +55,7 @@ def _resized(ctype: str, operands: str, picks: range, lanes: Sequence[str], *bet
         return [f"return {lanes[0]};"]
     fast = f"return __builtin_shufflevector({operands}, {', '.join(map(str, picks))});"
     slow = f"return ({ctype}){{{', '.join(lanes)}}};"
-    return guarded([*better, ("__has_builtin(__builtin_shufflevector)", fast)], slow)
+    return guarded([*better, (has_builtin("__builtin_shufflevector"), fast)], slow)
 
 
 @rule

@@ -68,6 +68,11 @@ _PRELUDE = """\
 #pragma GCC diagnostic ignored "-Wpsabi" /* no vector is passed between translation units */
 #define TW_INLINE static inline __attribute__((always_inline, unused))
 #define TW_OUTLINE static __attribute__((noinline, unused))
+#ifdef __has_builtin
+#define TW_HAS_BUILTIN(name, in_gcc_9) __has_builtin(name)
+#else /* gcc 9 cannot be asked */
+#define TW_HAS_BUILTIN(name, in_gcc_9) in_gcc_9
+#endif
 """
 _REFERENCE = re.compile(r"\$(\w+)(?:\.(\w+))?(?::(\w+))?")
 
