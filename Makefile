@@ -1,8 +1,10 @@
 # Each target makes .venv if there is none, and installs into it what that target needs.
 PYTHON ?= python3
 BIN := .venv/bin
+# mypy and editors do not read pyproject.toml's package-dir, so they find these folders through links.
+LINKS := tilewright/grammar tilewright/dsl tilewright/backends tilewright/ops
 
-.PHONY: reference test test-slow lint demo bench docs
+.PHONY: links reference test test-slow lint demo bench docs
 
 test: .venv/.has-test
 	$(BIN)/python -m pytest -n 2 $(ARGS)
@@ -11,7 +13,7 @@ test-slow: .venv/.has-test .venv/.has-cc
 	$(BIN)/python -m pytest -n 2 -m slow $(ARGS)
 
 # The extras that the source imports must be there for mypy to see their types.
-lint: .venv/.has-lint .venv/.has-test
+lint: .venv/.has-lint .venv/.has-test links
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p tilewright
@@ -27,6 +29,11 @@ docs: .venv/.has-docs
 
 reference: .venv/.has-lint
 	$(BIN)/python tools/op_reference.py
+
+links: | $(LINKS)
+
+$(LINKS):
+	ln -s ../$(@F) $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -13,11 +13,11 @@ from tilewright.dsl.definitions import ConstantDef, Definition, FunctionDef, Ker
 from tilewright.dsl.diagnostics import Label, ParseError, Source, Span, TileError, TileTypeError, did_you_mean
 from tilewright.dsl.syntax import Node
 
-__all__ = ["CheckedModule", "Constant", "FunctionDef", "KernelDef", "LayoutDef", "load_file", "load_text"]
+__all__ = ["LIBRARY", "CheckedModule", "Constant", "FunctionDef", "KernelDef", "LayoutDef", "load_file", "load_text"]
 
 Constant: TypeAlias = "bool | int | float | tuple[Constant, ...]"
 
-_LIBRARY = (Path(__file__).parent.parent / "ops").resolve()
+LIBRARY = (Path(__file__).parent.parent / "ops").resolve()
 _KINDS = {"constant": ConstantDef, "layout": LayoutDef, "function": FunctionDef, "kernel": KernelDef}
 
 
@@ -44,7 +44,7 @@ class CheckedModule:
 def load_file(path: str | os.PathLike[str], lazy: bool = False) -> CheckedModule:
     """With `lazy`, a kernel is checked only when it is specialised. An unreadable file is an OSError."""
     path = Path(path)
-    if lazy and path.resolve().parent == _LIBRARY:
+    if lazy and path.resolve().parent == LIBRARY:
         return _library_module(path.stem)
     return _Loader(path.parent, None, lazy).load(_read(path), (path.stem,), remember=True)
 
@@ -66,7 +66,7 @@ def _read(path: Path) -> Source:
 
 @cache
 def _library_module(name: str) -> CheckedModule:
-    return _Loader(_LIBRARY, None, True).load(_read(_LIBRARY / f"{name}.tile"), (name,), remember=True)
+    return _Loader(LIBRARY, None, True).load(_read(LIBRARY / f"{name}.tile"), (name,), remember=True)
 
 
 class _Loader:
@@ -76,7 +76,7 @@ class _Loader:
         self.folder = folder
         self.texts = texts
         self.lazy = lazy
-        self.in_library = texts is None and os.path.realpath(folder) == str(_LIBRARY)
+        self.in_library = texts is None and os.path.realpath(folder) == str(LIBRARY)
         self.loaded: dict[tuple[str, ...], CheckedModule] = {}
         self.loading: list[tuple[str, ...]] = []
 
@@ -113,7 +113,7 @@ class _Loader:
     def _find(self, written: Node, importer: tuple[str, ...], module: CheckedModule) -> CheckedModule:
         names = tuple(part.name for part in written)
         if (names[0] == "ops" and len(names) > 1) or self.in_library:
-            known = sorted(path.stem for path in _LIBRARY.glob("*.tile"))
+            known = sorted(path.stem for path in LIBRARY.glob("*.tile"))
             if len(names) > 2 or names[-1] not in known:
                 notes = did_you_mean(names[-1], known) or [f"it has {', '.join(f'ops.{name}' for name in known)}"]
                 raise TileTypeError(f"the library has no {written.text}", written.span, notes=notes)

@@ -3,7 +3,12 @@
 from __future__ import annotations
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
+
+# Python started in a checkout imports this folder, whatever is installed. There, dsl/ and the rest lie beside it.
+if not os.path.isdir(os.path.join(__path__[0], "dsl")):
+    __path__.append(os.path.dirname(__path__[0]))
 
 from tilewright.backends.c.runtime.threads import get_num_threads, set_num_threads
 from tilewright.calls import copying, forks  # noqa: F401 (each installs itself: behind Tensor.to, and after a fork)

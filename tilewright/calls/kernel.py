@@ -29,7 +29,7 @@ class CallError(TileTypeError, TypeError):
     """Arguments are missing, or there are too many. Python's own functions raise TypeError for that."""
 
 
-class Program(Protocol):
+class Template(Protocol):
     """What a `Kernel` is made from: a definition in a file, or anything else that can give IR."""
 
     @property
@@ -47,19 +47,19 @@ class Kernel:
 
     def __init__(
         self,
-        program: Program,
+        template: Template,
         name: str | None = None,
         pickled_as: tuple[Callable[..., Kernel], tuple[Any, ...]] | None = None,
     ) -> None:
         """`pickled_as` is a function and the arguments with which it finds this kernel again, plans and all.
 
-        Without it, a pickle holds the program.
+        Without it, a pickle holds the template.
         """
-        name = name or program.signature.name
-        self._program = program
-        self._pickled_as = pickled_as or (Kernel, (program, name))
-        self._signature = program.signature
-        self._specialise = lru_cache(MAX_SPECIALISATIONS)(program.specialise)
+        name = name or template.signature.name
+        self._template = template
+        self._pickled_as = pickled_as or (Kernel, (template, name))
+        self._signature = template.signature
+        self._specialise = lru_cache(MAX_SPECIALISATIONS)(template.specialise)
         self._only_reads = not any(one.mutable for one in self._signature.parameters)
         self._plans: dict[Hashable, Call] = {}
         self._call = dispatch.generate(self._signature, self._plans, torch_tensors.untraced(self._plan_and_call))
@@ -77,7 +77,7 @@ class Kernel:
         return self._call(*self._positional(args, kwargs), **options)
 
     def emit(self, /, *args: Any, stage: str = "c", **kwargs: Any) -> str:
-        """The C that these arguments compile to, or the program at an earlier stage: "ir" is the first."""
+        """The C that these arguments compile to, or the template at an earlier stage: "ir" is the first."""
         plan = self._plan_only(args, kwargs, "numpy" if stage == "ir" else "c")
         if stage == "ir":
             from tilewright.dsl.printer import format_kernel

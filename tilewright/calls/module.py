@@ -15,14 +15,12 @@ from tilewright.calls.identity import identity_of
 from tilewright.calls.kernel import Kernel
 from tilewright.dsl import ir, syntax
 from tilewright.dsl.diagnostics import TileTypeError, did_you_mean
-from tilewright.dsl.module import CheckedModule, FunctionDef, KernelDef, LayoutDef, load_file, load_text
+from tilewright.dsl.module import LIBRARY, CheckedModule, FunctionDef, KernelDef, LayoutDef, load_file, load_text
 from tilewright.dsl.signature import Choice
 from tilewright.tensors import layouts
 from tilewright.tensors.layouts import Layout
 
 syntax.use_cache(cache.read, cache.write)
-
-_LIBRARY = Path(__file__).parents[1] / "ops"
 
 
 def load(path: str | os.PathLike[str], *, lazy: bool = False) -> Module:
@@ -67,7 +65,7 @@ class Module:
         checked = self.__checked
         value: Any = checked.definitions.get(name)
         if isinstance(value, KernelDef):
-            value = Kernel(_WrittenProgram(value), name, pickled_as=(getattr, (self, name)))
+            value = Kernel(_WrittenTemplate(value), name, pickled_as=(getattr, (self, name)))
         elif isinstance(value, FunctionDef):
             value = Function(value, self, name)
         elif isinstance(value, LayoutDef):
@@ -84,7 +82,7 @@ class Module:
 
     def __reduce__(self) -> tuple[Any, ...]:
         name, text = self.__checked.source
-        if name.endswith(".tile") and Path(name).resolve().parent == _LIBRARY.resolve():
+        if name.endswith(".tile") and Path(name).resolve().parent == LIBRARY:
             return _from_library, (Path(name).name,)
         return _from_source, (name, text, tuple(self.__checked.imports.items()))
 
@@ -105,11 +103,11 @@ def _from_source(name: str, text: str, imports: tuple[tuple[str, str], ...]) -> 
 
 @lru_cache(maxsize=64)
 def _from_library(file: str) -> Module:
-    return load(_LIBRARY / file, lazy=True)
+    return load(LIBRARY / file, lazy=True)
 
 
-class _WrittenProgram:
-    """The `Program` of a kernel that is written in tile source."""
+class _WrittenTemplate:
+    """The `Template` of a kernel that is written in tile source."""
 
     def __init__(self, definition: KernelDef) -> None:
         self.definition = definition
