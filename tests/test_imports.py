@@ -9,7 +9,7 @@ import pytest
 
 import tilewright as tw
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[1]
 
 
 def imports(folder):
