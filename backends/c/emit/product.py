@@ -252,7 +252,7 @@ class ProductEmitter:
         if staged.keys is None:
             allocate(code, buffer)
             return f"{depth} > 0"
-        size = f"{measure(code, buffer)} * {buffer.dtype.size}"
+        size = f"({measure(code, buffer)}) * {buffer.dtype.size}"
         task, iteration = code.task_scopes
         changing = [key for key in staged.keys if code.home([key]).depth >= iteration.depth]
         outer = [key for key in changing if key in code.task_counters]
