@@ -39,10 +39,11 @@ def _load(name: str) -> tw.Module:
     return tw.load(os.path.join(os.path.dirname(__file__), f"{name}.tile"), lazy=True)
 
 
-def op(*tensors: str, also: tuple[type, ...] = ()) -> Callable[[F], F]:
+def op(*tensors: str, also: tuple[type, ...] = (), optional: tuple[str, ...] = ()) -> Callable[[F], F]:
     """Decorates an op whose parameters of these names, and `out`, are tensors.
 
-    Its body sees only arrays and Tensors there, None where that is the default, and for `weight` the types in `also`.
+    Its body sees only arrays and Tensors there, None where that is the default or the name is in `optional`, and for
+    `weight` the types in `also`.
     The caller gets back `out` itself if there is one, and a torch tensor for an array if any argument was one.
     """
 
@@ -54,7 +55,12 @@ def op(*tensors: str, also: tuple[type, ...] = ()) -> Callable[[F], F]:
             (
                 positional.index(name) if name in positional else sys.maxsize,
                 name,
-                (np.ndarray, tw.Tensor, *also * (name == "weight"), *[type(None)] * (name not in required)),
+                (
+                    np.ndarray,
+                    tw.Tensor,
+                    *also * (name == "weight"),
+                    *[type(None)] * (name not in required or name in optional),
+                ),
             )
             for name in (*tensors, "out")
         ]
@@ -67,36 +73,27 @@ def op(*tensors: str, also: tuple[type, ...] = ()) -> Callable[[F], F]:
                 error.notes += (f"ops.{function.__name__} runs this kernel, and was given {', '.join(typed)}",)
 
         def call_converted(args: list[Any], kwargs: dict[str, Any]) -> Any:
-            out, torch, any_torch = kwargs.get("out"), sys.modules.get("torch"), False
-            views = []  # each with what the caller gave
+            """For a call with tensors of other libraries."""
+            tensors, slots = {}, []
             for at, name, usual in places:
                 holder, key = cast("tuple[Any, Any]", (args, at) if at < len(args) else (kwargs, name))
-                if (holder is args or name in kwargs) and type(holder[key]) not in usual:
-                    any_torch |= torch is not None and isinstance(holder[key], torch.Tensor)
-                    views.append((operand(holder[key], name), holder[key]))
-                    holder[key] = views[-1][0]
-            try:
-                result = function(*args, **kwargs)
-            except tw.TileError as error:
-                describe_call(error, args, kwargs)
-                raise
-            if out is None:  # with inplace=True, the input is the destination
-                out = next((given for view, given in views if view is result), None)
-            if torch is not None and isinstance(out, torch.Tensor):
-                torch.autograd.graph.increment_version(out)  # or a backward pass would trust its old values
-            if out is not None:
-                return out
-            return _to_torch(result) if any_torch and isinstance(result, np.ndarray) else result
+                if holder is kwargs and name not in kwargs:
+                    continue
+                if type(holder[key]) not in usual or (name == "out" and holder[key] is not None):
+                    tensors[name] = holder[key]
+                    slots.append((holder, key))
 
-        hidden: list[Any] = []
+            def call_on(*arrays: Operand) -> Any:
+                for (holder, key), array in zip(slots, arrays):
+                    holder[key] = array
+                try:
+                    result = function(*args, **kwargs)
+                except tw.TileError as error:
+                    describe_call(error, args, kwargs)
+                    raise
+                return result if kwargs.get("out") is None else kwargs["out"]
 
-        def call_untraced(args: list[Any], kwargs: dict[str, Any]) -> Any:
-            """Hides the call from torch.compile, which would trace into NumPy code."""
-            if "torch._dynamo" not in sys.modules:
-                return call_converted(args, kwargs)
-            if not hidden:
-                hidden.append(sys.modules["torch"].compiler.disable(call_converted))
-            return hidden[0](args, kwargs)
+            return tw.call_on_arrays(call_on, tensors)
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -104,7 +101,7 @@ def op(*tensors: str, also: tuple[type, ...] = ()) -> Callable[[F], F]:
             for at, name, usual in places:
                 value = args[at] if at < count else kwargs.get(name)
                 if type(value) not in usual:
-                    return call_untraced(list(args), kwargs)
+                    return call_converted(list(args), kwargs)
             try:
                 result = function(*args, **kwargs)
             except tw.TileError as error:
@@ -117,31 +114,9 @@ def op(*tensors: str, also: tuple[type, ...] = ()) -> Callable[[F], F]:
     return decorate
 
 
-def operand(value: Any, name: str) -> Operand:
-    """A Tensor as it is; a NumPy, torch or DLPack tensor as a plain array over the same memory."""
-    if type(value) is np.ndarray or isinstance(value, tw.Tensor):
-        return value
-    try:
-        if not hasattr(value, "ndim") and hasattr(value, "__dlpack__"):
-            value = np.from_dlpack(value)
-        return np.asarray(tw.tensor(value, numbered("", getattr(value, "ndim", 0))))
-    except (BufferError, RuntimeError) as error:
-        raise tw.TileTypeError(f"{name} cannot be read through DLPack: {error}") from None
-    except tw.TileError as error:
-        message = error.message.replace("the first argument of tw.tensor", name).replace("the array", name)
-        raise type(error)(message, notes=error.notes) from None
-
-
 @functools.cache
 def numbered(name: str, rank: int) -> tuple[str, ...]:
     return tuple(f"{name}_{axis}" for axis in range(rank))
-
-
-def _to_torch(array: Array) -> Any:
-    torch = sys.modules["torch"]
-    if array.dtype.type.__name__ == "bfloat16":
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
 
 
 def memoised(function: F) -> F:

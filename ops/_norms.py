@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import tilewright as tw
-from tilewright.ops._arguments import Library, Operand, Shape, integer, memoised, op, operand
+from tilewright.ops._arguments import Library, Operand, Shape, integer, memoised, op
 from tilewright.ops._results import computed_type, copy, destination, is_row_major_array
 from tilewright.ops._views import check_shape, positional
 
@@ -93,7 +93,7 @@ def group_norm(
     return _by_channel(kernel, input, order, parameters, out, backend)
 
 
-@op("input", "weight", "bias")
+@op("input", "running_mean", "running_var", "weight", "bias", optional=("running_mean", "running_var"))
 def batch_norm(
     input: Any,
     running_mean: Any,
@@ -120,7 +120,7 @@ def batch_norm(
     order = _channels_second(input)
     channels = input.shape[order[1] : order[1] + 1]
     running = [
-        None if one is None else _flat(operand(one, name), channels, name)
+        None if one is None else _flat(one, channels, name)
         for one, name in ((running_mean, "running_mean"), (running_var, "running_var"))
     ]
     if (running_mean is None) != (running_var is None) or (running_mean is None and not training):

@@ -26,9 +26,10 @@ from tilewright.dsl.diagnostics import (
     TileError,
     TileTypeError,
 )
+from tilewright.tensors.foreign import call_on_arrays
 from tilewright.tensors.layouts import BUILTIN as _BUILTIN
 from tilewright.tensors.layouts import Layout
-from tilewright.tensors.tensor import Tensor, asarray, empty_like, tensor
+from tilewright.tensors.tensor import Tensor, empty_like, tensor
 
 if TYPE_CHECKING:
     from tilewright import ops
@@ -65,8 +66,8 @@ __all__ = [
     "Tensor",
     "TileError",
     "TileTypeError",
-    "asarray",
     "backend",
+    "call_on_arrays",
     "compare",
     "compile",
     "empty_like",

@@ -18,7 +18,7 @@ from tilewright.calls.plan import Call, Plan, check_sharing, out_name
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import TileError, TileTypeError, did_you_mean
 from tilewright.dsl.signature import Choice, Signature
-from tilewright.tensors import operands, torch_tensors
+from tilewright.tensors import foreign, operands, torch_tensors
 from tilewright.tensors.tensor import Tensor, data_of, with_data
 
 MAX_PLANS = 512
@@ -60,7 +60,9 @@ class Kernel:
         self._pickled_as = pickled_as or (Kernel, (template, name))
         self._signature = template.signature
         self._specialise = lru_cache(MAX_SPECIALISATIONS)(template.specialise)
-        self._only_reads = not any(one.mutable for one in self._signature.parameters)
+        self._tensor_places = {
+            one.name: at for at, one in enumerate(self._signature.parameters) if one.kind == "tensor"
+        }
         self._plans: dict[Hashable, Call] = {}
         self._call = dispatch.generate(self._signature, self._plans, torch_tensors.untraced(self._plan_and_call))
         self.__name__ = self.__qualname__ = name
@@ -180,19 +182,28 @@ class Kernel:
                     # Binding says the same about a parameter, and notices if arguments are swapped.
         return views
 
-    def _torch_as_arrays(self, arguments: Sequence[Any]) -> list[Any] | None:
-        """A short cut for the commonest converted call. None if no tensor is torch's."""
-        arrays = None
-        for at, one in enumerate(self._signature.parameters):
-            if one.kind == "tensor" and torch_tensors.is_torch(arguments[at]):
-                arrays = arrays or list(arguments)
-                arrays[at] = operands.as_array(arguments[at], one.name)
-        return arrays
+    def _call_on_torch(
+        self, places: dict[str, int], arguments: Sequence[Any], outs: Sequence[Any], backend: Any
+    ) -> Any:
+        """`places` has the position of each torch tensor among the arguments, by name."""
+        count, values = len(arguments), [*arguments, *outs]
+        for at, out in enumerate(outs):
+            if out is not None:
+                places[out_name(self._signature.outputs[at], len(outs))] = count + at
+
+        def call(*arrays: Any) -> Any:
+            for at, array in zip(places.values(), arrays):
+                values[at] = array
+            out = values[count] if len(outs) == 1 else tuple(values[count:])
+            return self._call(*values[:count], out=out if outs else None, backend=backend)
+
+        return foreign.call_converted(call, {name: values[at] for name, at in places.items()})
 
     def _plan_and_call(self, key: tuple[Hashable, ...], arguments: tuple[Any, ...], out: Any, backend: Any) -> Any:
-        if out is None and self._only_reads and (arrays := self._torch_as_arrays(arguments)):
-            returned = self._call(*arrays, backend=backend)
-            return tuple(map(_as_torch, returned)) if type(returned) is tuple else _as_torch(returned)
+        places = {name: at for name, at in self._tensor_places.items() if torch_tensors.is_torch(arguments[at])}
+        given_outs = () if out is None else self._outs(arguments, out)
+        if places or any(map(torch_tensors.is_torch, given_outs)):
+            return self._call_on_torch(places, arguments, given_outs, backend)
         parameters, outputs = self._signature.parameters, self._signature.outputs
         tensors = tuple(value for one, value in zip(parameters, arguments) if one.kind == "tensor")
         numbers = tuple(value for one, value in zip(parameters, arguments) if one.kind == "scalar")
@@ -241,21 +252,15 @@ class Kernel:
         outs = tuple(natives[count:]) if any(out is not None for out in natives[count:]) else None
         returned = self._call(*natives[:count], out=outs, backend=backend)
         for at, (array, view, native) in enumerate(zip(memory, views, natives)):
-            if array is not None and (at >= count or parameters[at].mutable):
-                torch_tensors.note_write(given[at])
-                if native is not view:
-                    array[...] = data_of(native)
+            if array is not None and native is not view and (at >= count or parameters[at].mutable):
+                torch_tensors.note_write(array)
+                array[...] = data_of(native)
 
-        as_torch = any(map(torch_tensors.is_torch, given))
         results = [
-            out if out is not None else _as_torch(one) if as_torch else one
+            one if out is None else out
             for one, out in zip([returned] if len(outputs) == 1 else returned or (), given[count:])
         ]
         return results[0] if len(results) == 1 else tuple(results) or None
-
-
-def _as_torch(result: Any) -> Any:
-    return torch_tensors.to_torch(result) if isinstance(result, np.ndarray) else result
 
 
 def _native(value: Any) -> Any:

@@ -17,6 +17,7 @@ from tilewright.dsl.diagnostics import LayoutError
 from tilewright.dsl.signature import Parameter
 from tilewright.tensors import pool
 from tilewright.tensors.tensor import Tensor, data_of, fill
+from tilewright.tensors.torch_tensors import note_write
 
 # Takes the arguments for the tensor parameters, those for the run-time scalars, and `out`.
 Call: TypeAlias = Callable[[tuple[Any, ...], tuple[Any, ...], Any], Any]
@@ -89,7 +90,7 @@ class Plan:
     def _allocating_call(self, plain: bool) -> Call:
         [output], runner = self.outputs, self._runner(in_place=False)
         shape, element = output.stored, output.dtype
-        empty: Callable[..., Array] = np.empty if output.is_small else pool.POOL.empty
+        empty: Callable[..., Array] = np.empty if output.is_small else pool.empty
         present = None if output.is_row_major_array else output.present
 
         def call(tensors: tuple[Any, ...], numbers: tuple[Any, ...], out: None) -> Any:
@@ -107,6 +108,7 @@ class Plan:
                     return self.call(tensors, numbers, out)
             if not target.flags.writeable:
                 return self.call(tensors, numbers, out)
+            note_write(target)
             self._runner(in_place=True)((*arrays, target), numbers)
             return out
 
@@ -118,6 +120,10 @@ class Plan:
             types = self.binding.scalar_types
             pairs = [(one, number) for one, number in zip(self.scalars, numbers) if one.name in types]
             numbers = [scalars.as_number(number, types[one.name], one) for one, number in pairs]
+        if self.has_mut:  # noted beforehand, since a call that fails may have written already
+            for one, array in zip(self.binding.inputs, arrays):
+                if one.parameter.mutable:
+                    note_write(array)
         if out is None:
             if self.has_mut:
                 self._check_sharing(arrays, ())
@@ -138,6 +144,8 @@ class Plan:
         ]
         if self.has_mut or len(targets) != 1 or not targets[0].flags.writeable:
             self._check_sharing(arrays, targets)
+        for target in targets:
+            note_write(target)
         if self.writes_in_place and not any(overlap.overlaps(one, other) for one in targets for other in arrays):
             self._runner(in_place=True)(arrays + targets, numbers)
             return [

@@ -6,6 +6,7 @@ import math
 import os
 import sys
 import threading
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,14 @@ class Buffer:
         self.memory[: self.start] = 0
         self.used = self.memory.size - self.start  # the bytes from `start` that may hold data
 
+    @staticmethod
+    def size_for(size: int) -> int:
+        step = 1 << max(size.bit_length() - _SIZE_CLASS_BITS, 0)
+        return -(-size // step) * step
+
+    def is_free(self) -> bool:
+        return self.references() == _REFERENCES_WHEN_FREE
+
     def references(self) -> int:
         return sys.getrefcount(self.memory)
 
@@ -51,7 +60,9 @@ class Pool:
     Nobody waits for the lock: a finaliser or a signal handler may call a kernel while its own thread holds it.
     """
 
-    def __init__(self, max_bytes: int = 256 << 20, max_buffers: int = 64) -> None:
+    def __init__(self, max_bytes: int = 256 << 20, max_buffers: int = 64, buffer_type: Any = Buffer) -> None:
+        """`buffer_type` has the methods of `Buffer`, for memory of some other kind."""
+        self.buffer_type = buffer_type
         self.max_bytes = max_bytes
         self.max_buffers = max_buffers
         self.clear()
@@ -63,13 +74,13 @@ class Pool:
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         size = math.prod(shape) * dtype.itemsize
-        step = 1 << max(size.bit_length() - _SIZE_CLASS_BITS, 0)
-        rounded = -(-size // step) * step
+        rounded = self.buffer_type.size_for(size)
         if rounded > self.max_bytes or not self.lock.acquire(False):
-            return Buffer(size).lend(shape, dtype, size)
+            buffer: Buffer = self.buffer_type(size)
+            return buffer.lend(shape, dtype, size)
         try:
             for buffer in reversed(self.buffers):
-                if buffer.size == rounded and buffer.references() == _REFERENCES_WHEN_FREE:
+                if buffer.size == rounded and buffer.is_free():
                     self.buffers.remove(buffer)
                     break
             else:
@@ -80,7 +91,7 @@ class Pool:
             self.lock.release()
 
     def _make_buffer(self, size: int) -> Buffer:
-        buffer = Buffer(size)
+        buffer: Buffer = self.buffer_type(size)
         self.held_bytes += size
         while self.held_bytes > self.max_bytes or len(self.buffers) >= self.max_buffers:
             self.held_bytes -= self.buffers.pop(0).size
@@ -90,6 +101,7 @@ class Pool:
 POOL = Pool()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=POOL.clear)
+CURRENT = ContextVar("pool", default=POOL)  # a call on torch tensors takes its results from another pool
 
 
 def check_size(shape: tuple[int, ...], itemsize: int) -> None:
@@ -102,4 +114,4 @@ def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """An unfilled row-major array."""
     if math.prod(shape) * dtype.itemsize < SMALL_BYTES:
         return np.empty(shape, dtype)
-    return POOL.empty(shape, dtype)
+    return CURRENT.get().empty(shape, dtype)

@@ -14,7 +14,7 @@ import numpy as np
 from tilewright.backends.geometry import Array, Strand, digit_counts
 from tilewright.dsl.diagnostics import LayoutError, ShapeError, TileTypeError
 from tilewright.dsl.types import Digit
-from tilewright.tensors import layouts, operands, orders, pool
+from tilewright.tensors import layouts, operands, orders, pool, torch_tensors
 from tilewright.tensors.layouts import Layout
 from tilewright.tensors.orders import Order
 
@@ -233,6 +233,8 @@ def tensor(array: Any, axes: str | Sequence[str]) -> Tensor:
     data = operands.as_array(array, "the first argument of tw.tensor").view()
     operands.element_type(data.dtype, "the array")
     names = _axis_names(axes, data.ndim)
+    if torch_tensors.is_torch(array):
+        torch_tensors.pin(array)
     return Tensor(data, data.shape, names, orders.order_of_strides(data.shape, data.strides, names))
 
 
@@ -251,16 +253,6 @@ def empty_like(like: Tensor | Array, dtype: Any = None, shape: Sequence[int] | N
     if isinstance(like, Tensor):
         return allocate(element, sizes, like._axes, like._order, like._layout)
     return _empty(element, sizes, orders.order_of_strides(like.shape, like.strides))
-
-
-def asarray(value: Any, name: str = "the argument of tw.asarray") -> Array:
-    """The NumPy array that a kernel would see for a NumPy, torch or DLPack tensor, over the same memory.
-
-    A Tensor gives its logical elements, as in `np.asarray`. Errors call the value `name`.
-    """
-    array = np.asarray(value) if isinstance(value, Tensor) else operands.as_array(value, name)
-    operands.element_type(array.dtype, name)
-    return array
 
 
 # The rest serves the other modules of this package.

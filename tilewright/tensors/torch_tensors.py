@@ -1,9 +1,14 @@
-"""PyTorch's tensors as the arguments and results of plain kernels and ops. This never imports PyTorch itself."""
+"""Which of PyTorch's tensors a plain kernel or op may read, and what PyTorch must know of a write.
+
+PyTorch sees nothing of a plain call. So wherever it would have to, for a gradient, a tangent or a trace, the call is
+refused. This module never imports PyTorch itself.
+"""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,12 +17,18 @@ from tilewright.backends.c.runtime import openmp
 from tilewright.backends.geometry import Array, numpy_dtype
 from tilewright.dsl.diagnostics import TileTypeError
 from tilewright.dsl.types import DType
+from tilewright.tensors import torch_memory
 
-_KINDS = {"i": "int", "u": "uint", "f": "float"}
-_TORCH_TYPES = {
-    "bool" if dtype is DType.bool else "b" * (dtype is DType.bf16) + f"{_KINDS[dtype.kind]}{dtype.bits}": dtype
-    for dtype in DType
+_ELEMENT_TYPES = {
+    "bool": DType.bool,
+    **{f"int{bits}": DType[f"i{bits}"] for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": DType[f"u{bits}"] for bits in (8, 16, 32, 64)},
+    **{f"float{bits}": DType[f"f{bits}"] for bits in (16, 32, 64)},
+    "bfloat16": DType.bf16,
 }
+_known_types: dict[Any, np.dtype[Any]] = {}  # by PyTorch's dtype
+
+_USE_AN_OP = "use the ops of tilewright.torch, or its custom_op(kernel)"
 
 
 def is_torch(value: object) -> bool:
@@ -26,46 +37,122 @@ def is_torch(value: object) -> bool:
 
 
 def torch_element_type(dtype: Any, what: str) -> np.dtype[Any]:
-    name = str(dtype).removeprefix("torch.")
-    if name not in _TORCH_TYPES:
-        notes = [f"the element types are {' '.join(_TORCH_TYPES)}; convert with .to(...)"]
-        raise TileTypeError(f"{what} has elements of type {dtype}, which kernels cannot use", notes=notes)
-    return numpy_dtype(_TORCH_TYPES[name])
+    if dtype not in _known_types:
+        name = str(dtype).removeprefix("torch.")
+        if name not in _ELEMENT_TYPES:
+            notes = [f"the element types are {' '.join(_ELEMENT_TYPES)}; convert with .to(...)"]
+            raise TileTypeError(f"{what} has elements of type {dtype}, which kernels cannot use", notes=notes)
+        _known_types[dtype] = numpy_dtype(_ELEMENT_TYPES[name])
+    return _known_types[dtype]
 
 
 def from_torch(value: Any, what: str) -> Array:
+    """The tensor's values, for the length of one call: over its memory, or in a read-only copy if it is lazy."""
     torch = sys.modules["torch"]
-    if not value.is_cpu:
-        raise TileTypeError(f"{what} is on the device {value.device}", notes=["kernels run on the CPU: pass .cpu()"])
-    if value.requires_grad:
-        if torch.is_grad_enabled():
-            raise TileTypeError(
-                f"{what} needs a gradient, which a kernel call does not record",
-                notes=[
-                    "pass .detach(), or call under torch.no_grad()",
-                    "for gradients, use the ops of tilewright.torch, or its custom_op(kernel, backward)",
-                ],
-            )
-        value = value.detach()
-    try:
-        if value.dtype is torch.bfloat16:  # which NumPy cannot take as it is
-            array: Array = value.view(torch.int16).numpy().view(numpy_dtype(DType.bf16))
-        else:
-            array = value.numpy()
-    except (RuntimeError, TypeError) as error:
-        torch_element_type(value.dtype, what)
-        traced = ["where PyTorch traces the call, use tilewright.torch.custom_op(kernel)"]
-        notes = traced if type(value) is not torch.Tensor or "storage" in str(error) else []
-        raise TileTypeError(f"{what} cannot be read as an array: {error}", notes=notes) from None
+    if _is_tracing(torch):
+        message = f"PyTorch is tracing, and would take the result of this call on {what} for a constant"
+        raise TileTypeError(message, notes=[_USE_AN_OP])
+    dtype = torch_element_type(value.dtype, what)
+    stored = value if _holds_its_values(torch, value) else _computed(torch, value, what)
+    if value.requires_grad and torch.is_grad_enabled():
+        raise TileTypeError(
+            f"{what} needs a gradient, which a kernel call does not record",
+            notes=[
+                "pass .detach(), or call under torch.no_grad()",
+                "for gradients, use the ops of tilewright.torch, or its custom_op(kernel, backward)",
+            ],
+        )
+    if torch.autograd.forward_ad._current_level >= 0:
+        refuse_tangent(value, what)
+    if not stored.data_ptr() and stored.numel():
+        raise TileTypeError(f"{what} has no memory: its storage was freed")
     openmp.borrow()
+    array = torch_memory.view(stored, dtype)
+    if stored is not value:
+        array.flags.writeable = False  # a store to the copy would be lost
     return array
 
 
-def to_torch(array: Array) -> Any:
+def refuse_tangent(tensor: Any, what: str) -> None:
+    if sys.modules["torch"].autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        raise TileTypeError(
+            f"{what} has a tangent, and kernels have no forward-mode derivative",
+            notes=["use reverse mode, or pass .detach() if the tangent is not to flow through this call"],
+        )
+
+
+def _is_tracing(torch: Any) -> bool:
+    if torch._C._is_tracing():  # torch.jit.trace
+        return True
+    # Every other tracer is a mode. Modes are rare, and counting them is quicker than asking which they are.
+    if not torch._C._len_torch_dispatch_stack() and not torch._C._is_torch_function_mode_enabled():
+        return False
+    kinds = torch._C._TorchDispatchModeKey
+    if torch._ops._get_dispatch_mode_pre_dispatch(kinds.PROXY) is not None:
+        return True
+    return any(torch._C._get_dispatch_mode(kind) is not None for kind in (kinds.PROXY, kinds.FAKE, kinds.FUNCTIONAL))
+
+
+def _holds_its_values(torch: Any, tensor: Any) -> bool:
+    """Whether the tensor's memory, read by its strides, is what it means.
+
+    Whatever changes that meaning, such as a device, sparsity, a lazy sign or a wrapper, adds a dispatch key.
+    """
+    if torch._C._dispatch_keys(tensor).raw_repr() & ~_ordinary_keys():
+        return False
+    return type(tensor) is torch.Tensor or not _is_causal_mask(tensor)
+
+
+@cache
+def _ordinary_keys() -> int:
+    torch_c = sys.modules["torch"]._C
+    keys = torch_c.DispatchKeySet(torch_c.DispatchKey.CPU)
+    for name in ("AutogradCPU", "ADInplaceOrView", "AutocastCPU"):
+        keys = keys.add(getattr(torch_c.DispatchKey, name))
+    bits: int = keys.raw_repr()
+    return bits
+
+
+def _is_causal_mask(tensor: Any) -> bool:
+    """Such a mask is a tensor in name only: its memory is never filled, and its shape is not the mask's."""
+    masks = sys.modules.get("torch.nn.attention.bias")
+    return masks is not None and isinstance(tensor, masks.CausalBias)
+
+
+def _computed(torch: Any, tensor: Any, what: str) -> Any:
+    """An ordinary tensor with the values of a lazy one. All other kinds are refused."""
+    if _is_causal_mask(tensor):
+        return tensor._materialize(torch.device("cpu"))
+    if not tensor.is_cpu:
+        raise TileTypeError(f"{what} is on the device {tensor.device}", notes=["kernels run on the CPU: pass .cpu()"])
+    if tensor.is_nested:
+        raise TileTypeError(f"{what} is a nested tensor", notes=["pass .to_padded_tensor(0), or each of .unbind()"])
+    if tensor.layout is not torch.strided:
+        raise TileTypeError(f"{what} has the layout {tensor.layout}", notes=["pass .to_dense()"])
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        raise TileTypeError(f"{what} comes from a transform of torch.func, such as vmap or jvp", notes=[_USE_AN_OP])
+    if tensor.is_neg() or tensor._is_zerotensor():
+        copy = tensor.detach().clone()
+        if _holds_its_values(torch, copy):
+            return copy
+    raise TileTypeError(
+        f"{what} is a {type(tensor).__name__} that does not hold its values in memory",
+        notes=[f"pass an ordinary tensor; where PyTorch traces the call, {_USE_AN_OP}"],
+    )
+
+
+def pin(tensor: Any) -> None:
+    """Forbids resizing the tensor, which would free the memory under an array that outlives the call."""
     torch = sys.modules["torch"]
-    if array.itemsize == 2 and array.dtype.name == "bfloat16":  # `name` takes microseconds
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
+    if _holds_its_values(torch, tensor):
+        plain = tensor.detach()
+        (plain.view(torch.int16) if plain.dtype is torch.bfloat16 else plain).numpy()
+
+
+def note_write(array: Array) -> None:
+    """If the memory is a torch tensor's, tells autograd, so that it refuses a gradient that needed the old values."""
+    if "torch" in sys.modules and is_torch(owner := torch_memory.owner_of(array)):
+        sys.modules["torch"].autograd.graph.increment_version(owner)
 
 
 def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -80,9 +167,3 @@ def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
         return hidden[0](*args)
 
     return call
-
-
-def note_write(value: object) -> None:
-    """Tells autograd that a tensor has changed, so that it refuses a gradient that needed the old values."""
-    if is_torch(value):
-        sys.modules["torch"].autograd.graph.increment_version(value)

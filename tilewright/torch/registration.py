@@ -21,7 +21,7 @@ from tilewright.calls.kernel import Kernel
 from tilewright.dsl.diagnostics import TileTypeError, did_you_mean
 from tilewright.dsl.signature import Parameter, Signature
 from tilewright.dsl.types import DType
-from tilewright.tensors import torch_tensors
+from tilewright.tensors import torch_memory
 from tilewright.tensors.tensor import Tensor
 from tilewright.torch import shapes
 
@@ -99,7 +99,7 @@ class _Operator:
         for output, result in zip(self.signature.outputs, results):
             if isinstance(result, Tensor):
                 raise shapes.blocked_output(output)
-        return _returned([torch_tensors.to_torch(one) if isinstance(one, np.ndarray) else one for one in results])
+        return _returned([torch_memory.to_tensor(one) if isinstance(one, np.ndarray) else one for one in results])
 
     def run_fake(self, *given: Any) -> Any:
         return _returned(shapes.empty_outputs(self.kernel, list(self.arguments(given).values())))

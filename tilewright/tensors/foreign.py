@@ -1,0 +1,53 @@
+"""Calls with other libraries' tensors: arrays go in, and results come back in the caller's terms."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tilewright.tensors import operands, pool, torch_memory, torch_tensors
+from tilewright.tensors.tensor import Tensor
+
+
+def call_on_arrays(function: Callable[..., Any], tensors: Mapping[str, Any]) -> Any:
+    """Calls a function that is written for NumPy arrays with NumPy, torch or DLPack tensors, as kernels take them.
+
+    A result, or an item of a tuple of results, that is one of the arrays comes back as what the caller gave. Other
+    arrays come back as torch tensors if any argument was one.
+
+    Args:
+        function: is given an array over the memory of each tensor, in order, and must not keep it. A `tw.Tensor` is
+            passed as it is.
+        tensors: by the names that errors are to use.
+    """
+    return _call_untraced(function, tensors)
+
+
+def call_converted(function: Callable[..., Any], tensors: Mapping[str, Any]) -> Any:
+    """`call_on_arrays`, for a caller that `torch.compile` does not see."""
+    arrays: list[Any] = []
+    any_torch = False
+    for name, value in tensors.items():
+        if torch_tensors.is_torch(value):
+            any_torch = True
+            arrays.append(torch_tensors.from_torch(value, name))
+        else:
+            arrays.append(value if isinstance(value, Tensor) else operands.as_array(value, name))
+    token = pool.CURRENT.set(torch_memory.POOL if any_torch else pool.POOL)
+    try:
+        returned = function(*arrays)
+    finally:
+        pool.CURRENT.reset(token)
+
+    def convert(result: Any) -> Any:
+        for array, given in zip(arrays, tensors.values()):
+            if result is array:
+                return given
+        return torch_memory.to_tensor(result) if any_torch and isinstance(result, np.ndarray) else result
+
+    return tuple(map(convert, returned)) if type(returned) is tuple else convert(returned)
+
+
+_call_untraced = torch_tensors.untraced(call_converted)

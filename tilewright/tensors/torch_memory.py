@@ -1,0 +1,99 @@
+"""Arrays over the memory of PyTorch's tensors, and tensors over the memory of results.
+
+`Tensor.numpy()` and `torch.from_numpy` both leave a tensor that can never be resized, so calls share memory in other
+ways: an argument is read through its address, and a large result is computed in memory that PyTorch allocated.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+import numpy as np
+
+from tilewright.backends.geometry import Array
+from tilewright.tensors import pool
+
+
+class _Owner:
+    """Describes memory to NumPy, which keeps this object as the `base` of the array."""
+
+    __slots__ = ("__array_interface__", "base")
+    base: Any  # the tensor or storage that holds the memory
+    __array_interface__: dict[str, Any]
+
+
+def _array(base: Any, shape: tuple[int, ...], strides: tuple[int, ...] | None, dtype: np.dtype[Any]) -> Array:
+    owner = _Owner()
+    owner.base = base
+    owner.__array_interface__ = {
+        "version": 3,
+        "data": (base.data_ptr(), False),
+        "shape": shape,
+        "strides": strides,
+        "typestr": _TYPE_STRINGS.get(dtype) or _TYPE_STRINGS.setdefault(dtype, dtype.str),
+    }
+    array = np.asarray(owner)
+    return array.view(dtype) if dtype.kind == "V" else array  # a type string cannot spell bfloat16
+
+
+_TYPE_STRINGS: dict[np.dtype[Any], str] = {}  # `dtype.str` formats the text anew each time
+
+
+def view(tensor: Any, dtype: np.dtype[Any]) -> Array:
+    """An array over a dense CPU tensor. It must not be used once the tensor has been resized."""
+    size = dtype.itemsize
+    return _array(tensor, tensor.shape, tuple([stride * size for stride in tensor.stride()]), dtype)
+
+
+def owner_of(array: Array) -> Any:
+    """The object whose memory the array shows: a torch tensor or storage, or anything else."""
+    owner: Any = array
+    while (base := getattr(owner, "base", None)) is not None:
+        owner = base
+    return owner
+
+
+class StorageBuffer:
+    """A buffer of the pool that is a PyTorch storage, and becomes that of the result."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.storage = sys.modules["torch"].UntypedStorage(size)
+        self.references_when_free = self._references()
+
+    @staticmethod
+    def size_for(size: int) -> int:
+        return size  # not rounded, since `torch.save` writes all of a storage
+
+    def _references(self) -> tuple[int, int]:
+        """From Python, and from PyTorch's tensors."""
+        return sys.getrefcount(self.storage), sys.modules["torch"]._C._storage_Use_Count(self.storage._cdata)
+
+    def is_free(self) -> bool:
+        if self._references() != self.references_when_free:
+            return False
+        # The last result may have been resized, given to NumPy, or shared with another process.
+        return self.storage.nbytes() == self.size and self.storage.resizable() and not self.storage.is_shared()
+
+    def lend(self, shape: tuple[int, ...], dtype: np.dtype[Any], size: int) -> Array:
+        return _array(self.storage, shape, None, dtype)
+
+
+POOL = pool.Pool(buffer_type=StorageBuffer)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=POOL.clear)
+
+
+def to_tensor(array: Array) -> Any:
+    """A result as a tensor that can be resized. It is copied unless it came from `POOL`, as all large ones do."""
+    torch = sys.modules["torch"]
+    if array.dtype.kind == "V":  # bfloat16, which `from_numpy` does not take
+        return to_tensor(array.view(np.int16)).view(torch.bfloat16)
+    tensor, storage = torch.from_numpy(array), owner_of(array)
+    # Inside `torch.func`, even a new tensor is a wrapper, which takes no storage.
+    if type(storage) is not torch.UntypedStorage or torch._C._are_functorch_transforms_active():
+        return tensor.clone()
+    offset = (tensor.data_ptr() - storage.data_ptr()) // array.itemsize
+    return tensor.set_(storage, offset, tensor.shape, tensor.stride())
