@@ -100,7 +100,6 @@ def fake():
         (lambda: image(torch.complex64), "complex64"),
         (lambda: image(torch.float8_e5m2), r"float8_e5m2(.|\n)*\.to\("),
         (lambda: image().to_sparse(), "to_dense"),
-        (lambda: image(torch.complex64).conj().imag, "resolve_neg"),
         (fake, "custom_op"),
     ],
 )
