@@ -6,8 +6,21 @@ from fractions import Fraction
 
 import ml_dtypes
 import numpy as np
-from c.vector_harness import VALUE_TYPES, Program, assert_same, awkward, every_build, numpy_type, random_bits
+from c.vector_harness import (
+    VALUE_TYPES,
+    M,
+    N,
+    Program,
+    X,
+    Y,
+    assert_same,
+    awkward,
+    every_build,
+    numpy_type,
+    random_bits,
+)
 
+from tilewright.backends.c.emit import c
 from tilewright.dsl.types import DType
 
 
@@ -149,14 +162,14 @@ def test_constants_lanes_and_folds(build, tmp_path):
     def check_type(dtype):
         """Adds snippets up to the `yield`, and runs them after it."""
         lanes, values = program.lanes(dtype), awkward(dtype)
-        row = v.load("x", dtype, lanes)
-        literals = ", ".join(v.constant(value, dtype) for value in values.tolist())
-        table = f"static const {v.ctype(dtype)} table[] = {{{literals}}};"
-        splat = program.add(f"{table} {v.store('y', v.splat('table[n]', dtype, lanes), dtype, lanes)}", y=dtype)
-        lane = program.add(f"*y = {v.lane(row, 'n', dtype) if lanes > 1 else row}", y=dtype, x=dtype)
+        row = v.load(X, dtype, lanes)
+        literals = c.braces(v.constant(value, dtype) for value in values.tolist())
+        table = f"static const {v.ctype(dtype)} table[] = {c.show(literals)}; "
+        splat = program.add(v.store(Y, v.splat(c.Token("table")[N], dtype, lanes), dtype, lanes), table, y=dtype)
+        lane = program.add(c.binary("=", Y[0], v.lane(row, N, dtype) if lanes > 1 else row), y=dtype, x=dtype)
         ops = ["maximum", "minimum"] + ["add", "mul"] * (dtype.kind != "b") + ["and", "or"] * (not dtype.is_float)
-        folds = {op: program.add(f"*y = {v.fold(op, row, dtype, lanes)}", y=dtype, x=dtype) for op in ops}
-        iota = dtype.kind != "b" and program.add(v.store("y", v.iota(dtype, lanes), dtype, lanes), y=dtype)
+        folds = {op: program.add(c.binary("=", Y[0], v.fold(op, row, dtype, lanes)), y=dtype, x=dtype) for op in ops}
+        iota = dtype.kind != "b" and program.add(v.store(Y, v.iota(dtype, lanes), dtype, lanes), y=dtype)
         yield
         for index, value in enumerate(values):
             assert_same(splat(np.zeros(lanes, values.dtype), n=index), np.full(lanes, value), f"constant {value}")
@@ -174,7 +187,7 @@ def test_constants_lanes_and_folds(build, tmp_path):
     for check in checks:
         next(check)
     lanes = program.lanes(DType.bool)
-    between = program.add(v.store("y", v.lanes_between("m", "n", lanes), DType.bool, lanes), y=DType.bool)
+    between = program.add(v.store(Y, v.lanes_between(M, N, lanes), DType.bool, lanes), y=DType.bool)
     with program:
         for check in checks:
             next(check, None)

@@ -5,26 +5,26 @@ import re
 import shutil
 
 import pytest
-from c.vector_harness import TARGET, Build, Program
+from c.vector_harness import TARGET, Build, N, Program, X, Y
 
-from tilewright.backends.c.vectors import Vectors
+from tilewright.backends.c.emit import c
+from tilewright.backends.c.emit.vectors import Vectors
 from tilewright.dsl.types import DType
 
 F32 = DType.f32
+ROWS = [c.cast("int64_t *", c.Token("arrays")[index]) for index in (2, 3)]
 
 
 def loaded(v, lanes, count, dtype=F32):
-    return [v.load(f"x + {index * lanes}", dtype, lanes) for index in range(count)]
+    return [v.load(X + index * lanes, dtype, lanes) for index in range(count)]
 
 
 def applied(op, count=1):
-    return F32, lambda v, lanes: v.store("y", v.apply(op, F32, lanes, loaded(v, lanes, count)), F32, lanes)
+    return F32, lambda v, lanes: v.store(Y, v.apply(op, F32, lanes, loaded(v, lanes, count)), F32, lanes)
 
 
 def widened(dtype):
-    return dtype, lambda v, lanes: v.store(
-        "y", v.cast(v.load("x", dtype, lanes), dtype.compute, F32, lanes), F32, lanes
-    )
+    return dtype, lambda v, lanes: v.store(Y, v.cast(v.load(X, dtype, lanes), dtype.compute, F32, lanes), F32, lanes)
 
 
 # The type of x and a statement; then a pattern for avx2, avx512 and neon.
@@ -38,16 +38,14 @@ CASES = [
     (*widened(DType.f16), r"vcvtph2ps.*ymm", r"vcvtph2ps.*zmm", r"v\d+\.4s"),
     (
         F32,
-        lambda v, lanes: v.store("y", v.load("x", F32, lanes, "n"), F32, lanes, "n"),
+        lambda v, lanes: v.store(Y, v.load(X, F32, lanes, N), F32, lanes, N),
         r"vmaskmovps.*ymm",
         r"vmovups\s%zmm\d+, \(%\w+\) ?\{%k",
         r"str\sq",
     ),
     (
         F32,
-        lambda v, lanes: (
-            f"{v.transposer(F32, F32, lanes)}(y, (int64_t *)arrays[2], x, (int64_t *)arrays[3], {lanes}, n)"
-        ),
+        lambda v, lanes: c.call(v.transposer(F32, F32, lanes), Y, ROWS[0], X, ROWS[1], lanes, N),
         r"vunpck.*ymm",
         r"vunpck.*zmm",
         r"zip1\sv\d+\.4s",
@@ -77,19 +75,11 @@ def test_only_what_is_used_is_rendered():
     v = Vectors(TARGET["avx2"])
     assert "tw_" not in v.render()
     for _ in range(2):
-        v.apply("add", DType.i32, 8, ["a", "b"])
+        v.apply("add", DType.i32, 8, [X, Y])
     assert re.findall(r"TW_INLINE \w+ (tw_\w+)", v.render()) == ["tw_add_i32x8"]
 
 
-@pytest.mark.parametrize(
-    ("operand", "spelled"),
-    [
-        ("a[i + 1]", "a[i + 1]"),
-        ("f(a, b)", "f(a, b)"),
-        ("(a + b)", "(a + b)"),
-        ("(a) + (b)", "((a) + (b))"),
-        ("-a", "(-a)"),
-    ],
-)
-def test_operands_keep_their_meaning(operand, spelled):
-    assert Vectors(TARGET["generic"]).apply("mul", F32, 1, [operand, "x"]) == f"({spelled} * x)"
+def test_operands_keep_their_meaning():
+    v = Vectors(TARGET["generic"])
+    assert c.show(v.apply("mul", F32, 1, [X + Y, v.constant(-2, F32)])) == "(x + y) * -2.0f"
+    assert c.show(v.lane(X + Y, N, DType.bool) + 1) == "((x + y)[n] & 1) + 1"

@@ -4,8 +4,24 @@ import itertools
 
 import numpy as np
 import pytest
-from c.vector_harness import Program, assert_same, awkward, builds, every_build, numpy_type, random_bits
+from c.vector_harness import (
+    AT,
+    INDEX,
+    MASK,
+    M,
+    N,
+    Program,
+    X,
+    Y,
+    assert_same,
+    awkward,
+    builds,
+    every_build,
+    numpy_type,
+    random_bits,
+)
 
+from tilewright.backends.c.emit import c
 from tilewright.dsl.types import DType
 
 # One of each width and each way of widening.
@@ -23,15 +39,16 @@ def check_loads(program, dtype):
     v, lanes = program.vectors, program.lanes(dtype)
 
     def add(expression, **arrays):
-        return program.add(v.store("y", expression, dtype, lanes), y=dtype, x=dtype, **arrays)
+        return program.add(v.store(Y, expression, dtype, lanes), y=dtype, x=dtype, **arrays)
 
-    first = add(v.load("x", dtype, lanes, "n"))
-    between = add(v.load_between("x - (m > 0 && m < 99 ? m : 0)", "m", "n", dtype, lanes))
-    fixed = {stride: add(v.load_strided("x + m", stride, dtype, lanes)) for stride in (-1, 2, 3, 4, 5)}
-    strided = add(v.load_strided("x", "m", dtype, lanes, "n"))
-    gather = add(v.gather("x", "at", dtype, lanes), at=DType.i64)
-    mask = v.load("mask", DType.bool, lanes)
-    gather_masked = add(v.gather("x", "at", dtype, lanes, mask), at=DType.i64, mask=DType.bool)
+    first = add(v.load(X, dtype, lanes, N))
+    skipped = c.conditional(c.binary("&&", c.binary(">", M, 0), c.binary("<", M, 99)), M, 0)
+    between = add(v.load_between(X - skipped, M, N, dtype, lanes))
+    fixed = {stride: add(v.load_strided(X + M, stride, dtype, lanes)) for stride in (-1, 2, 3, 4, 5)}
+    strided = add(v.load_strided(X, M, dtype, lanes, N))
+    gather = add(v.gather(X, AT, dtype, lanes), at=DType.i64)
+    mask = v.load(MASK, DType.bool, lanes)
+    gather_masked = add(v.gather(X, AT, dtype, lanes, mask), at=DType.i64, mask=DType.bool)
     yield
     x, y, index = data(dtype, 5 * lanes), data(dtype, lanes, seed=1), np.arange(lanes)
 
@@ -57,19 +74,19 @@ def check_loads(program, dtype):
 
 def check_stores(program, dtype):
     v, lanes = program.vectors, program.lanes(dtype)
-    values = [v.load(f"x + {index * lanes}", dtype, lanes) for index in range(4)]
-    value, mask = values[0], v.load("mask", DType.bool, lanes)
+    values = [v.load(X + index * lanes, dtype, lanes) for index in range(4)]
+    value, mask = values[0], v.load(MASK, DType.bool, lanes)
 
     def add(statement, **arrays):
         return program.add(statement, y=dtype, x=dtype, **arrays)
 
-    first = add(v.store("y", value, dtype, lanes, "n"))
-    masked = add(v.store_masked("y", value, mask, dtype, lanes), mask=DType.bool)
-    fixed = {stride: add(v.store_strided("y + m", stride, value, dtype, lanes)) for stride in (-1, 2)}
-    strided = add(v.store_strided("y", "m", value, dtype, lanes, "n"))
-    interleaved = {count: add(v.store_interleaved("y", values[:count], dtype, lanes)) for count in (2, 3, 4)}
-    scatter = add(v.scatter("y", "at", value, dtype, lanes), at=DType.i64)
-    scatter_masked = add(v.scatter("y", "at", value, dtype, lanes, mask), at=DType.i64, mask=DType.bool)
+    first = add(v.store(Y, value, dtype, lanes, N))
+    masked = add(v.store_masked(Y, value, mask, dtype, lanes), mask=DType.bool)
+    fixed = {stride: add(v.store_strided(Y + M, stride, value, dtype, lanes)) for stride in (-1, 2)}
+    strided = add(v.store_strided(Y, M, value, dtype, lanes, N))
+    interleaved = {count: add(v.store_interleaved(Y, values[:count], dtype, lanes)) for count in (2, 3, 4)}
+    scatter = add(v.scatter(Y, AT, value, dtype, lanes), at=DType.i64)
+    scatter_masked = add(v.scatter(Y, AT, value, dtype, lanes, mask), at=DType.i64, mask=DType.bool)
     yield
     x, index = data(dtype, 4 * lanes), np.arange(lanes)
 
@@ -96,7 +113,7 @@ def check_stores(program, dtype):
 
 def check_transposer(program, source, to):
     lanes = program.lanes(source, to)
-    call = f"{program.vectors.transposer(source, to, lanes)}(y, y_rows, x, x_rows, m, n)"
+    call = c.call(program.vectors.transposer(source, to, lanes), Y, c.Token("y_rows"), X, c.Token("x_rows"), M, N)
     run = program.add(call, y=to, x=source, y_rows=DType.i64, x_rows=DType.i64)
     yield
     for across, along in itertools.product(range(1, lanes + 1), (1, 2, 3, 4, 7, 16, 21)):
@@ -119,8 +136,8 @@ def check_widening(program, dtype):
 
 
 def check_atomic(program, dtype, op, reference):
-    statement = program.vectors.atomic(op, "y + i % 8", "x[i]", dtype)
-    run = program.add(f"for (int i = 0; i < 24; i++) {statement}", y=dtype, x=dtype.compute)
+    statement = program.vectors.atomic(op, Y + c.binary("%", INDEX, 8), X[INDEX], dtype)
+    run = program.add(statement, "for (int i = 0; i < 24; i++) ", y=dtype, x=dtype.compute)
     yield
     wanted = y = data(dtype, 8)
     x = (

@@ -16,14 +16,16 @@ import numpy as np
 import pytest
 from numpy._core._multiarray_umath import __cpu_features__
 
+from tilewright.backends.c.emit import c
+from tilewright.backends.c.emit.vectors import Vectors
 from tilewright.backends.c.machine import TARGETS, Target
-from tilewright.backends.c.vectors import Vectors
 from tilewright.dsl.types import DType
 
 TARGET = {target.name: target for target in TARGETS}
 VALUE_TYPES = [dtype for dtype in DType if dtype.compute is dtype]
 CC = tuple(shlex.split(os.environ.get("CC") or "cc"))
 STRICT_MATH = ("-ffp-contract=off", "-fno-math-errno")  # left out where nothing can be fused, to test a plain build
+X, Y, AT, MASK, M, N, INDEX = map(c.Token, ("x", "y", "at", "mask", "m", "n", "i"))  # the names that snippets use
 
 DRIVER = r"""
 #include <stdio.h>
@@ -140,15 +142,18 @@ class Program:
         widest = max(4, *(dtype.size for dtype in dtypes))
         return min(self.build.most_lanes, self.build.target.vector_bytes // widest)
 
-    def add(self, body, **arrays):
-        """`body` sees the arrays and the integers m and n. The result maps their values to the first array's."""
+    def add(self, expression, setup="", **arrays):
+        """`expression` sees the arrays and the integers m and n. The result maps their values to the first array's.
+
+        `setup` is C that comes before it: a declaration, or the head of a loop.
+        """
         number = len(self.snippets)
         pointers = "".join(
             f"{self.vectors.element(dtype)} *{name} = (void *)arrays[{index}]; "
             for index, (name, dtype) in enumerate(arrays.items())
         )
         self.snippets.append(
-            f"static void snippet{number}(char **arrays, int64_t m, int64_t n) {{ {pointers}{body}; }}"
+            f"static void snippet{number}(char **arrays, int64_t m, int64_t n) {{ {pointers}{setup}{c.show(expression)}; }}"
         )
         return lambda *values, m=0, n=0, at_end=True: self._call(number, values, m, n, at_end)
 
@@ -156,9 +161,9 @@ class Program:
         """A function of whole arrays, from `expression(lanes, *operands)`."""
         v, lanes = self.vectors, self.lanes(result, *operands)
         arrays = {f"x{index}": dtype for index, dtype in enumerate(operands)}
-        loads = [v.load(f"{name} + i", dtype, lanes) for name, dtype in arrays.items()]
-        store = v.store("y + i", expression(lanes, *loads), result, lanes)
-        call = self.add(f"for (int64_t i = 0; i < n; i += {lanes}) {store}", y=result, **arrays)
+        loads = [v.load(c.Token(name) + INDEX, dtype, lanes) for name, dtype in arrays.items()]
+        store = v.store(Y + INDEX, expression(lanes, *loads), result, lanes)
+        call = self.add(store, f"for (int64_t i = 0; i < n; i += {lanes}) ", y=result, **arrays)
 
         def run(*values):
             count = len(values[0])

@@ -1,0 +1,81 @@
+"""C literals, and the constants that templates name."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tilewright.backends.c.emit import c
+from tilewright.dsl.types import DType
+
+_LN2_HIGH = (0x2C5C8 / 2**18, 0xB17217F7 / 2**32)  # so short that its product with any exponent is exact
+
+# Each is (for 32 bits, for 64 bits). Integers are spelled as plain C integers, and floats in the template's type.
+_NAMED: dict[str, tuple[int, int] | tuple[float, float]] = {
+    "BITS": (32, 64),
+    "MANTISSA": (23, 52),
+    "BIAS": (127, 1023),
+    "SIGN": (1 << 31, 1 << 63),
+    "INF": (math.inf, math.inf),
+    "NAN": (math.nan, math.nan),
+    "LEAST_NORMAL": (2.0**-126, 2.0**-1022),
+    "WHOLE": (2.0**23, 2.0**52),  # floats from here up are integers
+    "ROUNDER": (1.5 * 2**23, 1.5 * 2**52),  # adding it leaves the nearest integer in the low bits
+    "NEGLIGIBLE": (2.0**-30, 2.0**-60),
+    "LN2": (math.log(2), math.log(2)),
+    "LN2_HIGH": _LN2_HIGH,
+    "LN2_LOW": (1.4286068203094173e-06, 1.9082149292705877e-10),
+    "LOG2E": (1 / math.log(2), 1 / math.log(2)),
+    "SQRT_HALF": (math.sqrt(0.5), math.sqrt(0.5)),
+    "TWO_OVER_PI": (2 / math.pi, 2 / math.pi),
+    "EXP_LOW": (-104.6, -745.8),  # rounds to the exponent -(BIAS + MANTISSA + 1), where results are 0
+    "EXP_HIGH": (89.0, 710.0),
+    "SATURATED": (20.0, 40.0),  # exp(-x) vanishes beside 1
+}
+
+
+def literal(value: bool | int | float, dtype: DType) -> c.Expr:
+    """An exact C constant of a value type."""
+    if dtype is DType.bool:
+        return c.expression(1 if value else 0)
+    if dtype.is_float:
+        return _float(value, dtype)
+    return _integer(int(value), dtype)
+
+
+def spelled(value: float, dtype: DType) -> str:
+    return f"({c.show(literal(value, dtype))})"
+
+
+def named_constant(name: str, dtype: DType) -> str:
+    value = _NAMED[name][dtype.bits == 64]
+    if isinstance(value, float):
+        return spelled(value, dtype)
+    return f"{value:#x}u" if name == "SIGN" else str(value)
+
+
+def _integer(value: int, dtype: DType) -> c.Expr:
+    if dtype.kind == "i" and value == dtype.limits[0]:
+        return c.Token(f"INT{dtype.bits}_MIN")
+    if value < 0:
+        return -_integer(-value, dtype)
+    if dtype.bits == 64:
+        return c.call("UINT64_C" if dtype.kind == "u" else "INT64_C", value)
+    return c.Token(f"{value}u" if dtype.kind == "u" else str(value))
+
+
+def _float(value: float, dtype: DType) -> c.Expr:
+    if math.copysign(1, value) < 0:
+        return -_float(math.copysign(value, 1), dtype)
+    suffix = "f" if dtype is DType.f32 else ""
+    with np.errstate(over="ignore"):
+        rounded = np.float32(value) if suffix else np.float64(value)
+    if math.isnan(rounded):
+        return c.call(f"__builtin_nan{suffix}", c.Token('""'))
+    if math.isinf(rounded):
+        return c.call(f"__builtin_inf{suffix}")
+    # Not `str`, which obeys the user's print options.
+    if rounded == 0 or 1e-4 <= float(rounded) < 1e9:
+        return c.Token(np.format_float_positional(rounded, trim="0") + suffix)
+    return c.Token(np.format_float_scientific(rounded, trim="0") + suffix)
