@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -160,6 +161,10 @@ def _power(base: Value, exponent: Value) -> Value:
     return np.where(negative & (np.abs(base) != 1), 0, np.power(base, np.where(negative, exponent & 1, exponent)))
 
 
+def _overflows(exact: Callable[[int, int], int]) -> Callable[[Value, Value], Value]:
+    return lambda a, b: np.bool_(exact(int(a), int(b)) != int(exact(a, b)))
+
+
 ELEMENTWISE: dict[str, Callable[..., Value]] = {
     "add": np.add,
     "sub": np.subtract,
@@ -203,4 +208,7 @@ ELEMENTWISE: dict[str, Callable[..., Value]] = {
     "erf": _in_f64(_erf),
     "sigmoid": _in_f64(_sigmoid),
     "isnan": np.isnan,
+    "add_overflows": _overflows(operator.add),
+    "sub_overflows": _overflows(operator.sub),
+    "mul_overflows": _overflows(operator.mul),
 }

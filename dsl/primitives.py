@@ -1,13 +1,36 @@
-"""Every builtin function: its name, parameters, type rule and meaning."""
+"""Every builtin function and operator, as one row: its type rule, meaning, folding, integer range and cost.
+
+A new math function is a row here, an entry in each backend, and a test. `make reference` then copies the row into the
+manual and the editor's grammar.
+"""
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple, TypeAlias
+import itertools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-# number: operands are promoted to one type, which is the result's. float: the same, with integers made floats.
-# rounding: a float stays a float, and an integer is unchanged. test: a float gives bool.
-# reduce: drops the given axes. special: has a rule of its own in the checker, and is not an `Apply` op unless listed.
-Rule: TypeAlias = Literal["number", "float", "rounding", "test", "reduce", "special"]
+import numpy as np
+
+from tilewright.dsl import limits
+
+Rule: TypeAlias = Literal[
+    "number",  # operands are promoted to one type, which is the result's
+    "float",  # the same, with integers made floats
+    "rounding",  # a float stays a float, and an integer is unchanged
+    "test",  # a float gives bool
+    "comparison",  # operands of one type give bool
+    "bitwise",  # integers or bools
+    "shift",  # integers
+    "overflow",  # two i64 scalars give bool
+    "reduce",  # drops the given axes
+    "special",  # has a rule of its own in the checker
+]
+Interval: TypeAlias = tuple[int, int]  # the least and the greatest value
+
+CHEAP = 0.5  # the cost of one simple instruction: a core starts two in each cycle
 
 
 class Primitive(NamedTuple):
@@ -15,6 +38,11 @@ class Primitive(NamedTuple):
     parameters: str  # `x?` may be left out, and `...` repeats the one before
     rule: Rule
     doc: str
+    # The result for constants, or None to leave it to run time. Integers are Python's, and floats are `np.float64`.
+    fold: Callable[..., Any] = lambda *operands: None
+    # An interval that holds the exact integer result, given one for each operand.
+    bounds: Callable[..., Interval] | None = None
+    cost: float = CHEAP  # roughly, in cycles for one vector
 
     @property
     def usage(self) -> str:
@@ -26,56 +54,160 @@ class Primitive(NamedTuple):
         return count >= least and (count <= len(names) or "..." in names)
 
 
-PRIMITIVES = {
-    row.name: row
-    for row in (
-        Primitive("where", "condition, a, b", "special", "`a` where the condition holds, else `b`; evaluates both"),
-        Primitive("minimum", "a, b", "number", "the smaller; NaN wins"),
-        Primitive("maximum", "a, b", "number", "the larger; NaN wins"),
-        Primitive("clamp", "v, low, high", "special", "`minimum(maximum(v, low), high)`"),
-        Primitive("abs", "v", "number", "the magnitude"),
-        Primitive("floor", "v", "rounding", "rounds down"),
-        Primitive("ceil", "v", "rounding", "rounds up"),
-        Primitive("round", "v", "rounding", "rounds to the nearest whole number, and halves to even"),
-        Primitive("fma", "a, b, c", "special", "`a * b + c`, rounded once"),
-        Primitive("sqrt", "v", "float", "the square root"),
-        Primitive("rsqrt", "v", "float", "`1 / sqrt(v)`"),
-        Primitive("exp", "v", "float", "e to the power `v`"),
-        Primitive("exp2", "v", "float", "2 to the power `v`"),
-        Primitive("expm1", "v", "float", "`exp(v) - 1`, accurate near 0"),
-        Primitive("log", "v", "float", "the natural logarithm"),
-        Primitive("log2", "v", "float", "the logarithm to base 2"),
-        Primitive("log1p", "v", "float", "`log(1 + v)`, accurate near 0"),
-        Primitive("sin", "v", "float", "the sine of an angle in radians"),
-        Primitive("cos", "v", "float", "the cosine of an angle in radians"),
-        Primitive("tanh", "v", "float", "the hyperbolic tangent"),
-        Primitive("erf", "v", "float", "the error function"),
-        Primitive("sigmoid", "v", "float", "`1 / (1 + exp(-v))`"),
-        Primitive("isnan", "v", "test", "whether `v` is NaN"),
-        Primitive("cdiv", "a, b", "special", "integer division, rounded up"),
-        Primitive("identity", "v", "special", "`v` itself"),
-        Primitive("bitcast", "v, type", "special", "the same bits as another type of the same width"),
-        Primitive("sum", "v, axis, ...", "reduce", "the sum; 0 over an empty axis"),
-        Primitive("prod", "v, axis, ...", "reduce", "the product; 1 over an empty axis"),
-        Primitive("max", "v, axis, ...", "reduce", "the largest; NaN wins; the type's least over an empty axis"),
-        Primitive("min", "v, axis, ...", "reduce", "the smallest; NaN wins; the type's greatest over an empty axis"),
-        Primitive("any", "v, axis, ...", "reduce", "whether some element is true"),
-        Primitive("all", "v, axis, ...", "reduce", "whether every element is true"),
-        Primitive("argmax", "v, axis", "reduce", "the coordinate of the first largest; -1 over an empty axis"),
-        Primitive("argmin", "v, axis", "reduce", "the coordinate of the first smallest; -1 over an empty axis"),
-        Primitive("cumsum", "v, axis", "special", "the running sum, each element included"),
-        Primitive("dot", "a, b, axis, ...", "special", "the sum of `a * b` over the given axes; keeps all others"),
-        Primitive("lanes", "type", "special", "the elements in one vector register, a compile-time integer"),
-        Primitive("panel_width", "type", "special", "the block size that `dot` reads fastest, a compile-time integer"),
-        Primitive("axis", "start?, stop", "special", "a whole range as one new axis"),
-        Primitive("tiles", "extent, size?", "special", "in a loop header: cuts a size or an axis into axes"),
-        Primitive("range", "start?, stop, step?", "special", "in a loop header: integers, as in Python"),
-        Primitive("relayout", "x, layout", "special", "a read-only copy of a tensor in another layout"),
-        Primitive("reshape", "x, size?, ...", "special", "a view of a tensor's elements in logical order"),
-        Primitive("print", "v?, ...", "special", "prints strings, values and tensors"),
-        Primitive("breakpoint", "", "special", "stops the interpreter in the debugger"),
-    )
+def _table(*rows: Primitive) -> dict[str, Primitive]:
+    return {row.name: row for row in rows}
+
+
+# Folding
+
+
+def _minimum(a: Any, b: Any) -> Any:
+    return min(a, b) if isinstance(a, int) else np.minimum(a, b)
+
+
+def _maximum(a: Any, b: Any) -> Any:
+    return max(a, b) if isinstance(a, int) else np.maximum(a, b)
+
+
+def _invert(v: int) -> int:
+    return not v if isinstance(v, bool) else ~v
+
+
+def _division(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """An integer divisor of zero is left, since it is an error in a size and gives 0 elsewhere."""
+    return lambda a, b: None if isinstance(b, int) and b == 0 else function(a, b)
+
+
+def _counted(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """An integer count is left if it is negative, or so large that the result might not fit in memory."""
+    return lambda a, b: None if isinstance(b, int) and not 0 <= b <= limits.INTEGER_BITS else function(a, b)
+
+
+def _overflows(function: Callable[[int, int], int]) -> Callable[[int, int], bool]:
+    return lambda a, b: not -(2**63) <= function(a, b) < 2**63
+
+
+# Integer ranges
+
+
+def _monotone(function: Callable[..., int]) -> Callable[..., Interval]:
+    """For a function that only rises or only falls with each operand: its extremes lie at the corners."""
+
+    def bounds(*operands: Interval) -> Interval:
+        corners = [function(*corner) for corner in itertools.product(*operands)]
+        return min(corners), max(corners)
+
+    return bounds
+
+
+def _either(condition: Interval, a: Interval, b: Interval) -> Interval:
+    return min(*a, *b), max(*a, *b)
+
+
+def _magnitude(v: Interval) -> Interval:
+    return 0, max(-v[0], v[1])
+
+
+def _quotient(a: Interval, b: Interval) -> Interval:
+    _, largest = _magnitude(a)
+    return -largest, largest
+
+
+def _remainder(a: Interval, b: Interval) -> Interval:
+    return min(b[0] + 1, 0), max(b[1] - 1, 0)
+
+
+PRIMITIVES = _table(
+    Primitive(
+        "where", "condition, a, b", "special", "`a` where the condition holds, else `b`; evaluates both", bounds=_either
+    ),
+    Primitive("minimum", "a, b", "number", "the smaller; NaN wins", _minimum, bounds=_monotone(min)),
+    Primitive("maximum", "a, b", "number", "the larger; NaN wins", _maximum, bounds=_monotone(max)),
+    Primitive("clamp", "v, low, high", "special", "`minimum(maximum(v, low), high)`"),
+    Primitive("abs", "v", "number", "the magnitude", abs, bounds=_magnitude),
+    Primitive("floor", "v", "rounding", "rounds down", np.floor),
+    Primitive("ceil", "v", "rounding", "rounds up", np.ceil),
+    Primitive("round", "v", "rounding", "rounds to the nearest whole number, and halves to even", np.rint),
+    Primitive("fma", "a, b, c", "special", "`a * b + c`, rounded once"),
+    Primitive("sqrt", "v", "float", "the square root", np.sqrt, cost=5),
+    Primitive("rsqrt", "v", "float", "`1 / sqrt(v)`", lambda v: 1 / np.sqrt(v), cost=8),
+    Primitive("exp", "v", "float", "e to the power `v`", np.exp, cost=8),
+    Primitive("exp2", "v", "float", "2 to the power `v`", np.exp2, cost=8),
+    Primitive("expm1", "v", "float", "`exp(v) - 1`, accurate near 0", np.expm1, cost=8),
+    Primitive("log", "v", "float", "the natural logarithm", np.log, cost=12),
+    Primitive("log2", "v", "float", "the logarithm to base 2", np.log2, cost=12),
+    Primitive("log1p", "v", "float", "`log(1 + v)`, accurate near 0", np.log1p, cost=12),
+    Primitive("sin", "v", "float", "the sine of an angle in radians", np.sin, cost=16),
+    Primitive("cos", "v", "float", "the cosine of an angle in radians", np.cos, cost=16),
+    Primitive("tanh", "v", "float", "the hyperbolic tangent", np.tanh, cost=12),
+    Primitive("erf", "v", "float", "the error function", math.erf, cost=12),
+    Primitive("sigmoid", "v", "float", "`1 / (1 + exp(-v))`", lambda v: 1 / (1 + np.exp(-v)), cost=12),
+    Primitive("isnan", "v", "test", "whether `v` is NaN", np.isnan),
+    Primitive("cdiv", "a, b", "special", "integer division, rounded up"),
+    Primitive("identity", "v", "special", "`v` itself"),
+    Primitive("bitcast", "v, type", "special", "the same bits as another type of the same width"),
+    Primitive("sum", "v, axis, ...", "reduce", "the sum; 0 over an empty axis"),
+    Primitive("prod", "v, axis, ...", "reduce", "the product; 1 over an empty axis"),
+    Primitive("max", "v, axis, ...", "reduce", "the largest; NaN wins; the type's least over an empty axis"),
+    Primitive("min", "v, axis, ...", "reduce", "the smallest; NaN wins; the type's greatest over an empty axis"),
+    Primitive("any", "v, axis, ...", "reduce", "whether some element is true"),
+    Primitive("all", "v, axis, ...", "reduce", "whether every element is true"),
+    Primitive("argmax", "v, axis", "reduce", "the coordinate of the first largest; -1 over an empty axis"),
+    Primitive("argmin", "v, axis", "reduce", "the coordinate of the first smallest; -1 over an empty axis"),
+    Primitive("cumsum", "v, axis", "special", "the running sum, each element included"),
+    Primitive("dot", "a, b, axis, ...", "special", "the sum of `a * b` over the given axes; keeps all others"),
+    Primitive("lanes", "type", "special", "the elements in one vector register, a compile-time integer"),
+    Primitive("panel_width", "type", "special", "the block size that `dot` reads fastest, a compile-time integer"),
+    Primitive("axis", "start?, stop", "special", "a whole range as one new axis"),
+    Primitive("tiles", "extent, size?", "special", "in a loop header: cuts a size or an axis into axes"),
+    Primitive("range", "start?, stop, step?", "special", "in a loop header: integers, as in Python"),
+    Primitive("relayout", "x, layout", "special", "a read-only copy of a tensor in another layout"),
+    Primitive("reshape", "x, size?, ...", "special", "a view of a tensor's elements in logical order"),
+    Primitive("print", "v?, ...", "special", "prints strings, values and tensors"),
+    Primitive("breakpoint", "", "special", "stops the interpreter in the debugger"),
+)
+
+# The operations that a program cannot call by name.
+_OPERATORS = _table(
+    Primitive("add", "a, b", "number", "`a + b`", operator.add, bounds=_monotone(operator.add)),
+    Primitive("sub", "a, b", "number", "`a - b`", operator.sub, bounds=_monotone(operator.sub)),
+    Primitive("mul", "a, b", "number", "`a * b`", operator.mul, bounds=_monotone(operator.mul)),
+    Primitive("neg", "v", "number", "`-v`", operator.neg, bounds=_monotone(operator.neg)),
+    Primitive("div", "a, b", "float", "`a / b`", operator.truediv, cost=4),
+    Primitive("floordiv", "a, b", "number", "`a // b`", _division(operator.floordiv), bounds=_quotient, cost=8),
+    Primitive("mod", "a, b", "number", "`a % b`", _division(operator.mod), bounds=_remainder, cost=8),
+    Primitive("pow", "a, b", "number", "`a ** b`", _counted(operator.pow), cost=60),
+    Primitive("shl", "a, b", "shift", "`a << b`", _counted(operator.lshift)),
+    Primitive("shr", "a, b", "shift", "`a >> b`", lambda a, b: a >> b if b >= 0 else None),
+    Primitive("and", "a, b", "bitwise", "`a & b`", operator.and_),
+    Primitive("or", "a, b", "bitwise", "`a | b`", operator.or_),
+    Primitive("xor", "a, b", "bitwise", "`a ^ b`", operator.xor),
+    Primitive("not", "v", "bitwise", "`~v`", _invert),
+    Primitive("lt", "a, b", "comparison", "`a < b`", operator.lt),
+    Primitive("le", "a, b", "comparison", "`a <= b`", operator.le),
+    Primitive("gt", "a, b", "comparison", "`a > b`", operator.gt),
+    Primitive("ge", "a, b", "comparison", "`a >= b`", operator.ge),
+    Primitive("eq", "a, b", "comparison", "`a == b`", operator.eq),
+    Primitive("ne", "a, b", "comparison", "`a != b`", operator.ne),
+    Primitive("add_overflows", "a, b", "overflow", "whether `a + b` wraps around", _overflows(operator.add)),
+    Primitive("sub_overflows", "a, b", "overflow", "whether `a - b` wraps around", _overflows(operator.sub)),
+    Primitive("mul_overflows", "a, b", "overflow", "whether `a * b` wraps around", _overflows(operator.mul)),
+)
+
+# The rows that an `ir.Apply` can name.
+APPLY_OPS = _OPERATORS | {
+    name: row for name, row in PRIMITIVES.items() if row.rule not in ("reduce", "special") or name in ("where", "fma")
 }
+
+
+def _with_rule(*rules: Rule) -> frozenset[str]:
+    return frozenset(name for name, row in APPLY_OPS.items() if row.rule in rules)
+
+
+COMPARISONS = _with_rule("comparison")
+BITWISE_OPS = _with_rule("bitwise")
+FLOAT_OPS = _with_rule("float", "rounding", "test") | {"fma"}
+BOOL_RESULT_OPS = _with_rule("comparison", "test", "overflow")
 
 BINARY_OPERATORS = {
     "+": "add",
@@ -98,10 +230,3 @@ BINARY_OPERATORS = {
     "!=": "ne",
 }
 SYMBOLS = {op: symbol for symbol, op in BINARY_OPERATORS.items()}
-COMPARISONS = frozenset({"lt", "le", "gt", "ge", "eq", "ne"})
-BITWISE_OPS = frozenset({"and", "or", "xor", "not"})
-FLOAT_OPS = frozenset({"div", "fma"} | {p.name for p in PRIMITIVES.values() if p.rule in ("float", "rounding", "test")})
-APPLY_OPS = FLOAT_OPS | {"neg", "not", "where", *BINARY_OPERATORS.values()}
-APPLY_OPS |= {row.name for row in PRIMITIVES.values() if row.rule == "number"}
-# What a `Size` statement may compute with.
-SIZE_OPS = COMPARISONS | {"add", "sub", "mul", "floordiv", "mod", "neg", "abs", "minimum", "maximum", "where"}

@@ -29,7 +29,7 @@ def within(name, *packages):
     return any(name == package or name.startswith(f"{package}.") for package in packages)
 
 
-IR = [f"tilewright.dsl.{name}" for name in ("ir", "types", "diagnostics", "printer", "verifier", "primitives")]
+IR = [f"tilewright.dsl.{name}" for name in ("ir", "types", "diagnostics", "primitives")]
 IR += ["tilewright.dsl.layouts", "tilewright.dsl.limits", "tilewright.dsl.signature"]
 PUBLIC = [f"tilewright.{name}" for name in tw.__all__]
 

@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 
 from tilewright.backends.c.passes.survey import expressions
 from tilewright.backends.geometry import Dim, Geometry, Strand
-from tilewright.backends.sizes import statements
 from tilewright.dsl import ir
+from tilewright.dsl.ir import statements
 from tilewright.dsl.types import DType
 
 TINY = 4  # extents up to this are constants

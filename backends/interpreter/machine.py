@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tilewright.backends import numbers, reports, sizes
+from tilewright.backends import numbers, reports
 from tilewright.backends.geometry import view_geometry
-from tilewright.backends.interpreter import races, tiles
+from tilewright.backends.interpreter import tiles
 from tilewright.backends.interpreter.evaluator import Evaluator
 from tilewright.backends.interpreter.memory import Memory, Picks, Selection
 from tilewright.backends.interpreter.races import Access
@@ -72,7 +72,9 @@ class Machine(Evaluator):
             case ir.Break():
                 raise _Break
             case ir.Size():
-                self.values[statement.var] = np.int64(sizes.exact_size(statement, self.evaluate))
+                for check in ir.size_checks(statement):
+                    self.execute(check)
+                self.values[statement.var] = self.evaluate(statement.value)
             case ir.Alloc(tensor=tensor):
                 self.bind(tensor, Memory.zeros(tensor, *self.measure(tensor)))
             case ir.View(tensor=tensor):
@@ -197,6 +199,6 @@ def _open_size(loop: ir.Loop, picked: Sequence[ir.Axis]) -> int:
     """A tile size where the program leaves it open: large enough to amortise NumPy's calls, small enough for memory."""
     if not picked:
         return 1
-    if all(set(node.axes) <= set(picked) for node in races.walk(loop.body) if isinstance(node, ir.Expr)):
+    if all(set(node.axes) <= set(picked) for node in ir.walk(loop.body) if isinstance(node, ir.Expr)):
         return {1: 16384, 2: 256, 3: 64}.get(len(picked), 32)
     return {1: 64, 2: 64, 3: 32}.get(len(picked), 16)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import bisect
-import dataclasses
 import math
 import mmap
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -199,24 +198,12 @@ class Races:
             )
 
 
-def walk(node: object) -> Iterator[ir.Stmt | ir.Expr]:
-    """The statements and expressions in a piece of IR, each before its parts."""
-    if isinstance(node, ir.Stmt | ir.Expr):
-        yield node
-    if isinstance(node, ir.Stmt | ir.Expr | ir.Range | ir.Tiles):
-        for field in dataclasses.fields(node):
-            yield from walk(getattr(node, field.name))
-    elif type(node) is tuple:
-        for item in node:
-            yield from walk(item)
-
-
 def _shared_accesses(loop: ir.Loop, memories: dict[ir.Tensor, Memory]) -> dict[ir.Tensor, set[Kind]]:
     """How a loop's body touches each tensor from outside it, where that could be a race."""
     roots = {tensor: memory.root for tensor, memory in memories.items()}
     private = set()
     kinds: dict[ir.Tensor, set[Kind]] = {}
-    for node in walk(loop.body):
+    for node in ir.walk(loop.body):
         touched: list[tuple[ir.Tensor, Kind]] = []
         match node:
             case ir.Alloc():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tilewright.dsl import ir
@@ -39,27 +40,8 @@ def read_signature(kernel: KernelDef) -> Signature:
 def specialise(kernel: KernelDef, choice: Choice) -> ir.Kernel:
     with _within_limits():
         result = entry.build(Checker(kernel, choice.machine, None), kernel, choice)
-    seen: set[ir.Expr] = set()
-    _unshare(result.prologue, seen)
-    _unshare(result.body, seen)
-    return result
-
-
-def _unshare(part: Any, seen: set[ir.Expr]) -> Any:
-    """The checker reuses leaves and formulas freely. This copies them, so that every expression has one place."""
-    if type(part) is tuple:
-        return tuple([_unshare(item, seen) for item in part])
-    if isinstance(part, ir.Expr):
-        if part in seen:
-            part = type(part)(**vars(part))
-        seen.add(part)
-    elif not isinstance(part, ir.Stmt | ir.Range | ir.Tiles):
-        return part
-    fields = vars(part)
-    for name, value in fields.items():
-        if name not in ("dtype", "axes", "span"):
-            fields[name] = _unshare(value, seen)
-    return part
+    # The checker reuses leaves and formulas freely. In a copy, every expression has one place.
+    return replace(result, prologue=ir.rewrite(result.prologue), body=ir.rewrite(result.body))
 
 
 def instantiate(definition: LayoutDef, arguments: Sequence[Any], machine: Machine) -> Layout:

@@ -3,45 +3,26 @@
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
-from tilewright.dsl import limits
 from tilewright.dsl.ir import Number
+from tilewright.dsl.primitives import APPLY_OPS
 from tilewright.dsl.types import DType
 
-_PYTHON_NAMES = {"and": "and_", "or": "or_", "not": "invert", "shl": "lshift", "shr": "rshift", "div": "truediv"}
-_FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "rsqrt": lambda v: 1 / np.sqrt(v),
-    "sigmoid": lambda v: 1 / (1 + np.exp(-v)),
-    "erf": math.erf,
-    "round": np.rint,
-}
 
-
-def fold_integers(op: str, operands: Sequence[Any]) -> Number | None:
-    """Exact, for integers and bools. A zero divisor is left, since it is an error in a size and 0 elsewhere."""
-    last = operands[-1]
-    if op == "not" and isinstance(last, bool):
-        return not last
-    if (op in ("floordiv", "mod") and last == 0) or (op in ("pow", "shl", "shr") and last < 0):
-        return None
-    if op in ("pow", "shl") and last > limits.INTEGER_BITS:
-        return None
-    function = {"minimum": min, "maximum": max}.get(op) or getattr(operator, _PYTHON_NAMES.get(op, op))
-    result: int = function(*operands)
+def fold_integers(op: str, operands: Sequence[Number]) -> Number | None:
+    """Exact, for integers and bools."""
+    result: Number | None = APPLY_OPS[op].fold(*operands)
     return result
 
 
 def fold_floats(op: str, operands: Sequence[Number]) -> Number | None:
-    if op == "fma":
-        return None
-    function = _FLOAT_FUNCTIONS.get(op) or getattr(operator, _PYTHON_NAMES.get(op, op), None) or getattr(np, op)
     with np.errstate(all="ignore"):
-        result = function(*map(np.float64, operands))
+        result = APPLY_OPS[op].fold(*map(np.float64, operands))
+    if result is None:
+        return None
     return bool(result) if isinstance(result, np.bool_) else float(result)
 
 

@@ -10,7 +10,7 @@ from tilewright.dsl.check.context import Context
 from tilewright.dsl.check.folding import fold_cast, fold_floats, fold_integers
 from tilewright.dsl.check.values import Value, constant, derived, describe, literal
 from tilewright.dsl.diagnostics import Label, Span, TileTypeError
-from tilewright.dsl.primitives import BITWISE_OPS, COMPARISONS, FLOAT_OPS, SYMBOLS
+from tilewright.dsl.primitives import BITWISE_OPS, BOOL_RESULT_OPS, FLOAT_OPS, SYMBOLS
 from tilewright.dsl.types import DType
 
 _DEEPEST_EXPRESSION = 40  # deeper ones are cut at a temporary, so that no pass recurses far
@@ -127,7 +127,7 @@ def apply(cx: Context, op: str, operands: Sequence[Value], span: Span) -> Value:
     if dtype.is_float and (op in BITWISE_OPS or op in ("shl", "shr")):
         note = "comparisons bind less tightly, so write (a > 0) & (b > 0); for a float's bits, use bitcast(v, u32)"
         raise TileTypeError(f"`{SYMBOLS.get(op, '~')}` needs integers or bools, not floats", span, notes=[note])
-    result = DType.bool if op in COMPARISONS or op == "isnan" else dtype
+    result = DType.bool if op in BOOL_RESULT_OPS else dtype
     exact = all(operand.exact for operand in operands) and (weak or not dtype.is_float)
     weak = weak and result is dtype
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 from tilewright.dsl import ir
@@ -11,7 +12,8 @@ from tilewright.dsl.check.context import Context
 from tilewright.dsl.check.numbers import apply, convert, settle
 from tilewright.dsl.check.values import Value, constant, read, unchanging
 from tilewright.dsl.diagnostics import ShapeError, Span
-from tilewright.dsl.primitives import BITWISE_OPS, SIZE_OPS, SYMBOLS
+from tilewright.dsl.ir.sizes import allowed_in_size
+from tilewright.dsl.primitives import SYMBOLS
 from tilewright.dsl.types import DType
 
 Message: TypeAlias = Sequence[str | Value]
@@ -49,15 +51,12 @@ def define_size(
 
 def _exact_part(cx: Context, expr: ir.Expr, block: list[ir.Stmt]) -> ir.Expr:
     """Moves what a `Size` cannot compute, such as a shift or a float, into temporaries."""
-    match expr:
-        case ir.Apply() if not any(operand.dtype.is_float for operand in expr.args):
-            if expr.op in SIZE_OPS or (expr.op in BITWISE_OPS and expr.dtype is DType.bool):
-                operands = tuple(_exact_part(cx, operand, block) for operand in expr.args)
-                return ir.Apply(expr.dtype, (), expr.span, expr.op, operands)
-        case ir.Cast(to=DType.i64) if not expr.value.dtype.is_float:
-            return ir.Cast(expr.dtype, (), expr.span, _exact_part(cx, expr.value, block), expr.to)
-        case ir.Const() | ir.Read():
-            return expr
+    if allowed_in_size(expr):
+        if isinstance(expr, ir.Apply):
+            return replace(expr, args=tuple(_exact_part(cx, operand, block) for operand in expr.args))
+        if isinstance(expr, ir.Cast):
+            return replace(expr, value=_exact_part(cx, expr.value, block))
+        return expr
     var = ir.Var("", expr.dtype)
     block.append(ir.Assign(expr.span, var, expr))
     return read(var, expr.span)

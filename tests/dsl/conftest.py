@@ -1,8 +1,8 @@
 import pytest
 
+from tilewright.dsl.ir.verifier import verify
 from tilewright.dsl.module import load_text
 from tilewright.dsl.signature import Choice
-from tilewright.dsl.verifier import verify
 
 
 @pytest.fixture

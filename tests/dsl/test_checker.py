@@ -7,12 +7,12 @@ import pytest
 
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import LayoutError, RaceError, ShapeError, TileTypeError
+from tilewright.dsl.ir.printer import format_kernel
+from tilewright.dsl.ir.verifier import InvalidIR, verify
 from tilewright.dsl.layouts import BUILTIN_LAYOUTS
 from tilewright.dsl.module import load_file, load_text
-from tilewright.dsl.printer import format_kernel
 from tilewright.dsl.signature import Choice
 from tilewright.dsl.types import DType
-from tilewright.dsl.verifier import InvalidIR, verify
 
 PROGRAMS = Path(__file__).parent.parent / "programs"
 TENSORS = ", ".join(f"x_{dtype}: {dtype}[N]" for dtype in DType)

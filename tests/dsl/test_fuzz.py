@@ -11,13 +11,13 @@ from pathlib import Path
 import pytest
 
 from tilewright.dsl.diagnostics import TileError
+from tilewright.dsl.ir.printer import format_kernel
+from tilewright.dsl.ir.verifier import verify
 from tilewright.dsl.layouts import BUILTIN_LAYOUTS
 from tilewright.dsl.module import KernelDef, load_text
 from tilewright.dsl.primitives import BINARY_OPERATORS, PRIMITIVES
-from tilewright.dsl.printer import format_kernel
 from tilewright.dsl.signature import Choice
 from tilewright.dsl.types import DType
-from tilewright.dsl.verifier import verify
 
 TESTS = Path(__file__).parent.parent
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 300))

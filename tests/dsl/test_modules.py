@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from tilewright.dsl.diagnostics import LayoutError, TileError, TileTypeError
+from tilewright.dsl.ir.printer import format_kernel
 from tilewright.dsl.layouts import BUILTIN_LAYOUTS, format_layout
 from tilewright.dsl.module import load_file, load_text
-from tilewright.dsl.printer import format_kernel
 from tilewright.dsl.signature import Choice
 from tilewright.dsl.types import DType
 

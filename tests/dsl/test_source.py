@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from tilewright.dsl.diagnostics import ParseError, ShapeError
+from tilewright.dsl.ir.printer import format_kernel
 from tilewright.dsl.module import load_file, load_text
-from tilewright.dsl.printer import format_kernel
 from tilewright.dsl.signature import Choice
 
 PROGRAMS = Path(__file__).parent.parent / "programs"

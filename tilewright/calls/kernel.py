@@ -82,7 +82,7 @@ class Kernel:
         """The C that these arguments compile to, or the template at an earlier stage: "ir" is the first."""
         plan = self._plan_only(args, kwargs, "numpy" if stage == "ir" else "c")
         if stage == "ir":
-            from tilewright.dsl.printer import format_kernel
+            from tilewright.dsl.ir.printer import format_kernel
 
             return format_kernel(plan.binding.kernel)
         from tilewright.backends.c.backend import stages

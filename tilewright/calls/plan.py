@@ -44,7 +44,7 @@ class Plan:
 
         given = [one.geometry for one in binding.inputs]
         self.fresh_geometries = self.geometries = given + [output.geometry for output in self.outputs]
-        views = [statement for statement in sizes.statements(kernel.body) if isinstance(statement, ir.View)]
+        views = [statement for statement in ir.statements(kernel.body) if isinstance(statement, ir.View)]
         sizes.check_views(views, dict(zip(kernel.tensors, self.geometries)), binding.sizes)
 
         self._runners: dict[bool, Runner] = {}

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from tilewright.backends.c.export.interface import Request
 from tilewright.backends.c.variant import Extent, StrandForm, Stride, Variant
 from tilewright.backends.geometry import Geometry, Strand, digit_counts, extent, view_geometry
-from tilewright.backends.sizes import statements
 from tilewright.dsl import ir
+from tilewright.dsl.ir import statements
 from tilewright.dsl.types import Layout
 
 # Stands for a size that is not known: a prime that no block is likely to hold, to a power that views can share out.

@@ -20,6 +20,7 @@ from tilewright.dsl.types import DType, Layout
 _serials = itertools.count()
 
 Number: TypeAlias = bool | int | float
+Reduction: TypeAlias = Literal["sum", "prod", "max", "min", "any", "all", "argmax", "argmin"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,12 +107,7 @@ class Extent(Expr):
 
 @dataclass(frozen=True, eq=False)
 class Apply(Expr):
-    """An elementwise primitive. All operands have one dtype, but for the bool condition of `where`.
-
-    Numbers: add sub mul neg abs floordiv mod pow minimum maximum, and lt le gt ge eq ne (which give bool).
-    Integers: shl shr. Integers and bool: and or xor not (bitwise). Bool: eq ne. Any type: where.
-    Floats: div floor ceil round fma sqrt rsqrt exp exp2 expm1 log log2 log1p sin cos tanh erf sigmoid, isnan (bool).
-    """
+    """An op in `primitives.APPLY_OPS`. All operands have one dtype, but for the bool condition of `where`."""
 
     op: str
     args: tuple[Expr, ...]
@@ -147,7 +143,7 @@ class Load(Expr):
 class Reduce(Expr):
     """`value` has this node's dtype, but for argmax and argmin, which run over one axis and give i64."""
 
-    op: Literal["sum", "prod", "max", "min", "any", "all", "argmax", "argmin"]
+    op: Reduction
     value: Expr
     over: Axes
 
@@ -192,7 +188,7 @@ class Assign(Stmt):
 
 @dataclass(frozen=True, eq=False)
 class Size(Stmt):
-    """Sets an i64 variable once, in exact arithmetic: overflow, a zero divisor or a negative size is a ShapeError."""
+    """Sets an i64 variable once, in exact arithmetic. `sizes.py` has the rules."""
 
     var: Var
     value: Expr

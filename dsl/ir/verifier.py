@@ -1,4 +1,4 @@
-"""Checks that a kernel keeps the promises in ir.py. A failure is a fault in the compiler, never in the program."""
+"""Checks that a kernel keeps the promises in nodes.py. A failure is a fault in the compiler, never in the program."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ import math
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from tilewright.dsl import ir
-from tilewright.dsl.primitives import APPLY_OPS, BITWISE_OPS, COMPARISONS, FLOAT_OPS, SIZE_OPS
+from tilewright.dsl.ir import nodes as ir
+from tilewright.dsl.ir.sizes import allowed_in_size
+from tilewright.dsl.ir.walker import expressions
+from tilewright.dsl.primitives import APPLY_OPS, BOOL_RESULT_OPS
 from tilewright.dsl.types import DType
 
 _Scope: TypeAlias = set[ir.Var | ir.Axis | ir.Tensor]
@@ -57,7 +59,8 @@ class _Verifier:
                 _expect(scope.issuperset(var.axes), node, "sets a variable over an axis that is not in scope")
                 scope.add(var)
                 if isinstance(node, ir.Size):
-                    _expect(var.dtype is DType.i64 and _is_size(node.value), node, "is not exact integer arithmetic")
+                    exact = all(map(allowed_in_size, expressions(node.value)))
+                    _expect(var.dtype is DType.i64 and exact, node, "is not exact integer arithmetic")
                     self.fixed.add(var)
             case ir.DefineAxis():
                 self.scalars([node.start, node.stop], scope)
@@ -126,6 +129,7 @@ class _Verifier:
     def loop(self, node: ir.Loop | ir.Forever, scope: _Scope) -> None:
         inner, shared = set(scope), self.shared
         parallel = isinstance(node, ir.Loop) and node.parallel
+        _expect(parallel or not (isinstance(node, ir.Loop) and node.unchecked), node, "is unchecked but not parallel")
         for header in node.ranges if isinstance(node, ir.Loop) else ():
             if isinstance(header, ir.Range):
                 self.scalars([header.start, header.stop, header.step], inner)
@@ -208,26 +212,27 @@ class _Verifier:
         op, dtype = node.op, node.args[-1].dtype
         for position, operand in enumerate(node.args):
             self.expr(operand, scope, DType.bool if op == "where" and position == 0 else dtype)
-        if op in FLOAT_OPS:
-            fits = dtype.is_float
-        elif op in BITWISE_OPS:
-            fits = not dtype.is_float
-        else:
-            fits = dtype.is_integer if op in ("shl", "shr") else dtype is not DType.bool or op in ("eq", "ne", "where")
-        _expect(op in APPLY_OPS and fits, node, f"cannot apply {op} to {dtype}")
-        return DType.bool if op in COMPARISONS or op == "isnan" else dtype, ir.union(*(arg.axes for arg in node.args))
+        _expect(op in APPLY_OPS and _takes(op, dtype), node, f"cannot apply {op} to {dtype}")
+        _expect(APPLY_OPS[op].accepts(len(node.args)), node, f"gives {op} the wrong number of operands")
+        return DType.bool if op in BOOL_RESULT_OPS else dtype, ir.union(*(arg.axes for arg in node.args))
+
+
+def _takes(op: str, dtype: DType) -> bool:
+    match APPLY_OPS[op].rule:
+        case "float" | "rounding" | "test":
+            return dtype.is_float
+        case "bitwise":
+            return not dtype.is_float
+        case "shift":
+            return dtype.is_integer
+        case "overflow":
+            return dtype is DType.i64
+    if op == "fma":
+        return dtype.is_float
+    return dtype is not DType.bool or op in ("eq", "ne", "where")
 
 
 def _holds(dtype: DType, number: ir.Number) -> bool:
     if dtype.is_integer:
         return type(number) is int and dtype.limits[0] <= number <= dtype.limits[1]
     return type(number) is (float if dtype.is_float else bool)
-
-
-def _is_size(expr: ir.Expr) -> bool:
-    if expr.dtype.is_float:
-        return False
-    if isinstance(expr, ir.Apply):
-        logical = expr.op in BITWISE_OPS and expr.dtype is DType.bool
-        return (logical or expr.op in SIZE_OPS) and all(_is_size(operand) for operand in expr.args)
-    return _is_size(expr.value) if isinstance(expr, ir.Cast) else isinstance(expr, ir.Const | ir.Read | ir.Extent)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from tilewright.dsl import ir
+from tilewright.dsl.ir import nodes as ir
 from tilewright.dsl.layouts import layout_name
 from tilewright.dsl.primitives import SYMBOLS
 
@@ -24,7 +24,12 @@ class _Printer:
         if thing not in self.names:
             number = self.uses[thing.name]
             self.uses[thing.name] += 1
-            self.names[thing] = f"%{number}" if not thing.name else f"{thing.name}.{number}" if number else thing.name
+            if not thing.name:
+                self.names[thing] = f"%{number}"
+            elif number:
+                self.names[thing] = f"{thing.name}.{number}"
+            else:
+                self.names[thing] = thing.name
             if isinstance(thing, ir.Tensor) and thing.role == "table":
                 self.tables.append(thing)
         return self.names[thing]
@@ -42,10 +47,14 @@ class _Printer:
         return f"{self.name(tensor)}: {tensor.dtype}[{self.listed(tensor.shape)}]{layout}"
 
     def listed(self, items: Iterable[ir.Expr | ir.Axis | str]) -> str:
-        return ", ".join(
-            repr(item) if isinstance(item, str) else self.name(item) if isinstance(item, ir.Axis) else self.expr(item)
-            for item in items
-        )
+        return ", ".join(map(self.item, items))
+
+    def item(self, item: ir.Expr | ir.Axis | str) -> str:
+        if isinstance(item, str):
+            return repr(item)
+        if isinstance(item, ir.Axis):
+            return self.name(item)
+        return self.expr(item)
 
     def block(self, block: ir.Block, depth: int) -> Iterator[str]:
         indent = "  " * depth
