@@ -29,6 +29,7 @@ docs: .venv/.has-docs
 
 reference: .venv/.has-lint
 	$(BIN)/python tools/op_reference.py
+	$(BIN)/python tools/builtin_reference.py
 
 links: | $(LINKS)
 

@@ -56,6 +56,7 @@ class TileLexer(RegexLexer):
             (rf"(layout){_A_NAME_FOLLOWS}([ \t]+)({_NAME})", _groups(Keyword.Declaration, Whitespace, Name.Class)),
             (words(("const", "mut", "scratch"), suffix=_A_NAME_FOLLOWS), Keyword.Declaration),
             (words(("atomic", "parallel"), suffix=_A_NAME_FOLLOWS), Keyword),
+            (rf"unchecked(?=[ \t]+parallel{_END})", Keyword),
             (words(_KEYWORDS, suffix=_END), Keyword),
             (words(_WORD_OPERATORS, suffix=_END), Operator.Word),
             (words(("True", "False", "None", "inf", "nan"), suffix=_END), Keyword.Constant),
