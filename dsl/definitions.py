@@ -6,7 +6,7 @@ import inspect
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from tilewright.dsl.diagnostics import Span
+from tilewright.dsl.diagnostics import Span, warn_once
 from tilewright.dsl.signature import Choice, Machine, Signature
 from tilewright.dsl.syntax import Node
 from tilewright.dsl.types import Layout
@@ -91,4 +91,6 @@ class KernelDef(Routine):
     def specialise(self, choice: Choice) -> ir.Kernel:
         from tilewright.dsl.check import specialise
 
-        return specialise(self, choice)
+        kernel, warnings = specialise(self, choice)
+        warn_once(warnings, self.module.warned)
+        return kernel

@@ -1,7 +1,8 @@
-"""Errors as data, and one renderer."""
+"""Errors and warnings as data, and one renderer."""
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -25,14 +26,22 @@ class Span(NamedTuple):
     def line_text(self) -> str:
         return self.source.text.split("\n")[self.line - 1]
 
+    @property
+    def place(self) -> Span:
+        """The same stretch of source, however it was reached."""
+        return self._replace(caller=None)
+
+    def is_on_line_of(self, other: Span) -> bool:
+        return self.line == other.line and self.source == other.source
+
 
 class Label(NamedTuple):
     span: Span
     text: str
 
 
-class TileError(Exception):
-    """A mistake in a program or in a call."""
+class Diagnostic(Exception):
+    """What an error and a warning have in common."""
 
     def __init__(
         self, message: str, span: Span | None = None, labels: Sequence[Label] = (), notes: Sequence[str] = ()
@@ -42,11 +51,26 @@ class TileError(Exception):
         self.span = span
         self.labels = tuple(labels)
         self.notes = tuple(notes)
-        self.others: tuple[TileError, ...] = ()  # further, independent errors that the same load found
 
     @property
     def line(self) -> int | None:
         return self.span.line if self.span else None
+
+
+class TileWarning(Diagnostic, UserWarning):
+    """The program runs, but probably does not do what its author meant."""
+
+    span: Span
+
+    def __str__(self) -> str:
+        # Python puts the file, the line and the class in front of this.
+        return "\n".join([self.message, *_details(self)])
+
+
+class TileError(Diagnostic):
+    """A mistake in a program or in a call."""
+
+    others: tuple[TileError, ...] = ()  # further, independent errors that the same load found
 
     def __str__(self) -> str:
         return "\n\n".join(render(error) for error in (self, *self.others))
@@ -84,23 +108,42 @@ class BuildError(TileError):
     """The C backend cannot build or load a kernel."""
 
 
+def warn_once(found: Iterable[TileWarning], issued: set[Span]) -> None:
+    """Hands warnings to Python's `warnings`, but for those whose places are in `issued`, and adds the places."""
+    for warning in found:
+        span = warning.span
+        if span.place not in issued:
+            warnings.warn_explicit(warning, type(warning), span.source.name, span.line)
+            # Only now: where a filter makes the warning an error, every attempt must fail.
+            issued.add(span.place)
+
+
 _WIDEST_LINE = 160
+_CALLS_SHOWN = 3  # at each end of a longer chain
 
 
-def render(error: TileError) -> str:
+def render(diagnostic: Diagnostic) -> str:
     """The place, kind and message, the marked source lines, the calls that led there, and the notes."""
-    span = error.span
-    lines = [f"{_place(span)}: {type(error).__name__}: {error.message}" if span else error.message]
-    marks = list(error.labels)
-    if span and not any(label.span[:2] == span[:2] for label in marks):
+    heading = diagnostic.message
+    if diagnostic.span:
+        heading = f"{_place(diagnostic.span)}: {type(diagnostic).__name__}: {heading}"
+    return "\n".join([heading, *_details(diagnostic)])
+
+
+def _details(diagnostic: Diagnostic) -> list[str]:
+    span = diagnostic.span
+    marks = list(diagnostic.labels)
+    if span and not any(label.span.is_on_line_of(span) for label in marks):
         marks.insert(0, Label(span, ""))
-    lines += _excerpts(marks, span.source if span else None)
+    lines = _excerpts(marks, span.source if span else None)
     callers = []
     while span and (span := span.caller):
         callers.append(span)
-    for caller in callers if len(callers) <= 6 else callers[:3] + callers[-3:]:
+    if len(callers) > 2 * _CALLS_SHOWN:
+        del callers[_CALLS_SHOWN:-_CALLS_SHOWN]
+    for caller in callers:
         lines += [f"note: called from {_place(caller)}", *_excerpts([Label(caller, "")], caller.source)]
-    return "\n".join(lines + [f"note: {note}" for note in error.notes])
+    return lines + [f"note: {note}" for note in diagnostic.notes]
 
 
 def _place(span: Span) -> str:

@@ -10,7 +10,17 @@ from typing import TypeAlias
 
 from tilewright.dsl import check, limits, syntax
 from tilewright.dsl.definitions import ConstantDef, Definition, FunctionDef, KernelDef, LayoutDef
-from tilewright.dsl.diagnostics import Label, ParseError, Source, Span, TileError, TileTypeError, did_you_mean
+from tilewright.dsl.diagnostics import (
+    Label,
+    ParseError,
+    Source,
+    Span,
+    TileError,
+    TileTypeError,
+    TileWarning,
+    did_you_mean,
+    warn_once,
+)
 from tilewright.dsl.syntax import Node
 
 __all__ = ["LIBRARY", "CheckedModule", "Constant", "FunctionDef", "KernelDef", "LayoutDef", "load_file", "load_text"]
@@ -27,6 +37,16 @@ class CheckedModule:
         self.doc: str | None = None
         self.definitions: dict[str, Definition] = {}  # imports included
         self.imports: dict[str, str] = {}  # the text of every imported file outside the library, by dotted path
+        self.warnings: list[TileWarning] = []  # found at load; those of a generic kernel depend on the call
+        self.warned: set[Span] = set()  # the places of the warnings that have been issued
+
+    def warn(self) -> None:
+        """Issues the warnings that the load found."""
+        warn_once(self.warnings, self.warned)
+
+    def possible_warnings(self) -> list[TileWarning]:
+        """The warnings that some call may get. This takes much longer than a load."""
+        return check.possible_warnings(self)
 
     @cached_property
     def names(self) -> dict[str, KernelDef | FunctionDef | LayoutDef | Constant]:

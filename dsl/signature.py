@@ -44,8 +44,8 @@ class Signature(NamedTuple):
     outputs: tuple[Parameter, ...]
 
 
-class Machine(Protocol):
-    """What tile source can ask about the CPU. A row of the C backend's machine table is one. It must be hashable."""
+class Machine(Hashable, Protocol):
+    """What tile source can ask about the CPU. A row of the C backend's machine table is one."""
 
     @property
     def vector_bytes(self) -> int: ...

@@ -67,7 +67,7 @@ def test_the_public_names():
     """A name that is added here can never be taken away again."""
     layouts = "RowMajor ColMajor NCHW NHWC nChw8c nChw16c OIHW HWIO OIhw16i16o"
     errors = "TileError ParseError TileTypeError ShapeError LayoutError BoundsError RaceError AssertError BuildError"
-    others = "Kernel Layout Module Tensor backend call_on_arrays compare compile empty_like load ops tensor"
+    others = "TileWarning Kernel Layout Module Tensor backend call_on_arrays compare compile empty_like load ops tensor"
     assert dir(tw) == sorted(f"{layouts} {errors} {others} get_num_threads set_num_threads".split())
     assert all(hasattr(tw, name) for name in dir(tw))
     assert [name for name in dir(tw.ops) if not name.startswith("_")] == sorted(tw.ops.__all__)

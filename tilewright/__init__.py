@@ -25,6 +25,7 @@ from tilewright.dsl.diagnostics import (
     ShapeError,
     TileError,
     TileTypeError,
+    TileWarning,
 )
 from tilewright.tensors.foreign import call_on_arrays
 from tilewright.tensors.layouts import BUILTIN as _BUILTIN
@@ -66,6 +67,7 @@ __all__ = [
     "Tensor",
     "TileError",
     "TileTypeError",
+    "TileWarning",
     "backend",
     "call_on_arrays",
     "compare",

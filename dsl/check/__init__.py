@@ -11,17 +11,17 @@ from tilewright.dsl import ir
 from tilewright.dsl.check import constants, entry, signatures
 from tilewright.dsl.check.checker import Checker
 from tilewright.dsl.check.context import Exhausted
-from tilewright.dsl.check.trials import check_module
+from tilewright.dsl.check.trials import check_module, possible_warnings
 from tilewright.dsl.check.values import TensorRef, Undecided, Value
 from tilewright.dsl.definitions import ConstantDef, KernelDef, LayoutDef
-from tilewright.dsl.diagnostics import LayoutError
+from tilewright.dsl.diagnostics import LayoutError, TileWarning
 from tilewright.dsl.signature import Choice, Machine, Signature
 from tilewright.dsl.types import Layout
 
 if TYPE_CHECKING:
     from tilewright.dsl.module import CheckedModule, Constant
 
-__all__ = ["check_module", "constant_values", "instantiate", "read_signature", "specialise"]
+__all__ = ["check_module", "constant_values", "instantiate", "possible_warnings", "read_signature", "specialise"]
 
 
 @contextmanager
@@ -37,11 +37,12 @@ def read_signature(kernel: KernelDef) -> Signature:
         return signatures.read(Checker(kernel, None, {}), kernel)
 
 
-def specialise(kernel: KernelDef, choice: Choice) -> ir.Kernel:
+def specialise(kernel: KernelDef, choice: Choice) -> tuple[ir.Kernel, list[TileWarning]]:
+    cx = Checker(kernel, choice.machine, None)
     with _within_limits():
-        result = entry.build(Checker(kernel, choice.machine, None), kernel, choice)
+        result = entry.build(cx, kernel, choice)
     # The checker reuses leaves and formulas freely. In a copy, every expression has one place.
-    return replace(result, prologue=ir.rewrite(result.prologue), body=ir.rewrite(result.body))
+    return replace(result, prologue=ir.rewrite(result.prologue), body=ir.rewrite(result.body)), cx.warnings()
 
 
 def instantiate(definition: LayoutDef, arguments: Sequence[Any], machine: Machine) -> Layout:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilewright.dsl import ir
-from tilewright.dsl.check import builtins, constants, expressions, functions, memory, numbers, sizes, views
+from tilewright.dsl.check import builtins, constants, expressions, functions, memory, numbers, precision, sizes, views
 from tilewright.dsl.check.context import Context
 from tilewright.dsl.check.values import (
     Binding,
@@ -21,6 +21,7 @@ from tilewright.dsl.check.values import (
 from tilewright.dsl.diagnostics import Label, RaceError, ShapeError, Span, TileTypeError
 from tilewright.dsl.primitives import BINARY_OPERATORS
 from tilewright.dsl.syntax import Node
+from tilewright.dsl.types import DType
 
 
 def assign(cx: Context, node: Node) -> None:
@@ -145,6 +146,7 @@ def _check_not_fixed(name: str, binding: Binding | None, place: Span) -> None:
 
 def start_variable(cx: Context, name: str, value: Value, place: Span, span: Span) -> Variable:
     typed = numbers.settle(cx, value)
+    typed = typed._replace(precision=precision.named(typed, precision.default_type(name, place)))
     var = ir.Var(name, typed.dtype, typed.axes)
     untyped = value if value.weak and value.constant is not None else None
     if (sibling := _sibling(cx, name)) and (sibling.dtype, sibling.axes) == (var.dtype, var.axes):
@@ -169,7 +171,8 @@ def _set(cx: Context, name: str, variable: Variable, value: Value, span: Span, l
     formula = None if var.axes else value.formula
     is_known = isinstance(formula, ir.Const) and not var.dtype.is_float
     expr = formula if formula and is_known else read(var, span)
-    known = Value(expr, formula, exact=value.exact and bool(formula), depends=value.depends, weight=value.weight)
+    exact = value.exact and bool(formula)
+    known = Value(expr, formula, exact=exact, depends=value.depends, weight=value.weight, precision=value.precision)
     variable = variable._replace(value=known)
     cx.frame.scopes[-1][name] = Binding(variable, level)
     return variable
@@ -197,8 +200,11 @@ def reassign(cx: Context, name: str, variable: Variable, value: Value, place: Sp
         note = f"a variable keeps the axes that it starts with; to start with more, write `{name}: {declaration} = 0`"
         raise ShapeError(error.message, place, [*error.labels, first], [*error.notes, note])
     value = numbers.convert(cx, value, var.dtype)
-    exact = value.exact and variable.value.exact
-    _set(cx, name, variable._replace(literal=None), value._replace(exact=exact), span, variable.level)
+    value = value._replace(
+        exact=value.exact and variable.value.exact,
+        precision=cx.roundings.assign(var, variable.value.precision.cause, value),
+    )
+    _set(cx, name, variable._replace(literal=None), value, span, variable.level)
 
 
 def update(cx: Context, node: Node) -> None:
@@ -218,6 +224,12 @@ def update(cx: Context, node: Node) -> None:
             raise TileTypeError(f"{target.name} is a constant, and cannot be assigned", place)
         value = numbers.apply(cx, BINARY_OPERATORS[symbol], [old, cx.value(source)], span)
         set_name(cx, target.name, value.at(cx.span(source)), source, place, span)
+
+
+def _ignores_f64(cx: Context, type_name: Node) -> bool:
+    """Whether this type is fixed though a type variable is f64. It was then most likely meant for narrower types."""
+    in_scope = (binding.meaning for frame in cx.frames for binding in frame.scopes[0].values())
+    return not cx.frame.find(type_name.name) and any(meaning is DType.f64 for meaning in in_scope)
 
 
 def declare(cx: Context, node: Node) -> None:
@@ -250,6 +262,9 @@ def declare(cx: Context, node: Node) -> None:
             raise TileTypeError(message, place, [Label(place, ""), Label(old.first, "it starts here")])
         reassign(cx, name, old, value, place, span)
     else:
+        if dtype is DType.f32:
+            cause = precision.declared(name, place, requested=not _ignores_f64(cx, type_name))
+            value = value._replace(precision=precision.restated(value, cause))
         _set(cx, name, Variable(var, value, cx.level, place), value, span, cx.level)
 
 
@@ -277,4 +292,6 @@ def scratch(cx: Context, node: Node) -> None:
         checked = sizes.define_size(cx, "", size, size.span, f"`{dimension.text}`", hoist=not cx.regions)
         dimensions.append(checked._replace(size_name=size.size_name))
     ref = views.allocate(cx, name, dtype, dimensions, constants.as_layout(cx, layout) if layout else None, span)
+    if dtype.compute is DType.f32 and _ignores_f64(cx, type_name):
+        cx.roundings.watch_scratch(ref.tensor, precision.declared(name, cx.span(target)))
     cx.bind(name, ref, "scratch")

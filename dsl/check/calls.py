@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilewright.dsl import layouts
-from tilewright.dsl.check import constants, functions, memory, numbers, signatures, sizes, views
+from tilewright.dsl.check import constants, functions, memory, numbers, precision, signatures, sizes, views
 from tilewright.dsl.check.context import Context
 from tilewright.dsl.check.shapes import Given, Solver
 from tilewright.dsl.check.values import LayoutValue, Meaning, TensorRef, Value, count, mismatch
@@ -181,7 +181,8 @@ class _Call:
             meaning = sizes.pinned(cx, meaning)._replace(exact=True, size_name=None)
         else:
             typed = numbers.stored(cx, meaning, element_type(cx, parameter).compute, name)
-            meaning = sizes.pinned(cx, typed)._replace(exact=False, size_name=None)
+            own = precision.named(typed, precision.parameter_type(parameter, cx.frame.caller))
+            meaning = sizes.pinned(cx, typed)._replace(exact=False, size_name=None, precision=own)
         cx.bind(name, meaning, KINDS.get(parameter.kind, ""))
 
     def _check_layout(self, parameter: Parameter) -> None:

@@ -9,6 +9,7 @@ from typing import Literal, TypeVar
 
 from tilewright.dsl import ir, limits
 from tilewright.dsl.check.algebra import Algebra, variables
+from tilewright.dsl.check.precision import Roundings
 from tilewright.dsl.check.values import (
     Binding,
     Dependencies,
@@ -21,7 +22,7 @@ from tilewright.dsl.check.values import (
     unchanging,
 )
 from tilewright.dsl.definitions import Definition
-from tilewright.dsl.diagnostics import Span, TileError, TileTypeError
+from tilewright.dsl.diagnostics import Span, TileError, TileTypeError, TileWarning
 from tilewright.dsl.signature import Machine
 from tilewright.dsl.syntax import Node
 from tilewright.dsl.types import DType
@@ -100,6 +101,7 @@ class Context(ABC):
         self.unobserved: set[ir.Axis] = set()  # tiles whose size the compiler may still pick
         self.constants: dict[Definition, Meaning] = {}
         self.tables: dict[tuple[ir.Tensor, DType], ir.Tensor] = {}
+        self.roundings = Roundings()
 
     @abstractmethod
     def evaluate(self, node: Node) -> Meaning: ...
@@ -129,6 +131,10 @@ class Context(ABC):
 
     def span(self, node: Node) -> Span:
         return node.span._replace(caller=self.frame.caller) if self.frame.caller else node.span
+
+    def warnings(self) -> list[TileWarning]:
+        """Of every kind, once the whole kernel has been checked."""
+        return self.roundings.warnings()
 
     # Names and regions
 

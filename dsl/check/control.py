@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tilewright.dsl import ir, limits
-from tilewright.dsl.check import assignments, builtins, carried, functions, memory, names, numbers, sizes
+from tilewright.dsl.check import assignments, builtins, carried, functions, memory, names, numbers, precision, sizes
 from tilewright.dsl.check.context import Context, Region
 from tilewright.dsl.check.values import (
     Binding,
@@ -64,7 +64,8 @@ def _prepare_names(cx: Context, node: Node, forget: bool) -> None:
 
 
 def forget_value(cx: Context, name: str, variable: Variable) -> None:
-    value = Value(read(variable.var, variable.first), depends=cx.parallel_variables)
+    unknown = precision.unknown_in_loop(variable.var, variable.value.precision)
+    value = Value(read(variable.var, variable.first), depends=cx.parallel_variables, precision=unknown)
     cx.frame.scopes[-1][name] = Binding(variable._replace(value=value, literal=None), variable.level)
 
 
@@ -184,6 +185,7 @@ def _merge(cx: Context, name: str, arms: Sequence[_Arm], condition: Value, span:
             arm.block.append(ir.Assign(span, var, value.expr))
 
     value = Value(read(var, span), depends=condition.depends.union(*(value.depends for value in values)))
+    value = value._replace(precision=precision.after_choice(values, span))
     if len(arms) == 2 and cx.is_early(condition.formula, *(value.formula for value in values)):
         choice = functions.choose(cx, condition, values[0], values[1], span)
         value = value._replace(formula=choice.formula, weight=choice.weight, exact=choice.exact)

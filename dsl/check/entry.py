@@ -6,7 +6,7 @@ import operator
 from typing import Any
 
 from tilewright.dsl import ir, layouts
-from tilewright.dsl.check import calls, names, numbers, signatures, views
+from tilewright.dsl.check import calls, names, numbers, precision, signatures, views
 from tilewright.dsl.check.context import Context
 from tilewright.dsl.check.shapes import Given, Solver
 from tilewright.dsl.check.values import (
@@ -41,7 +41,10 @@ def build(cx: Context, kernel: KernelDef, choice: Choice | None) -> ir.Kernel:
             present.append(parameter)
         elif parameter.kind == "scalar":
             scalars.append(ir.Var(name, calls.element_type(cx, parameter).compute))
-            cx.bind(name, unchanging(scalars[-1], parameter.span))
+            value = unchanging(scalars[-1], parameter.span)
+            if cause := precision.parameter_type(parameter, None):
+                value = value._replace(precision=precision.rounded_by(cause))
+            cx.bind(name, value)
         elif choice:
             cx.bind(name, _argument(cx, parameter, declarations[name], dict(choice.arguments).get(name)), fixed)
         elif parameter.kind == "const":

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tilewright.dsl import ir
-from tilewright.dsl.check import numbers
+from tilewright.dsl.check import numbers, precision
 from tilewright.dsl.check.algebra import subexpressions
 from tilewright.dsl.check.context import Context, Frame
 from tilewright.dsl.check.values import Meaning, TensorRef, Value, constant, count, describe, literal, read
@@ -164,6 +164,7 @@ def _join(
     check_axes_outlive(cx, joined, span)
     cx.emit(ir.Assign(span, var, numbers.cast(cx, literal(0, span), dtype, span).expr))
     values = [numbers.convert(cx, value, dtype) for value in values]
+    joined = joined._replace(precision=precision.after_choice(values, span))
     for placeholder, value in zip(steps, values):
         steps[placeholder].append(ir.Assign(placeholder.span, var, value.expr))
 

@@ -87,7 +87,8 @@ def load(cx: Context, ref: TensorRef, at: Sequence[Value], span: Span, fallback:
     value = derived(ir.Load(tensor.dtype.compute, axes, span, tensor, exprs, fallback and fallback.expr), operands)
     # Each iteration has its own scratch, which may hold anything.
     private = (v for region in cx.regions[: ref.root.level] if region.kind == "parallel" for v in region.variables)
-    return value._replace(weak=weak, exact=weak, loads=True, depends=value.depends.union(private))
+    loaded = cx.roundings.load(ref.root.tensor, fallback)
+    return value._replace(weak=weak, exact=weak, loads=True, depends=value.depends.union(private), precision=loaded)
 
 
 def _table_element(ref: TensorRef, at: Sequence[Value], span: Span) -> Value | None:
@@ -152,6 +153,7 @@ class Destination:
         self._check_axes(value, "the value")
         dtype = self.ref.dtype
         value = numbers.stored(self.cx, value, dtype.compute if atomic else dtype, self.ref.name)
+        self.cx.roundings.store(self.ref.root.tensor, self.ref.name, value, self.span)
         condition = self.condition.expr if self.condition and not self.condition.constant else None
         at = tuple(index.expr for index in self.indices)
         self.cx.emit(ir.Store(span, self.ref.tensor, at, value.expr, condition, atomic))

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from tilewright.dsl import ir, limits
+from tilewright.dsl.check import precision
 from tilewright.dsl.check.context import Context
 from tilewright.dsl.check.folding import fold_cast, fold_floats, fold_integers
 from tilewright.dsl.check.values import Value, constant, derived, describe, literal
@@ -65,8 +66,16 @@ def convert(cx: Context, value: Value, to: DType) -> Value:
     formula = expr if value.formula is value.expr else value.formula and change(cx, value.formula, to)
     if isinstance(expr, ir.Const):
         formula = expr
-    exact = value.exact and not to.is_float
-    return Value(expr, formula, False, exact, value.depends, value.loads, value.depth + 1, value.weight + 1)
+    return Value(
+        expr,
+        formula,
+        exact=value.exact and not to.is_float,
+        depends=value.depends,
+        loads=value.loads,
+        depth=value.depth + 1,
+        weight=value.weight + 1,
+        precision=precision.after_conversion(value, to),
+    )
 
 
 def settle(cx: Context, value: Value) -> Value:
@@ -81,7 +90,8 @@ def cast(cx: Context, value: Value, to: DType, span: Span) -> Value:
         return constant(number, to.compute, span)
     if value.weak and to.is_integer and not (value.dtype.is_integer and _fits(value.expr, to)):
         value = convert(cx, value, value.dtype)
-    return convert(cx, value, to)._replace(axis=None, size_name=None).at(span)
+    result = convert(cx, value, to).at(span)
+    return result._replace(axis=None, size_name=None, precision=precision.after_cast(value, to))
 
 
 def widens(value: Value, to: DType) -> bool:

@@ -9,15 +9,16 @@ from __future__ import annotations
 import itertools
 from collections import deque
 from collections.abc import Hashable, Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from tilewright.dsl import limits
 from tilewright.dsl.check import builtins, constants, entry, functions, names, shapes
 from tilewright.dsl.check.checker import Checker
-from tilewright.dsl.check.context import Exhausted, Refused
+from tilewright.dsl.check.context import Context, Exhausted, Refused
 from tilewright.dsl.check.values import Undecided
 from tilewright.dsl.definitions import ConstantDef, Definition, FunctionDef, KernelDef, LayoutDef, Routine
-from tilewright.dsl.diagnostics import TileError, TileTypeError
+from tilewright.dsl.diagnostics import Span, TileError, TileTypeError, TileWarning
 from tilewright.dsl.primitives import PRIMITIVES
 from tilewright.dsl.syntax import Node
 
@@ -91,38 +92,76 @@ def _check_layout(definition: LayoutDef, cx: Checker) -> None:
     raise first
 
 
-def _try_kernel(kernel: KernelDef) -> list[TileError]:
-    pending: deque[dict[Hashable, int]] = deque([{}])
-    failures: list[list[TileError]] = []
-    steps = 0
-    for _ in range(_MOST_TRIALS):
-        if not pending or steps > _MOST_STEPS:
-            break
-        guesses = pending.popleft()
-        cx = Checker(kernel, None, guesses)
-        refused = False
+class _Trials:
+    """Tries the guesses for one kernel, those with the fewest changes from the first guess first."""
+
+    def __init__(self, kernel: KernelDef) -> None:
+        self.kernel = kernel
+        self.pending: deque[dict[Hashable, int]] = deque([{}])
+
+    def __iter__(self) -> Iterator[Context]:
+        """The state after each trial that no `require` rules out."""
+        steps = 0
+        for _ in range(_MOST_TRIALS):
+            if not self.pending or steps > _MOST_STEPS:
+                return
+            cx = Checker(self.kernel, None, self.pending.popleft())
+            if self._run(cx):
+                yield cx
+            steps += cx.steps
+            self._add_variations(cx)
+
+    def _run(self, cx: Context) -> bool:
         try:
-            entry.build(cx, kernel, None)
+            entry.build(cx, self.kernel, None)
         except TileError as error:
             cx.errors.append(error)
         except Undecided:
             pass
         except Refused:
-            refused = True
-        if not refused:
-            if not cx.errors:
-                return []
-            failures.append(cx.errors)
-        steps += cx.steps
-        # Each further trial changes one more guess, later than the last one changed.
+            return False
+        return True
+
+    def _add_variations(self, cx: Context) -> None:
+        """Each further trial changes one more guess, later than the last one changed."""
         asked = list(cx.questions)
-        start = max((asked.index(question) + 1 for question in guesses if question in cx.questions), default=0)
-        pending += [{**guesses, question: n} for question in asked[start:] for n in range(1, cx.questions[question])]
+        start = max((asked.index(question) + 1 for question in cx.guesses if question in cx.questions), default=0)
+        for question in asked[start:]:
+            self.pending += [{**cx.guesses, question: option} for option in range(1, cx.questions[question])]
+
+
+def _try_kernel(kernel: KernelDef) -> list[TileError]:
+    trials = _Trials(kernel)
+    failures: list[list[TileError]] = []
+    for cx in trials:
+        if not cx.errors:
+            if not kernel.signature.type_variables:
+                kernel.module.warnings += cx.warnings()
+            return []
+        failures.append(cx.errors)
     if not failures:
         return []
-    lines = [{error.span[:2] for error in errors if error.span} for errors in failures]
-    common = [error for error in failures[0] if error.span and all(error.span[:2] in seen for seen in lines)]
-    return common or (failures[0] if not pending else [])
+    common = [error for error in failures[0] if all(_shares_a_line(error, errors) for errors in failures)]
+    if common or trials.pending:  # a guess that was not tried may pass
+        return common
+    return failures[0]
+
+
+def _shares_a_line(error: TileError, others: list[TileError]) -> bool:
+    return any(error.span and other.span and error.span.is_on_line_of(other.span) for other in others)
+
+
+def possible_warnings(module: CheckedModule) -> list[TileWarning]:
+    """One for each place that gets a warning in any trial that passes."""
+    found: dict[Span, TileWarning] = {}
+    for kernel in module.definitions.values():
+        if isinstance(kernel, KernelDef) and kernel.module is module:
+            # Other guesses may pass a limit. That is an error for the calls that make them.
+            with suppress(Exhausted):
+                for cx in _Trials(kernel):
+                    for warning in [] if cx.errors else cx.warnings():
+                        found.setdefault(warning.span.place, warning)
+    return list(found.values())
 
 
 def _declared_names(routine: Routine) -> set[str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from tilewright.dsl import ir
+from tilewright.dsl.check.precision import NOTHING_LOST, Precision, after_operation
 from tilewright.dsl.definitions import Definition, FunctionDef, KernelDef, LayoutDef
 from tilewright.dsl.diagnostics import Span, TileTypeError
 from tilewright.dsl.primitives import Primitive
@@ -30,6 +31,7 @@ class Value(NamedTuple):
     weight: int = 1  # nodes in `formula`
     size_name: str | None = None  # this is a bare size name, or a bare axis over one
     axis: ir.Axis | None = None  # this is a bare axis
+    precision: Precision = NOTHING_LOST
 
     @property
     def dtype(self) -> DType:
@@ -88,7 +90,16 @@ def derived(expr: ir.Expr, operands: Sequence[Value], formula: ir.Expr | None = 
         loads=any(operand.loads for operand in operands),
         depth=1 + max((operand.depth for operand in operands), default=0),
         weight=weight if formula else 1,
+        precision=_precision_of(expr, operands),
     )
+
+
+def _precision_of(expr: ir.Expr, operands: Sequence[Value]) -> Precision:
+    if isinstance(expr, ir.Apply | ir.Reduce | ir.Scan):
+        return after_operation(expr.op, expr.dtype, operands, expr.span)
+    if isinstance(expr, ir.Dot):
+        return after_operation("dot", expr.dtype, operands, expr.span)
+    return NOTHING_LOST
 
 
 class Variable(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from tilewright.dsl import ir, layouts, limits
-from tilewright.dsl.check import memory, numbers, sizes
+from tilewright.dsl.check import memory, numbers, precision, sizes
 from tilewright.dsl.check.context import Context
 from tilewright.dsl.check.values import LayoutValue, TensorRef, Value, count
 from tilewright.dsl.diagnostics import LayoutError, RaceError, ShapeError, Span, TileTypeError
@@ -64,9 +64,14 @@ def whole(cx: Context, ref: TensorRef, span: Span, dtype: DType | None = None) -
         raise ShapeError(f"{ref.name} has an axis for a dimension, so it can only be indexed", span, notes=[note])
     if not ref.weak:
         return ref
-    if not (dtype and dtype.bits >= 32 and (dtype.is_float or ref.dtype.is_integer)):
-        dtype = DType.f32 if ref.dtype.is_float else DType.i64
-    return TensorRef(numbers.table_as(cx, ref.tensor, dtype, span), ref.sizes, ref.layout, 0)
+    if dtype and dtype.bits >= 32 and (dtype.is_float or ref.dtype.is_integer):
+        table = numbers.table_as(cx, ref.tensor, dtype, span)
+    elif ref.dtype.is_float:
+        table = numbers.table_as(cx, ref.tensor, DType.f32, span)
+        cx.roundings.watch_table(table, precision.table_type(ref.name, span))
+    else:
+        table = numbers.table_as(cx, ref.tensor, DType.i64, span)
+    return TensorRef(table, ref.sizes, ref.layout, 0)
 
 
 def fits(ref: TensorRef, wanted: Layout) -> bool:
@@ -127,6 +132,7 @@ def relayout(cx: Context, source: TensorRef, layout: LayoutValue, span: Span) ->
     source = whole(cx, source, span)
     copy = allocate(cx, source.name, source.dtype, source.sizes, layout, span)
     cx.emit(ir.Copy(span, copy.tensor, source.tensor))
+    cx.roundings.copy(copy.tensor, source.root.tensor)
     copy.role, copy.touched = "copy", True
     return copy
 

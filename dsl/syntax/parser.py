@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import itertools
 import re
-import threading
 import unicodedata
 from collections.abc import Iterator
 from functools import cache
@@ -68,9 +67,6 @@ def _parser() -> lark.Lark:
     return parser
 
 
-_building = threading.Lock()
-
-
 def parse_packed(source: Source) -> Packed:
     """After an error, it starts again at the next definition, so as to report the errors of the others too."""
     errors: list[ParseError] = []
@@ -94,8 +90,7 @@ def parse_packed(source: Source) -> Packed:
 
 def _parse(text: str, source: Source) -> Packed:
     """`text` is that of `source`, perhaps with its first lines blank."""
-    with _building:
-        parser = _parser()
+    parser = _parser()
     tokens = _Tokens()
     state = parser.parse_interactive("")
     try:

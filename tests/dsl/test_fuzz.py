@@ -19,6 +19,8 @@ from tilewright.dsl.primitives import BINARY_OPERATORS, PRIMITIVES
 from tilewright.dsl.signature import Choice
 from tilewright.dsl.types import DType
 
+pytestmark = pytest.mark.filterwarnings("ignore::tilewright.TileWarning")
+
 TESTS = Path(__file__).parent.parent
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 300))
 TOKEN = re.compile(r"\n *| +|\w+(?:\.\d+)?|[-+*/<>=!]+|.")

@@ -150,6 +150,7 @@ kernel run(mut y: f32[N]):
     assert y.tolist() == [11, 22, 13]
 
 
+@pytest.mark.filterwarnings("ignore::tilewright.TileWarning")
 def test_constants_take_the_type_that_they_meet():
     mod = tw.compile("""
 const TENTHS = [0.1, 0.2]

@@ -58,7 +58,7 @@ def test_the_library_hides_its_private_names(tmp_path, monkeypatch):
         tmp_path,
         {"demo": "from parts import _half\nfn half(v): return _half(v)\n", "parts": "fn _half(v): return v / 2\n"},
     )
-    monkeypatch.setattr("tilewright.dsl.module._LIBRARY", tmp_path)
+    monkeypatch.setattr("tilewright.dsl.module.LIBRARY", tmp_path)
     module = load_text("from ops.demo import half\nconst H = half(3)\n")
     assert (module.names["H"], module.imports) == (1.5, {})
     with pytest.raises(TileTypeError, match="private"):

@@ -263,6 +263,7 @@ def test_narrow_types_exist_only_in_tensors():
         same(actual, wanted, wanted.dtype)
 
 
+@pytest.mark.filterwarnings("ignore::tilewright.TileWarning")
 def test_promotion_and_literals():
     f32 = np.float32
     cases = {

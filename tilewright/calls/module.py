@@ -27,14 +27,18 @@ def load(path: str | os.PathLike[str], *, lazy: bool = False) -> Module:
     """Parses and checks a `.tile` file. With `lazy`, each kernel is checked at its first call instead."""
     if isinstance(path, str) and "\n" in path:
         raise TileTypeError("tw.load takes the path of a file", notes=["for source in a string, use tw.compile"])
-    return Module(load_file(path, lazy))
+    checked = load_file(path, lazy)
+    checked.warn()
+    return Module(checked)
 
 
 def compile(source: str, name: str = "<string>") -> Module:
     """Parses and checks source text. Errors call it `name`, and its imports are looked for in the current folder."""
     if not isinstance(source, str) or ("\n" not in source and source.endswith(".tile") and " " not in source):
         raise TileTypeError(f"tw.compile takes source text, and got {source!r:.80}", notes=["for a file, use tw.load"])
-    return Module(load_text(source, name))
+    checked = load_text(source, name)
+    checked.warn()
+    return Module(checked)
 
 
 class _Manual:

@@ -15,7 +15,8 @@ import tilewright as tw
 from tilewright.backends import cache
 from tilewright.calls import settings
 from tilewright.cli.samples import Sample, find_layout, parse_shape
-from tilewright.dsl.diagnostics import TileError, TileTypeError
+from tilewright.dsl.diagnostics import TileError, TileTypeError, render
+from tilewright.dsl.module import load_file
 from tilewright.tensors import layouts, picture
 
 
@@ -48,7 +49,8 @@ def _check(options: argparse.Namespace) -> int:
     status = 0
     for file in options.files:
         try:
-            tw.load(file)
+            for warning in load_file(file).possible_warnings():
+                print(render(warning), file=sys.stderr)
         except (TileError, OSError) as error:
             _report(error)
             status = 1
