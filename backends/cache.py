@@ -11,6 +11,7 @@ import os
 import re
 import stat
 import time
+import warnings
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -59,14 +60,41 @@ def write_log(text: str) -> str | None:
 
 def info() -> CacheInfo:
     """Where the cache is and how full."""
-    folder = _private_folder()
+    folder = private_folder()
     files = _files(folder)
     return CacheInfo(folder or _chosen_folder(), len(files), sum(status.st_size for _, status in files), _limit())
 
 
 def clear() -> int:
     """Removes every entry, and returns how many. Running processes keep what they have loaded."""
-    return sum(_remove(path) for path, _ in _files(_private_folder()))
+    return sum(_remove(path) for path, _ in _files(private_folder()))
+
+
+def private_folder() -> str | None:
+    """We run what is in the cache, so nobody else may write there. In a shared folder each user gets their own."""
+    with suppress(OSError):
+        chosen = _chosen_folder()
+        os.makedirs(chosen, mode=0o700, exist_ok=True)
+        if _is_private(os.stat(chosen)):
+            return chosen
+        own = os.path.join(chosen, f"tilewright-{os.geteuid()}")
+        with suppress(FileExistsError):
+            os.mkdir(own, mode=0o700)
+        if _make_private(own):
+            return own
+        warnings.warn(
+            f"Tilewright is building without its cache, because it cannot keep other users from writing to {own}. "
+            "Set TILEWRIGHT_CACHE_DIR to a folder of your own",
+            RuntimeWarning,
+            stacklevel=1,  # from this one line, so that it shows once
+        )
+    return None
+
+
+def create_private_file(path: str, contents: bytes) -> None:
+    """Raises OSError if the name is taken, even by a link."""
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(contents)
 
 
 def _chosen_folder() -> str:
@@ -78,19 +106,25 @@ def _chosen_folder() -> str:
     return os.path.abspath(os.path.expanduser(folder))
 
 
-def _private_folder() -> str | None:
-    """We run what is in the cache, so nobody else may write there. In a shared folder each user gets their own."""
-    with suppress(OSError):
-        chosen = _chosen_folder()
-        for folder, look in (chosen, os.stat), (os.path.join(chosen, f"tilewright-{os.geteuid()}"), os.lstat):
-            os.makedirs(folder, mode=0o700, exist_ok=True)
-            status = look(folder)
-            if stat.S_ISDIR(status.st_mode) and _is_private(status):
-                return folder
-    return None
+def _make_private(folder: str) -> bool:
+    """Undoes a `chmod -R g+w`. The entries that it opened to others stay misses until they are written again."""
+    try:
+        handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    except OSError:
+        return False
+    try:
+        status = os.fstat(handle)
+        if status.st_uid == os.geteuid() and not _is_private(status):
+            with suppress(OSError):  # some disks keep no modes
+                os.fchmod(handle, 0o700)
+        return _is_private(os.fstat(handle))
+    finally:
+        os.close(handle)
 
 
 def _is_private(status: os.stat_result) -> bool:
+    if not hasattr(os, "geteuid"):
+        return True  # Windows has no owners and modes of this kind, and keeps each user's cache folder private
     return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
@@ -102,7 +136,7 @@ def _limit() -> int:
 
 
 def _path(key: str, suffix: str) -> str | None:
-    folder = _private_folder()
+    folder = private_folder()
     digest = hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()
     return os.path.join(folder, f"tw-{digest[:32]}{suffix}") if folder else None
 
@@ -131,8 +165,7 @@ def _replace(path: str, contents: bytes) -> bool:
     limit = _limit()
     temporary = f"{path}.{os.urandom(8).hex()}.tmp"
     try:
-        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            file.write(contents)
+        create_private_file(temporary, contents)
         os.replace(temporary, path)
     except OSError:
         _remove(temporary)
@@ -146,7 +179,8 @@ def _evict(folder: str, limit: int, keep: str) -> None:
     files = sorted(_files(folder), key=lambda file: file[1].st_mtime_ns)
     size = sum(status.st_size for _, status in files)
     for path, status in files:
-        unwanted = time.time() - status.st_mtime > _HOUR if path.endswith(".tmp") else size > limit
+        is_abandoned = time.time() - status.st_mtime > _HOUR
+        unwanted = is_abandoned if path.endswith(".tmp") else size > limit
         if unwanted and path != keep:
             _remove(path)
             size -= status.st_size

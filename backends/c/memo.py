@@ -25,7 +25,7 @@ def program_for(kernel: ir.Kernel, variant: Variant, target: Target) -> Program:
 
         return lower(kernel, variant, target, line_directives=debug)
 
-    key = f"source {_own_code()} {_fingerprint((kernel, variant, target._replace(features=frozenset()), debug))}"
+    key = f"source {_own_code()} {_fingerprint((kernel, variant, target, debug))}"
     if (entry := cache.read(key)) is None:
         if not lowered().prints:
             cache.write(key, f"{len(lowered().failures)} {lowered().source}".encode())

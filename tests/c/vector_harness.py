@@ -14,11 +14,10 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 import pytest
-from numpy._core._multiarray_umath import __cpu_features__
 
 from tilewright.backends.c.emit import c
 from tilewright.backends.c.emit.vectors import Vectors
-from tilewright.backends.c.machine import TARGETS, Target
+from tilewright.backends.c.machine import TARGETS, Target, can_run
 from tilewright.dsl.types import DType
 
 TARGET = {target.name: target for target in TARGETS}
@@ -60,19 +59,15 @@ class Build(NamedTuple):
 
     @property
     def has_fma(self):
-        return "-mfma" in self.target.flags or bool(self.emulator) or cpu_has(TARGET["neon"])
+        return "-mfma" in self.target.flags or bool(self.emulator) or can_run(TARGET["neon"])
 
     def __str__(self):
         return f"{''.join(self.compiler[:2])}-{self.target.name}-{self.most_lanes}"
 
 
-def cpu_has(target):
-    return all(__cpu_features__.get({"fma": "FMA3"}.get(name, name.upper())) for name in target.features - {"bmi2"})
-
-
 def builds():
-    native = [target for target in TARGETS if cpu_has(target)]
-    wide = TARGET["avx512"]._replace(name="portable64", flags=())
+    native = [target for target in TARGETS if can_run(target)]
+    wide = TARGET["avx512"].portable()
     found = [Build(CC, target) for target in native] + [Build(CC, native[0], 1), Build(("clang",), wide)]
     if os.environ.get("TILEWRIGHT_TEST_EVERY_BUILD"):
         found += [Build(CC, wide), Build(CC, native[0], 2), Build(CC, native[0], 4)]

@@ -1,6 +1,8 @@
 """The C interface: errors, options, arithmetic under a compiler's own defaults, and linkage."""
 
+import os
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -21,7 +23,7 @@ from export.exporting import (
 )
 
 import tilewright as tw
-from tilewright.backends.c.machine import TARGETS, cpu_features
+from tilewright.backends.c.machine import TARGETS, can_run
 from tilewright.cli import main
 
 CHECKED = """\
@@ -132,7 +134,7 @@ kernel arithmetic(a: f32[N], b: f32[N], k: i32[N], top: i64, half: f16, small: u
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_arithmetic_holds_without_the_usual_flags(tmp_path, compiler):
-    target = next(target for target in TARGETS if target.features <= cpu_features())  # one with FMA, if there is one
+    target = next(target for target in TARGETS if can_run(target))  # one with FMA, if there is one
     source = export(
         tmp_path,
         ARITHMETIC,
@@ -256,3 +258,21 @@ layout Inward(n, h, c) = [h, n, c]
     assert "LayoutError" in capsys.readouterr().err
     with pytest.raises(tw.LayoutError):
         tw.compile(text).outer(floats(3, 2, 4).transpose(1, 0, 2), backend="numpy")
+
+
+@pytest.mark.skipif(sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="needs Linux and two CPUs")
+def test_the_usual_thread_count_follows_openmp(tmp_path):
+    source = export(tmp_path, PROGRAMS / "rows.tile", "softmax")
+    (tmp_path / "main.c").write_text(f"""
+        #include "{source.name}"
+        static float x[1 << 20], y[1 << 20];
+        int omp_get_max_threads(void);
+        int main(void) {{
+            const int64_t shape[] = {{1 << 10, 1 << 10}};
+            int status = softmax_run(x, shape, y, shape, 0, NULL);
+            printf("%d %d %d", status, tw_usual_threads == omp_get_max_threads(), CPU_COUNT(&tw_helper_cpus));
+        }}
+    """)
+    run("gcc", "-fopenmp", tmp_path / "main.c", "-o", tmp_path / "main", "-lm")
+    assert run(tmp_path / "main", env={"OMP_NUM_THREADS": "5"}) == b"0 1 0"
+    assert run(tmp_path / "main", env={"OMP_PROC_BIND": "close"}).decode() == f"0 1 {len(os.sched_getaffinity(0))}"

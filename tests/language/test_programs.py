@@ -11,7 +11,7 @@ from tilewright.backends.c import machine
 from tilewright.backends.c.pipeline import PASSES
 
 PROGRAMS = Path(__file__).parent.parent / "programs"
-TARGETS = [one.name for one in machine.TARGETS + machine.PORTABLE_TARGETS if one.features <= machine.cpu_features()]
+TARGETS = [name for name, target in machine.all_targets().items() if machine.can_run(target)]
 
 
 def load(name):

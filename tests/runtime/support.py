@@ -51,11 +51,13 @@ def resident_megabytes():
 """
 
 
-def start(code, **environment):
-    """Starts Python on PRELUDE and `code`. A variable given as None is unset."""
-    defaults = {"TILEWRIGHT_BACKEND": "c", "TILEWRIGHT_NUM_THREADS": 2, "OPENBLAS_NUM_THREADS": 1, "PYTHONPATH": TESTS}
+def start(code, first="", **environment):
+    """Starts Python on `first`, PRELUDE and `code`. A variable given as None is unset."""
+    path = os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")]))
+    defaults = {"TILEWRIGHT_BACKEND": "c", "TILEWRIGHT_NUM_THREADS": 2, "OPENBLAS_NUM_THREADS": 1, "PYTHONPATH": path}
+    defaults["OMP_NUM_THREADS"] = None
     merged = {name: str(value) for name, value in (os.environ | defaults | environment).items() if value is not None}
-    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(code)]
+    command = [sys.executable, "-c", first + PRELUDE + textwrap.dedent(code)]
     return subprocess.Popen(command, env=merged, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 

@@ -1,4 +1,5 @@
 import io
+import platform
 import re
 import shutil
 import sys
@@ -6,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from runtime.support import finish, python, runner, script, start
+from runtime.support import finish, needs_proc, python, runner, script, start
 
 import tilewright as tw
-from tilewright.backends.c.runtime import launcher, run_compiler
-from tilewright.backends.c.runtime.toolchain import Unit, find_compiler
+from tilewright.backends.c.runtime import launcher, run_compiler, toolchain
+from tilewright.backends.c.runtime.toolchain import Recipe, find_compiler
 
 CC = str(find_compiler())
 STORE_ANSWER = "*(int64_t *)tensors[0] = ANSWER;"
@@ -116,7 +117,7 @@ def test_no_cache_at_all(folder):
 def test_the_key_covers_source_flags_and_compiler(tmp_path, monkeypatch):
     def key(setting, source="int x;", flags=()):
         monkeypatch.setenv("CC", setting)
-        return Unit("a kernel", source, flags, find_compiler()).key
+        return Recipe("a kernel", source, flags, find_compiler()).key
 
     one, other = script(tmp_path / "one", "true"), script(tmp_path / "other", "true")
     keys = [key(f"{one}"), key(f"{other}"), key(f"{one} -g"), key(f"{one}", "int y;"), key(f"{one}", flags=("-mavx2",))]
@@ -147,6 +148,59 @@ def test_cc_may_hold_arguments(monkeypatch):
     for value in 3, 4:
         monkeypatch.setenv("CC", f"{CC} -g '-DANSWER=1 + {value}'")
         assert answer() == 1 + value
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86's features")
+def test_the_target_and_not_cc_chooses_the_instructions(monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_TARGET", "generic")
+    monkeypatch.setenv("CC", f"{CC} -march=native")
+    assert answer("\n#ifndef __SSE3__\n*(int64_t *)tensors[0] = 1;\n#endif") == 1
+
+
+def test_two_cpus_share_a_library_only_if_cc_cannot_have_tuned_it(tmp_path, monkeypatch):
+    def keys(setting):
+        monkeypatch.setenv("CC", setting)
+        for cpu in "one", "another":
+            monkeypatch.setattr(toolchain, "_describe_cpu", lambda cpu=cpu: cpu)
+            yield Recipe("a kernel", "int x;", (), find_compiler()).key
+
+    binary = shutil.which("true")
+    assert len(set(keys(binary))) == 1
+    assert len(set(keys(f"{binary} -mcpu=native"))) == 2
+    assert len(set(keys(str(script(tmp_path / "cc", 'exec cc "$@" -march=native'))))) == 2
+
+
+@needs_proc
+def test_a_process_outlives_the_files_of_its_cache(folder, tmp_path):
+    code = """
+        import glob
+        check()
+        assert os.environ["TILEWRIGHT_CACHE_DIR"] not in open("/proc/self/maps").read()
+        for path in glob.glob(os.environ["TILEWRIGHT_CACHE_DIR"] + "/*.so") * (os.environ["WARM"] == "1"):
+            os.truncate(path, 0)  # to a mapping, as when another machine removes a file from a network disk
+        check()
+    """
+    (temporary := tmp_path / "temporary").mkdir()
+    for warm in 0, 1:
+        python(code, TMPDIR=temporary, WARM=warm)
+    assert not list(temporary.iterdir())
+
+
+def test_with_no_folder_to_write_in_a_warm_cache_still_runs(monkeypatch, folder):
+    body = "*(int64_t *)tensors[0] = 17;"
+    answer(body)
+    launcher._kernel_library.cache_clear()
+    monkeypatch.setattr(launcher, "unused_paths", lambda suffix: [str(folder / "missing" / "copy.so")])
+    assert answer(body) == 17
+
+
+def test_a_missing_temporary_folder_is_passed_over(monkeypatch, folder):
+    monkeypatch.setenv("TMPDIR", str(folder / "missing"))
+    assert answer("*(int64_t *)tensors[0] = 18;") == 18
+
+
+def test_a_host_that_ignores_sigchld_can_build(folder):
+    python("signal.signal(signal.SIGCHLD, signal.SIG_IGN); check()")
 
 
 def test_fast_math_in_cc_is_undone(monkeypatch):

@@ -61,15 +61,35 @@ def test_a_shared_folder_gets_a_private_one_inside(folder):
     assert inner.parent == folder
     assert stat.S_IMODE(inner.stat().st_mode) == 0o700
     assert cache.read("a") == b"data"
-    inner.chmod(0o777)
-    assert cache.read("a") is None
+
+
+def test_caching_goes_on_after_everything_is_made_group_writable(folder):
+    for _ in range(3):
+        path = Path(cache.write("a", b"data"))
+        assert cache.read("a") == b"data"
+        assert stat.S_IMODE(path.parent.stat().st_mode) == 0o700
+        for one in folder, *folder.rglob("*"):
+            one.chmod(one.stat().st_mode | stat.S_IRWXG)
+        assert cache.read("a") is None  # somebody may have changed it
+
+
+def test_a_link_in_place_of_the_private_folder_is_not_followed(folder, tmp_path):
+    folder.mkdir()
+    folder.chmod(0o777)
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    elsewhere.chmod(0o775)
+    (folder / f"tilewright-{os.geteuid()}").symlink_to(elsewhere)
+    with pytest.warns(RuntimeWarning, match="without its cache"):
+        assert cache.write("a", b"data") is None
+    assert stat.S_IMODE(elsewhere.stat().st_mode) == 0o775
 
 
 def test_another_users_folder_is_not_trusted(monkeypatch):
     cache.write("a", b"data")
     other = os.geteuid() + 1
     monkeypatch.setattr(os, "geteuid", lambda: other)
-    assert cache.read("a") is None
+    with pytest.warns(RuntimeWarning, match="without its cache"):
+        assert cache.read("a") is None
 
 
 def test_the_entries_longest_unused_go_first(monkeypatch):

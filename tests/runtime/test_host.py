@@ -1,6 +1,8 @@
 """The runtime as a guest in somebody else's process."""
 
 import signal
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -45,6 +47,67 @@ def test_taking_turns_with_pytorch_and_its_floating_point_mode():
             for _ in range(5):
                 assert (kernels.twice(tiny).view(np.int32) == before).all()
             assert (tiny[:1] * 2).view(np.int32) == before
+    """)
+
+
+@needs_proc
+def test_printing_and_signals_need_no_memory_that_is_both_writable_and_executable():
+    code = """
+        import ctypes
+        ctypes.CDLL(None).prctl(65, 1, 0, 0, 0)  # PR_SET_MDWE: Linux refuses such memory from here on
+        tw.compile("kernel say(n: int):\\n    print(n)\\n").say(7)
+        kernels.spin(np.zeros(2, np.int64))
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            kernels.spin(np.ones(2, np.int64))
+        except KeyboardInterrupt:
+            print("rwx" in open("/proc/self/maps").read())
+    """
+    assert python(code) == "7\nFalse"
+
+
+def test_without_posix_the_interpreter_works_and_the_c_backend_says_so(folder):
+    code = """if True:
+        import os, sys, numpy as np
+        for name in "geteuid uname fork register_at_fork sched_getaffinity RTLD_NOW posix_spawn O_NOFOLLOW".split():
+            vars(os).pop(name, None)
+        sys.modules.update(fcntl=None, resource=None, pwd=None, termios=None)
+        import tilewright as tw
+        print(tw.ops.relu(np.array([-1, 2], "f"), backend="numpy"), tw.get_num_threads() > 0)
+        tw.ops.relu(np.ones(2, "f"), backend="c")
+    """
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stdout == "[0. 2.] True\n" and "BuildError: the C backend needs a POSIX system" in done.stderr
+    assert list(folder.iterdir())
+
+
+def test_ctrl_c_stops_a_kernel_under_gevent():
+    pytest.importorskip("gevent")
+    code = """
+        import gevent
+        kernels.spin(np.zeros(2, np.int64))
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+
+        def interrupted():
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.05)
+                kernels.spin(np.ones(2, np.int64))
+            except KeyboardInterrupt:
+                return "stopped"
+
+        print(interrupted(), gevent.spawn(interrupted).get())
+    """
+    assert python(code, first="from gevent import monkey; monkey.patch_all()") == "stopped stopped"
+
+
+def test_ctrl_c_works_when_another_thread_made_the_first_call():
+    python("""
+        first = threading.Thread(target=kernels.spin, args=[np.zeros(2, np.int64)])
+        first.start(), first.join()
+        signal.signal(signal.SIGALRM, lambda *_: sys.exit(0))
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        kernels.spin(np.ones(2, np.int64))
     """)
 
 

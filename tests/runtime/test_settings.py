@@ -1,61 +1,12 @@
+import ctypes.util
 import os
 
 import numpy as np
 import pytest
-from runtime.support import KERNELS, python
+from runtime.support import needs_proc, python
 
 import tilewright as tw
-from tilewright.backends.c import machine
 from tilewright.backends.c.runtime import threads
-
-
-@pytest.fixture
-def cpu(monkeypatch):
-    """Pretends to be a CPU with the given features."""
-
-    def pretend(features):
-        monkeypatch.setattr(machine, "cpu_features", lambda: frozenset(features.split()))
-        machine._choose.cache_clear()
-
-    monkeypatch.delenv("TILEWRIGHT_TARGET", raising=False)
-    yield pretend
-    machine._choose.cache_clear()
-
-
-@pytest.mark.parametrize(
-    ("features", "name"),
-    [
-        ("avx2 fma f16c bmi2 avx512f avx512vl avx512bw avx512dq", "avx512"),
-        ("avx2 fma f16c bmi2 avx512f", "avx2"),
-        ("avx2", "generic"),
-        ("fp asimd", "neon"),
-    ],
-)
-def test_the_best_target_is_chosen(cpu, features, name):
-    cpu(features)
-    assert machine.current_target().name == name
-
-
-@pytest.mark.parametrize(("name", "words"), [("avx2", "lacks bmi2, f16c"), ("sse9", "not a target.*generic")])
-def test_a_bad_target_is_refused(cpu, monkeypatch, name, words):
-    cpu("avx2 fma")
-    monkeypatch.setenv("TILEWRIGHT_TARGET", name)
-    with pytest.raises(tw.BuildError, match=words):
-        machine.current_target()
-
-
-def test_both_ways_of_detection_agree():
-    for row in machine.TARGETS:
-        assert (row.features <= machine.cpu_features()) == (row.features <= machine._features_from_numpy())
-
-
-@pytest.mark.parametrize("width", [16, 32, 64])
-def test_every_width_runs_anywhere(monkeypatch, width):
-    monkeypatch.setenv("TILEWRIGHT_TARGET", f"portable{width}")
-    chosen = machine.current_target()
-    assert (chosen.vector_bytes, chosen.flags) == (width, ())
-    x = np.arange(100, dtype=np.float32)
-    np.testing.assert_array_equal(tw.compile(KERNELS).twice(x, backend="c"), x + x)
 
 
 @pytest.mark.parametrize("count", [0, -1, 1025, 1.5, "2", None, True, np.array([1, 2]), np.array(2.0)])
@@ -74,6 +25,39 @@ def test_the_environment_sets_the_thread_count(monkeypatch):
             tw.get_num_threads()
     monkeypatch.setenv("TILEWRIGHT_NUM_THREADS", "7")
     assert tw.get_num_threads() == 7
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"), [("1", 1), (" 3 ", 3), ("4,2", 4), ("99999", 1024), ("", 16), ("0", 16), ("many", 16)]
+)
+def test_omp_num_threads_sets_the_count_unless_our_own_variable_does(monkeypatch, setting, expected):
+    monkeypatch.setattr(threads, "available_cpus", lambda: 16)
+    monkeypatch.setenv("OMP_NUM_THREADS", setting)
+    for ours, count in ("", expected), ("7", 7):
+        monkeypatch.setattr(threads, "_count", 0)
+        monkeypatch.setenv("TILEWRIGHT_NUM_THREADS", ours)
+        assert tw.get_num_threads() == count
+
+
+@needs_proc
+@pytest.mark.parametrize("setting", [{"OMP_PROC_BIND": "close"}, {"OMP_PLACES": "threads"}])
+@pytest.mark.parametrize("before_pinning", ["pass", "check(10)"])
+def test_a_main_thread_that_openmp_pinned_neither_shrinks_nor_pins_the_pool(setting, before_pinning):
+    if not ctypes.util.find_library("gomp") or threads.available_cpus() < 2:
+        pytest.skip("needs libgomp and two CPUs")
+    code = f"""
+        import ctypes
+        everywhere = os.sched_getaffinity(0)
+        {before_pinning}
+        ctypes.CDLL("libgomp.so.1")
+        assert len(os.sched_getaffinity(0)) == 1
+        print(tw.get_num_threads())
+        check()
+        while os.sched_getaffinity(int(os.listdir("/proc/self/task")[-1])) != everywhere:
+            time.sleep(0.01)  # the newest thread is a helper, which moves itself as it starts
+        assert len(os.sched_getaffinity(0)) == 1
+    """
+    assert int(python(code, TILEWRIGHT_NUM_THREADS=None, **setting)) == threads.available_cpus()
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")

@@ -13,6 +13,7 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.backends import cache
+from tilewright.backends.c.machine import all_targets
 from tilewright.calls import settings
 from tilewright.cli.samples import Sample, find_layout, parse_shape
 from tilewright.dsl.diagnostics import TileError, TileTypeError, render
@@ -205,7 +206,7 @@ def _parser() -> argparse.ArgumentParser:
     export = add_call("export", _export, "write a kernel as a C file and a header that need no Python")
     export.add_argument("-o", "--output", default=".", metavar="DIR", help="the folder for KERNEL.c and KERNEL.h")
     export.add_argument("--name", help="of the files and functions, instead of the kernel's")
-    export.add_argument("--target", default="generic", help="generic, the default, or avx2, avx512 or neon")
+    export.add_argument("--target", default="generic", help=f"one of {', '.join(all_targets())}; generic by default")
     export.add_argument(
         "--with", dest="present", action="append", default=[], metavar="bias", help="an optional parameter to take"
     )

@@ -7,7 +7,7 @@ from math import prod
 from pathlib import Path
 
 from tilewright.backends.c import export as c_export
-from tilewright.backends.c.machine import TARGETS, Target
+from tilewright.backends.c.machine import Target, all_targets
 from tilewright.calls import scalars
 from tilewright.calls.matching import dim_slices
 from tilewright.cli.samples import Sample
@@ -24,19 +24,10 @@ def export(sample: Sample, folder: str, name: str | None, target_name: str, pres
     name = sample.signature.name if name is None else name
     if not name.isidentifier():
         raise TileTypeError(f"--name takes letters, digits and underscores, and got {name!r}")
-    texts = c_export.export(_request(sample, name, _find_target(target_name), present))
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    paths = [Path(folder, f"{name}.{suffix}") for suffix in "ch"]
-    for path, text in zip(paths, texts):
-        path.write_text(text, encoding="utf-8")
-    return paths
-
-
-def _find_target(name: str) -> Target:
-    for target in TARGETS:
-        if target.name == name:
-            return target
-    raise TileTypeError(f"there is no target {name!r}: use one of {', '.join(target.name for target in TARGETS)}")
+    targets = all_targets()
+    if target_name not in targets:
+        raise TileTypeError(f"there is no target {target_name!r}: use one of {', '.join(targets)}")
+    return c_export.export(_request(sample, name, targets[target_name], present), Path(folder))
 
 
 def _request(sample: Sample, name: str, target: Target, present: Sequence[str]) -> c_export.Request:
@@ -57,13 +48,13 @@ def _request(sample: Sample, name: str, target: Target, present: Sequence[str]) 
         if one.kind == "scalar" and one.name in sample.values:
             numbers[one.name] = scalars.as_number(sample.values[one.name], dtype_of(one), one)
         elif one.kind in ("const", "fn"):
-            made_up = "identity" if one.kind == "fn" else False if one.dtype is DType.bool else 1
-            value = sample.values.get(one.name, made_up if one.required or one.optional else one.default)
-            if value is not None:  # else the default depends on the types or the target, and the checker works it out
-                is_fn = one.kind == "fn"
-                constants[one.name] = (
-                    scalars.as_function(value, one) if is_fn else scalars.as_number(value, dtype_of(one), one)
-                )
+            value = sample.values.get(one.name, _usual_value(one))
+            if value is None:
+                continue  # the default depends on the types or the target, and the checker works it out
+            if one.kind == "fn":
+                constants[one.name] = scalars.as_function(value, one)
+            else:
+                constants[one.name] = scalars.as_number(value, dtype_of(one), one)
 
     variables = {key: _variable_layout(sample, key, axes) for key, axes in signature.layout_variables}
     free = {one.name: _free_layout(sample, one) for one in tensors if not (one.fixed_layout or one.layout_variable)}
@@ -95,6 +86,15 @@ def _request(sample: Sample, name: str, target: Target, present: Sequence[str]) 
     run_time = [c_export.Scalar(dtype_of(one), numbers.get(one.name)) for one in given if one.kind == "scalar"]
     described = [f"{key} = {value}" for key, value in fixed.items()]
     return c_export.Request(name, signature, kernel, stored, run_time, sizes, target, described)
+
+
+def _usual_value(parameter: Parameter) -> object:
+    """Of a `const` or `fn` parameter that no option names."""
+    if not parameter.required and not parameter.optional:
+        return parameter.default
+    if parameter.kind == "fn":
+        return "identity"
+    return False if parameter.dtype is DType.bool else 1
 
 
 def _absent(sample: Sample, present: Collection[str]) -> frozenset[str]:

@@ -22,10 +22,10 @@ typedef struct {
     const char *text;
 } tw_message;
 
-/* A `print` is a run of these: some text, and then a value, unless `kind` is 0. */
+/* A `print` is a run of these: some text, and then a value, unless `kind` is null. */
 typedef struct {
     const char *text;
-    char kind;
+    const char *kind;
     int rank;
 } tw_printed;
 
@@ -40,7 +40,10 @@ typedef struct {
 /* ---- Text ---- */
 
 /* Kinds: b for bool, i and u for 64 bits, I and U for 32, f for float, d for double. Returns the size of one. */
-static int tw_kind_bytes(char kind) { return kind == 'b' ? 1 : strchr("IUf", kind) ? 4 : 8; }
+static int tw_kind_bytes(char kind) {
+    if (kind == 'b') return 1;
+    return strchr("IUf", kind) ? 4 : 8;
+}
 
 static void tw_spell(char text[32], char kind, const void *element) {
     union { uint8_t b; int32_t I32; uint32_t U32; int64_t i; uint64_t u; float f; double d; } value;
@@ -79,7 +82,7 @@ static int tw_export_print(tw_call *call, int site, const void *const *data, con
     for (const tw_printed *item = kernel->prints[site];; shapes += 2 * item++->rank) {
         fputs(item->text, stdout);
         if (!item->kind) break;
-        tw_print_tile(*data++, item->kind, item->rank, shapes);
+        tw_print_tile(*data++, *item->kind, item->rank, shapes);
     }
     funlockfile(stdout);
     return 0;
@@ -190,20 +193,40 @@ static int tw_export_check(const tw_operand *operands, void *const *data, const 
     return TILEWRIGHT_OK;
 }
 
-/* ---- Calls ---- */
+/* ---- Threads ---- */
 
-static int tw_cpu_count(void) {
-    static int known;
-    int count = __atomic_load_n(&known, __ATOMIC_RELAXED);
-    if (count) return count;
-    count = (int)sysconf(_SC_NPROCESSORS_ONLN);
 #ifdef CPU_COUNT
-    cpu_set_t allowed;
-    if (!sched_getaffinity(0, sizeof allowed, &allowed)) count = CPU_COUNT(&allowed);
-#endif
-    __atomic_store_n(&known, count, __ATOMIC_RELAXED);
-    return count;
+/* These are null unless the program has an OpenMP runtime. */
+extern int omp_get_num_places(void) __attribute__((weak));
+extern int omp_get_place_num_procs(int place) __attribute__((weak));
+extern void omp_get_place_proc_ids(int place, int *cpus) __attribute__((weak));
+
+/* OpenMP may have pinned this thread to one of its places. The process's CPUs are then those of all the places. */
+static int tw_count_cpus(void) {
+    for (int place = 0; omp_get_num_places && place < omp_get_num_places(); place++) {
+        int count = omp_get_place_num_procs(place), cpus[count + 1];
+        omp_get_place_proc_ids(place, cpus);
+        for (int i = 0; i < count; i++) tw_helpers_allow_cpu(cpus[i]);
+    }
+    cpu_set_t allowed = tw_helper_cpus;
+    if (CPU_COUNT(&allowed) || !sched_getaffinity(0, sizeof allowed, &allowed)) return CPU_COUNT(&allowed);
+    return (int)sysconf(_SC_NPROCESSORS_ONLN);
 }
+#else
+static int tw_count_cpus(void) { return (int)sysconf(_SC_NPROCESSORS_ONLN); }
+#endif
+
+static pthread_once_t tw_threads_found = PTHREAD_ONCE_INIT;
+static int tw_usual_threads;
+
+static void tw_find_threads(void) {
+    const char *setting = getenv("OMP_NUM_THREADS");
+    long wanted = setting ? strtol(setting, NULL, 10) : 0;
+    tw_usual_threads = tw_count_cpus();
+    if (wanted > 0) tw_usual_threads = wanted < TW_MAX_THREADS ? (int)wanted : TW_MAX_THREADS;
+}
+
+/* ---- Calls ---- */
 
 static int tw_export_shapes(const tw_exported *kernel, const int64_t *const *shapes, tw_scalar *scalars,
                             int64_t *extents, tilewright_error *error) {
@@ -225,7 +248,9 @@ static int tw_export_run(const tw_exported *kernel, void *const *data, const int
 
     struct tw_failure failure = {0};
     tw_call call = {.context = (void *)kernel, .print = tw_export_print, .failure = &failure};
-    call.threads = threads <= 0 ? tw_cpu_count() : threads < TW_MAX_THREADS ? threads : TW_MAX_THREADS;
+    pthread_once(&tw_threads_found, tw_find_threads);
+    if (threads <= 0) threads = tw_usual_threads;
+    call.threads = threads < TW_MAX_THREADS ? threads : TW_MAX_THREADS;
     status = tw_run(&call, kernel->entry, data, extents, scalars);
     if (status == TW_OK) return TILEWRIGHT_OK;
     if (status == TW_FAILED) return tw_report(kernel, &failure, error);

@@ -5,24 +5,20 @@ from __future__ import annotations
 import math
 import re
 import textwrap
-import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from tilewright.backends.c.emit.code import Code
+from tilewright.backends.c.emit import c
+from tilewright.backends.c.export.names import ParameterNames, in_ascii
 from tilewright.backends.c.machine import Target
-from tilewright.backends.c.vectors.constants import literal
 from tilewright.dsl import ir
 from tilewright.dsl.layouts import format_layout, row_major
 from tilewright.dsl.signature import Parameter, Signature
 from tilewright.dsl.types import DType, Layout
 
-# A header is read as C++ too, and after the caller's own includes.
-_ALSO_RESERVED = """and and_eq bitand bitor catch class compl concept consteval constinit const_cast co_await co_return
-co_yield decltype delete dynamic_cast explicit export friend mutable namespace new noexcept not not_eq operator or or_eq
-private protected public reinterpret_cast requires static_cast template this throw try typeid typename using virtual
-xor xor_eq complex imaginary noreturn I threads error tilewright_error"""
-_WIDTH = 116
+_WIDTH = 116  # of the text in a comment
+_FLOAT_TYPES = {DType.f16: "uint16_t", DType.bf16: "uint16_t", DType.f32: "float", DType.f64: "double"}
+_ROLES = {"input": "", "mut": "; changed in place", "output": "; an output"}
 
 
 class Scalar(NamedTuple):
@@ -47,27 +43,29 @@ class Request(NamedTuple):
         return [math.prod(self.layouts[at].blocks(axis)) for axis in range(len(self.layouts[at].axes))]
 
 
-def identifier(name: str) -> str:
-    """`name` in ASCII: letters lose their accents, and other characters are spelt by their numbers."""
-    bare = "".join(one for one in unicodedata.normalize("NFKD", name) if not unicodedata.combining(one))
-    return "".join(one if one.isascii() else f"u{ord(one):04x}" for one in bare)
-
-
-def element_type(dtype: DType) -> str:
+def scalar_slot(array: str, at: int, dtype: DType) -> c.Expr:
+    """The member that holds this type, in an array of `tw_scalar`."""
     if dtype.is_float:
-        return {16: "uint16_t", 32: "float", 64: "double"}[dtype.bits]
-    return "bool" if dtype is DType.bool else f"{'u' if dtype.kind == 'u' else ''}int{dtype.bits}_t"
+        member = "f64"
+    elif dtype.compute.kind == "u":
+        member = "u64"
+    else:
+        member = "i64"
+    return c.Member(c.Token(array)[at], member)
 
 
-def scalar_field(dtype: DType) -> str:
-    """The member of a `tw_scalar` that holds this type."""
-    return "f64" if dtype.is_float else "u64" if dtype.compute.kind == "u" else "i64"
+def _element_type(dtype: DType) -> str:
+    if dtype.is_float:
+        return _FLOAT_TYPES[dtype]
+    if dtype is DType.bool:
+        return "bool"
+    return f"uint{dtype.bits}_t" if dtype.kind == "u" else f"int{dtype.bits}_t"
 
 
 class Interface:
     def __init__(self, request: Request) -> None:
         self.request = request
-        self.prefix = identifier(request.name)
+        self.prefix = in_ascii(request.name)
         kernel = request.kernel
         self._tensors = {tensor.name: at for at, tensor in enumerate(kernel.tensors)}
         self._scalars = {var.name: at for at, var in enumerate(kernel.scalars) if request.scalars[at].value is None}
@@ -76,26 +74,27 @@ class Interface:
             for one in (*request.signature.parameters, *request.signature.outputs)
             if one.name in self._tensors or one.name in self._scalars
         ]
-        code, reserved = Code(False), _ALSO_RESERVED.split()
-        wanted = [identifier(one.name) + "_arg" * (identifier(one.name) in reserved) for one in self._parameters]
-        self._names = {one.name: code.name(name) for one, name in zip(self._parameters, wanted)}
-        self._shapes = {name: code.name(f"{self._names[name].rstrip('_')}_shape") for name in self._tensors}
+        names = ParameterNames()
+        self._names = {one.name: names.new(one.name) for one in self._parameters}
+        self._shapes = {name: names.new(f"{self._names[name].rstrip('_')}_shape") for name in self._tensors}
 
     def prototype(self, function: Literal["shapes", "run"], numbered: bool = False) -> str:
-        rows = [self._declare(one, function, numbered) for one in self._parameters]
+        """With `numbered`, the parameters are called data0, shape0 and scalar0, and not by the user's names."""
+        rows = []
+        for one in self._parameters:
+            if one.name in self._scalars:
+                rows.append(self._declare_scalar(one.name, numbered))
+            else:
+                rows.append(self._declare_tensor(one.name, function, numbered))
         rows.append("int threads, tilewright_error *error" if function == "run" else "tilewright_error *error")
         return f"int {self.prefix}_{function}(\n    " + ",\n    ".join(filter(None, rows)) + ")"
-
-    def scalar_initialiser(self, at: int) -> str:
-        dtype, value = self.request.scalars[at]
-        return f"{{.{scalar_field(dtype)} = {f'scalar{at}' if value is None else literal(value, dtype.compute)}}}"
 
     def header(self, common: str) -> str:
         request, target = self.request, self.request.target
         guard = f"TILEWRIGHT_{self.prefix}_H"
         flags = " ".join(["cc -O2", *target.flags, "-c", f"{request.name}.c"])
         about = [
-            "Generated by `tilewright export` from",
+            "The kernel is",
             "",
             *_item(request.signature.text),
             *(["", *request.signature.doc.splitlines()] if request.signature.doc else []),
@@ -108,7 +107,7 @@ class Interface:
             "a `*` group is one size: the product of its axes. No output or `mut` tensor may overlap another tensor.",
             "",
             *(line for one in self._parameters for line in _item(f"{self._names[one.name]}: {self._describe(one)}")),
-            "    threads: the most to use, or 0 for one on each CPU",
+            "    threads: the most to use, or 0 for OMP_NUM_THREADS, or else one on each CPU",
             "    error: receives the line and the message of a failure; may be null",
             "",
             "Returns TILEWRIGHT_OK, which is 0, or another tilewright_status.",
@@ -121,24 +120,38 @@ class Interface:
                 f"{_comment(run)}\n{self.prototype('run')};",
                 f"/* Checks the sizes as {self.prefix}_run does, and writes the shape of each output. */\n"
                 f"{self.prototype('shapes')};",
+                self._support_test(),
                 "#ifdef __cplusplus\n}\n#endif\n#endif\n",
             ]
         )
 
-    def _declare(self, parameter: Parameter, function: str, numbered: bool) -> str:
-        name = self._names[parameter.name]
-        if (at := self._scalars.get(parameter.name)) is not None:
-            dtype = self.request.scalars[at].dtype
-            return f"{element_type(dtype.compute if dtype.is_float else dtype)} {f'scalar{at}' if numbered else name}"
-        at = self._tensors[parameter.name]
+    def _support_test(self) -> str:
+        """It is in the header so that it is built without the target's flags, and can itself run on any CPU."""
+        names = [feature.cpu_supports for feature in self.request.target.features if feature.cpu_supports]
+        test = c.chain("&&", [c.call("__builtin_cpu_supports", c.Token(f'"{name}"')) for name in names], 1)
+        return (
+            "/* Whether this CPU can run the two functions above. */\n"
+            f"static inline __attribute__((unused)) bool {self.prefix}_is_supported(void) {{\n"
+            f"    return {c.show(test)};\n}}"
+        )
+
+    def _declare_scalar(self, name: str, numbered: bool) -> str:
+        at = self._scalars[name]
+        dtype = self.request.scalars[at].dtype
+        ctype = _element_type(dtype.compute if dtype.is_float else dtype)
+        return f"{ctype} scalar{at}" if numbered else f"{ctype} {self._names[name]}"
+
+    def _declare_tensor(self, name: str, function: str, numbered: bool) -> str:
+        at = self._tensors[name]
         tensor = self.request.kernel.tensors[at]
-        name, shape = (f"data{at}", f"shape{at}") if numbered else (name, self._shapes[parameter.name])
+        data, shape = (f"data{at}", f"shape{at}") if numbered else (self._names[name], self._shapes[name])
         parts = []
         if function == "run":
-            parts.append(f"{'const ' * (tensor.role == 'input')}{element_type(tensor.dtype)} *{name}")
+            const = "const " if tensor.role == "input" else ""
+            parts.append(f"{const}{_element_type(tensor.dtype)} *{data}")
         if tensor.shape:
-            written = function == "shapes" and tensor.role == "output"
-            parts.append(f"{'const ' * (not written)}int64_t {shape}[{len(tensor.shape)}]")
+            const = "" if function == "shapes" and tensor.role == "output" else "const "
+            parts.append(f"{const}int64_t {shape}[{len(tensor.shape)}]")
         return ", ".join(parts)
 
     def _describe(self, parameter: Parameter) -> str:
@@ -147,12 +160,13 @@ class Interface:
             return f"{self.request.scalars[at].dtype}{default}"
         at = self._tensors[parameter.name]
         tensor, layout = self.request.kernel.tensors[at], self.request.layouts[at]
-        sizes = ", ".join("*" * (dim.is_group and dim.text[0] != "*") + dim.text for dim in parameter.dims)
-        plain = layout.order == row_major(layout.axes).order
-        text = f"{tensor.dtype}[{sizes}], {'row-major' if plain else f'in {format_layout(layout)}'}"
-        padded = [f"{axis} to a multiple of {n}" for axis, n in zip(layout.axes, self.request.padded_to(at)) if n > 1]
-        text += f"; allocate for {' and '.join(padded)}" if padded else ""
-        return text + {"mut": "; changed in place", "output": "; an output"}.get(tensor.role, "")
+        sizes = ", ".join(f"*{dim.text.lstrip('*')}" if dim.is_group else dim.text for dim in parameter.dims)
+        order = "row-major" if layout.order == row_major(layout.axes).order else f"in {format_layout(layout)}"
+        text = f"{tensor.dtype}[{sizes}], {order}"
+        blocks = zip(layout.axes, self.request.padded_to(at))
+        if padded := [f"{axis} to a multiple of {block}" for axis, block in blocks if block > 1]:
+            text += f"; allocate for {' and '.join(padded)}"
+        return text + _ROLES[tensor.role]
 
 
 def _item(text: str) -> list[str]:

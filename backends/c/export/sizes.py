@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from tilewright.backends.c.export.interface import Request, scalar_field
+from tilewright.backends.c.emit import c
+from tilewright.backends.c.export.interface import Request, scalar_slot
 from tilewright.backends.c.export.reports import MOST_VALUES, placeholder
 from tilewright.backends.c.vectors import Vectors
 from tilewright.dsl import ir
@@ -50,7 +51,9 @@ class SizeSolver:
         self._extents = {dim: f"extents[{at}]" for at, dim in enumerate(dims)}
 
         for at, (var, scalar) in enumerate(zip(kernel.scalars, request.scalars)):
-            field = f"scalars[{at}].{scalar_field(var.dtype)}"
+            field = c.show(scalar_slot("scalars", at, var.dtype))
+            if scalar.value is not None:
+                self._lines.append(f"{field} = {self._vectors.constant(scalar.value, var.dtype)};")
             if var.dtype.is_float and scalar.dtype is not var.dtype:
                 self._lines.append(f"{field} = {self._vectors.cast(field, DType.f64, scalar.dtype, 1)};")
             self._names[var] = self._define(var.dtype, field)
@@ -121,7 +124,7 @@ class SizeSolver:
     def _fail(self, condition: str, error: TileError, values: Sequence[tuple[str, DType]]) -> None:
         site = self._first_site + len(self.failures)
         self.failures.append(error)
-        fields = ", ".join(f"{{.{scalar_field(dtype)} = {text}}}" for text, dtype in values)
+        fields = ", ".join(f"{{.{c.show(scalar_slot('s', 0, dtype))[-3:]} = {text}}}" for text, dtype in values)
         array = f"(tw_scalar[]){{{fields}}}" if values else "0"
         self._lines.append(f"if ({condition}) return tw_solve_fails(failure, {site}, {len(values)}, {array});")
 

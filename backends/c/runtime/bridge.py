@@ -1,4 +1,4 @@
-"""Calls from Python into the runtime and back; `runtime/python.c` is the other half.
+"""Calls from Python into the runtime and back; `python.c` is the other half.
 
 This uses cffi's compiled half alone: `cffi.FFI` parses declarations with pycparser, which is slow to import.
 """
@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import os
 import struct
-import threading
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import _cffi_backend
@@ -28,15 +28,31 @@ _FAILED, _NO_MEMORY = 1, 2  # as in runtime.h
 _SCALAR_FORMATS = {"b": "q", "i": "q", "u": "Q", "f": "d"}
 _DATA_OFFSET = object.__basicsize__  # an array's data pointer is its first field
 
-# An exception cannot cross C, so a callback's waits here, by calling thread, until the kernel has stopped.
+_PYTHON_API = (  # as `tw_python_api` in python.c
+    "PyGILState_Ensure",
+    "PyGILState_Release",
+    "Py_AddPendingCall",
+    "PyErr_CheckSignals",
+    "PyErr_Fetch",
+    "PyErr_NormalizeException",
+    "PyException_SetTraceback",
+    "PyObject_CallFunction",
+    "Py_DecRef",
+)
+
+# What a signal handler or a `print` raised waits here, by calling thread, until the kernel has stopped.
 _pending: dict[int, BaseException] = {}
+_keep_exception = _pending.__setitem__
 
 
-class Library:
+class SharedObject:
     """A loaded library. It is unloaded with the last reference to this object, unless it is `permanent`."""
 
     def __init__(self, path: str, permanent: bool = False) -> None:
-        self._handle = _cffi.load_library(path, os.RTLD_NOW | os.RTLD_LOCAL | (os.RTLD_NODELETE if permanent else 0))
+        flags = os.RTLD_NOW | os.RTLD_LOCAL
+        if permanent:
+            flags |= os.RTLD_NODELETE
+        self._handle = _cffi.load_library(path, flags)
 
     def function(self, name: str, signature: str) -> Any:
         try:
@@ -48,47 +64,47 @@ class Library:
 class Runtime:
     """The process's one pool."""
 
-    def __init__(self, library: Library) -> None:
+    def __init__(self, library: SharedObject) -> None:
         probe = np.empty(1)
         if _ffi.cast("uintptr_t *", id(probe) + _DATA_OFFSET)[0] != probe.__array_interface__["data"][0]:
             raise BuildError('the C backend needs CPython and its NumPy arrays; use backend="numpy" here')
         self._library = library
         self._call = library.function("tw_python_call", "int (*)(char *)")
         self._failure = library.function("tw_python_failure", "int64_t *(*)(void)")
-        self._callbacks = (
-            _ffi.callback("int (void)", _poll, 1, _keep_exception),
-            _ffi.callback("int (uintptr_t, void *, int, char **, int64_t *)", _print, 1, _keep_exception),
-        )
-        start = library.function("tw_python_start", "void (*)(uintptr_t, size_t, void *, void *)")
-        start(threading.main_thread().ident, _DATA_OFFSET, *self._callbacks)
+        self._thread = library.function("tw_python_thread", "uintptr_t (*)(void)")
+        process = _cffi.load_library(None)
+        any_function = _ffi.typeof("void (*)(void)")
+        api = _ffi.new("void *[]", [process.load_function(any_function, name) for name in _PYTHON_API])
+        start = library.function("tw_python_start", "void (*)(void *, size_t, uintptr_t)")
+        start(api, _DATA_OFFSET, id(_keep_exception))
 
     def bind(
         self,
-        library: Library,
+        library: SharedObject,
         program: Program,
         geometry: Sequence[int],
         tensor_count: int,
         scalar_types: Sequence[DType],
     ) -> Runner:
         entry = library.function("tw_kernel", "void (*)(void)")
-        prints = _ffi.new_handle(program.prints)
-        plan = _ffi.new("int64_t[]", [_address(entry), _address(prints), tensor_count, *geometry])
-        plan_address = _address(plan)
+        printer = partial(_print, program.prints)
+        runner = _ffi.new("int64_t[]", [_address(entry), id(printer), tensor_count, *geometry])
+        runner_address = _address(runner)
         scalar_formats = "".join(_SCALAR_FORMATS[dtype.kind] for dtype in scalar_types)
         pack = struct.Struct(f"=qq{tensor_count}Q{scalar_formats}").pack
         call = self._call
 
         # C holds bare addresses of what `_owned` keeps alive.
         def run(
-            arrays: Sequence[Array], scalars: Sequence[ir.Number], _owned: object = (library, prints, plan)
+            arrays: Sequence[Array], scalars: Sequence[ir.Number], _owned: object = (library, printer, runner)
         ) -> None:
-            if status := call(pack(plan_address, get_num_threads(), *map(id, arrays), *scalars)):
+            if status := call(pack(runner_address, get_num_threads(), *map(id, arrays), *scalars)):
                 raise self._error(status, program)
 
         return run
 
     def _error(self, status: int, program: Program) -> BaseException:
-        if (raised := _pending.pop(threading.get_ident(), None)) is not None:
+        if (raised := _pending.pop(self._thread(), None)) is not None:
             return raised
         if status == _FAILED:
             failure = self._failure()
@@ -96,38 +112,26 @@ class Runtime:
             return program.failures[site](list(failure[2 : 2 + count]))
         if status == _NO_MEMORY:
             return MemoryError("there is not enough memory for the kernel's scratch tensors and tiles")
-        return KeyboardInterrupt()  # a second one struck while the first was being kept
+        return KeyboardInterrupt()  # the exception went to another call that failed on this thread meanwhile
 
 
 def _address(pointer: Any) -> int:
     return int(_ffi.cast("intptr_t", pointer))
 
 
-def _poll() -> int:
-    """Entering any Python function runs the handlers of pending signals; what they raise cancels the call."""
-    return 0
+def _print(prints: Sequence[ir.Print], site: int, data_address: int, shapes_address: int) -> None:
+    """Takes the arguments of `tw_print`, on whichever thread runs it."""
+    from tilewright.backends.reports import format_print
 
-
-def _keep_exception(_kind: object, error: BaseException, _traceback: object) -> None:
-    _pending[threading.get_ident()] = error
-
-
-def _print(caller: int, prints: Any, site: int, data: Any, shapes: Any) -> int:
-    try:
-        from tilewright.backends.reports import format_print
-
-        statement = _ffi.from_handle(prints)[site]
-        arrays = []
-        for index, item in enumerate(item for item in statement.items if not isinstance(item, str)):
-            pairs = [shapes[position] for position in range(2 * len(item.axes))]
-            arrays.append(_copy_out(data[index], item.dtype, pairs[0::2], pairs[1::2]))
-            shapes += len(pairs)
-        # One write, so that lines from several threads do not mix.
-        print(format_print(statement, arrays) + "\n", end="")
-    except BaseException as error:
-        _pending[caller] = error
-        return 1
-    return 0
+    statement = prints[site]
+    data, shapes = _ffi.cast("char **", data_address), _ffi.cast("int64_t *", shapes_address)
+    arrays = []
+    for index, item in enumerate(item for item in statement.items if not isinstance(item, str)):
+        pairs = [shapes[position] for position in range(2 * len(item.axes))]
+        arrays.append(_copy_out(data[index], item.dtype, pairs[0::2], pairs[1::2]))
+        shapes += len(pairs)
+    # One write, so that lines from several threads do not mix.
+    print(format_print(statement, arrays) + "\n", end="")
 
 
 def _copy_out(pointer: Any, dtype: DType, shape: list[int], strides: list[int]) -> Array:

@@ -65,3 +65,5 @@ void tw_openmp_start(tw_openmp_parallel *parallel, int (*thread_number)(void), i
 }
 
 void tw_openmp_borrow(void) { __atomic_store_n(&tw_openmp.loan_end, tw_clock_ns() + TW_LOAN_NS, __ATOMIC_RELAXED); }
+
+void tw_openmp_allow_cpu(int cpu) { tw_helpers_allow_cpu(cpu); }

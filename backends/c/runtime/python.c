@@ -1,33 +1,45 @@
 /* Python's way into the runtime; `bridge.py` is the other half. It follows runtime.h and runtime.c in one
  * translation unit, and needs none of Python's headers. */
 
-/* What stays the same for every call of one Runner. */
+/* What stays the same for every call of one Runner. `print` is the address of a Python function. */
 typedef struct {
-    int64_t entry, prints, tensor_count, geometry[];
-} tw_plan;
+    int64_t entry, print, tensor_count, geometry[];
+} tw_runner;
 
 /* The words are each array's address as an object, then the scalars. */
 typedef struct {
-    int64_t plan, threads;
+    int64_t runner, threads;
     tw_scalar words[];
-} tw_request;
-
-typedef int tw_python_poll(void);
-typedef int tw_python_print(uintptr_t caller, intptr_t prints, int site, const void *data, const void *shapes);
+} tw_arguments;
 
 typedef struct {
     pthread_t caller;
-    const tw_plan *plan;
+    const tw_runner *runner;
 } tw_context;
 
+/* Functions of Python's stable ABI, in the order of `_PYTHON_API` in bridge.py. C calls Python through these, because a
+ * cffi callback needs memory that is both writable and executable, which a hardened process may not have. */
+typedef struct PyObject PyObject;
+typedef struct {
+    int (*PyGILState_Ensure)(void);
+    void (*PyGILState_Release)(int);
+    int (*Py_AddPendingCall)(int (*)(void *), void *);
+    int (*PyErr_CheckSignals)(void);
+    void (*PyErr_Fetch)(PyObject **, PyObject **, PyObject **);
+    void (*PyErr_NormalizeException)(PyObject **, PyObject **, PyObject **);
+    int (*PyException_SetTraceback)(PyObject *, PyObject *);
+    PyObject *(*PyObject_CallFunction)(PyObject *, const char *, ...);
+    void (*Py_DecRef)(PyObject *);
+} tw_python_api;
+
 static struct {
-    pthread_t main_thread;
-    size_t data_offset; /* of the data pointer in a NumPy array */
-    tw_python_poll *poll;
-    tw_python_print *print;
+    tw_python_api api;
+    size_t data_offset;       /* of the data pointer in a NumPy array */
+    PyObject *keep_exception; /* takes the calling thread and an exception; written in C, so no signal interrupts it */
 } tw_python;
 
 static _Thread_local struct tw_failure tw_last_failure;
+static _Thread_local int tw_is_main_thread;
 
 /* ---- Signals ----
  * Python's own C handler only notes a signal; the main thread must run some Python for it to take effect. So a ticker
@@ -65,58 +77,97 @@ static void tw_ticker_begin_call(void) {
     if (!tw_thread_start(tw_ticker_main, NULL)) __atomic_store_n(&tw_ticker.awake, 0, __ATOMIC_SEQ_CST);
 }
 
+/* Python runs a pending call on the thread that handles signals. `threading` cannot name that one under gevent. */
+static int tw_ticker_note_main_thread(void *unused) {
+    (void)unused;
+    tw_is_main_thread = 1;
+    return 0;
+}
+
 static void tw_ticker_after_fork(void) {
-    if (!pthread_equal(pthread_self(), tw_python.main_thread)) tw_ticker.serial = 0;
-    tw_python.main_thread = pthread_self();
+    if (!tw_is_main_thread) tw_ticker.serial = 0;
+    tw_is_main_thread = 1;
     tw_ticker.awake = 0;
 }
 
-/* ---- Calls ---- */
+/* ---- From C to Python ---- */
+
+/* An exception cannot cross a kernel, so it is put by until the kernel has stopped. This needs the GIL. */
+static void tw_keep_exception(const tw_context *context) {
+    const tw_python_api *api = &tw_python.api;
+    PyObject *type, *exception, *traceback;
+    api->PyErr_Fetch(&type, &exception, &traceback);
+    api->PyErr_NormalizeException(&type, &exception, &traceback);
+    if (traceback) api->PyException_SetTraceback(exception, traceback);
+    unsigned long long caller = (uintptr_t)context->caller;
+    api->Py_DecRef(api->PyObject_CallFunction(tw_python.keep_exception, "KO", caller, exception));
+    api->Py_DecRef(type);
+    api->Py_DecRef(exception);
+    api->Py_DecRef(traceback);
+}
 
 static int tw_forward_poll(tw_call *call) {
-    (void)call;
-    return tw_python.poll();
+    const tw_python_api *api = &tw_python.api;
+    int gil = api->PyGILState_Ensure();
+    int raised = api->PyErr_CheckSignals() != 0;
+    if (raised) tw_keep_exception(call->context);
+    api->PyGILState_Release(gil);
+    return raised;
 }
 
 static int tw_forward_print(tw_call *call, int site, const void *const *data, const int64_t *shapes) {
+    const tw_python_api *api = &tw_python.api;
     const tw_context *context = call->context;
-    return tw_python.print((uintptr_t)context->caller, context->plan->prints, site, data, shapes);
+    unsigned long long data_address = (uintptr_t)data, shapes_address = (uintptr_t)shapes;
+    int gil = api->PyGILState_Ensure();
+    PyObject *print = (PyObject *)(intptr_t)context->runner->print;
+    PyObject *result = api->PyObject_CallFunction(print, "iKK", site, data_address, shapes_address);
+    int raised = !result;
+    if (raised) tw_keep_exception(context);
+    api->Py_DecRef(result);
+    api->PyGILState_Release(gil);
+    return raised;
 }
 
-void tw_python_start(uintptr_t main_thread, size_t data_offset, tw_python_poll *poll, tw_python_print *print) {
-    tw_python.main_thread = (pthread_t)main_thread;
+/* ---- From Python to C ---- */
+
+void tw_python_start(const tw_python_api *api, size_t data_offset, PyObject *keep_exception) {
+    tw_python.api = *api;
     tw_python.data_offset = data_offset;
-    tw_python.poll = poll;
-    tw_python.print = print;
+    tw_python.keep_exception = keep_exception;
     pthread_atfork(NULL, NULL, tw_ticker_after_fork);
+    int gil = api->PyGILState_Ensure();
+    api->Py_AddPendingCall(tw_ticker_note_main_thread, NULL);
+    api->PyGILState_Release(gil);
 }
 
-int tw_python_call(const tw_request *request) {
-    const tw_plan *plan = (const tw_plan *)(intptr_t)request->plan;
-    void *tensors[plan->tensor_count + 1];
-    for (int64_t i = 0; i < plan->tensor_count; i++)
-        tensors[i] = *(void **)(uintptr_t)(request->words[i].u64 + tw_python.data_offset);
+int tw_python_call(const tw_arguments *arguments) {
+    const tw_runner *runner = (const tw_runner *)(intptr_t)arguments->runner;
+    void *tensors[runner->tensor_count + 1];
+    for (int64_t i = 0; i < runner->tensor_count; i++)
+        tensors[i] = *(void **)(uintptr_t)(arguments->words[i].u64 + tw_python.data_offset);
 
-    tw_context context = {pthread_self(), plan};
+    tw_context context = {pthread_self(), runner};
     /* A signal handler or a `print` may itself call a kernel, while the ticker's call is taken. */
-    int watched = pthread_equal(context.caller, tw_python.main_thread) &&
-                  __atomic_load_n(&tw_ticker.serial, __ATOMIC_RELAXED) % 2 == 0;
+    int watched = tw_is_main_thread && __atomic_load_n(&tw_ticker.serial, __ATOMIC_RELAXED) % 2 == 0;
     struct tw_failure failure;
     tw_call unwatched, *call = watched ? &tw_ticker.call : &unwatched;
     __atomic_store_n(&call->alert, 0, __ATOMIC_RELAXED);
     call->status = TW_OK;
-    call->threads = (int)request->threads;
+    call->threads = (int)arguments->threads;
     call->context = &context;
     call->poll = tw_forward_poll;
     call->print = tw_forward_print;
     call->failure = &failure;
 
     if (watched) tw_ticker_begin_call();
-    tw_entry *entry = (tw_entry *)(intptr_t)plan->entry;
-    int status = tw_run(call, entry, tensors, plan->geometry, request->words + plan->tensor_count);
+    tw_entry *entry = (tw_entry *)(intptr_t)runner->entry;
+    int status = tw_run(call, entry, tensors, runner->geometry, arguments->words + runner->tensor_count);
     if (watched) __atomic_fetch_add(&tw_ticker.serial, 1, __ATOMIC_SEQ_CST);
     if (status == TW_FAILED) tw_last_failure = failure;
     return status;
 }
 
 const struct tw_failure *tw_python_failure(void) { return &tw_last_failure; }
+
+uintptr_t tw_python_thread(void) { return (uintptr_t)pthread_self(); }

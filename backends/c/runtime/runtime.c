@@ -250,8 +250,22 @@ static void tw_seat_serve(tw_seat *seat, int offer) {
     if (__atomic_exchange_n(&seat->state, TW_SEAT_IDLE, __ATOMIC_SEQ_CST) == TW_SEAT_AWAITED) tw_seat_signal(seat);
 }
 
+/* A new thread inherits its creator's CPUs, and OpenMP may have pinned that one to a single core. So before its first
+ * call, a host may name the CPUs that helpers are to run on. */
+#ifdef CPU_COUNT
+static cpu_set_t tw_helper_cpus;
+__attribute__((unused)) static void tw_helpers_allow_cpu(int cpu) { CPU_SET(cpu, &tw_helper_cpus); }
+static void tw_helper_unpin(void) {
+    if (CPU_COUNT(&tw_helper_cpus)) sched_setaffinity(0, sizeof tw_helper_cpus, &tw_helper_cpus);
+}
+#else
+__attribute__((unused)) static void tw_helpers_allow_cpu(int cpu) { (void)cpu; }
+static void tw_helper_unpin(void) {}
+#endif
+
 static void *tw_helper_main(void *argument) {
     tw_seat *seat = argument;
+    tw_helper_unpin();
     for (;;) {
         while (!tw_seat_spin(seat, TW_SEAT_OFFERED)) tw_seat_sleep(seat);
         tw_seat_serve(seat, TW_SEAT_OFFERED);

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 from numbers import Integral
 
+from tilewright.backends.c.runtime import openmp
 from tilewright.dsl.diagnostics import TileTypeError
 
 MAX_THREADS = 1024  # as TW_MAX_THREADS in runtime.c
@@ -24,10 +25,10 @@ def set_num_threads(count: int) -> None:
 
 
 def get_num_threads() -> int:
-    """The count last set; or TILEWRIGHT_NUM_THREADS; or the CPUs that affinity and the cgroup quota allow."""
+    """The count last set; or TILEWRIGHT_NUM_THREADS; or OMP_NUM_THREADS; or the CPUs that the process may use."""
     global _count
     if not _count:
-        _count = _from_environment() or available_cpus()
+        _count = _from_environment() or _from_openmp_environment() or available_cpus()
     return _count
 
 
@@ -40,9 +41,20 @@ def _from_environment() -> int | None:
     return int(text)
 
 
+def _from_openmp_environment() -> int | None:
+    """The variable lists a count for each level of nesting. It is not ours, so a bad value is not ours to refuse."""
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if not outermost.isdecimal():
+        return None
+    return int(min(float(outermost), MAX_THREADS))
+
+
 def available_cpus(root: str = "/") -> int:
-    """`root` is the folder that holds `proc` and `sys`."""
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """As many as affinity and the cgroup quota allow. `root` is the folder that holds `proc` and `sys`."""
+    if hasattr(os, "sched_getaffinity"):
+        cpus = len(openmp.cpus_before_pinning() or os.sched_getaffinity(0))
+    else:
+        cpus = os.cpu_count() or 1
     return min(cpus, MAX_THREADS, *_cgroup_quotas(root))
 
 

@@ -5,9 +5,12 @@ from __future__ import annotations
 import os
 import shlex
 import sys
+from contextlib import suppress
+from functools import cache
 from importlib.util import find_spec
 from typing import NamedTuple
 
+from tilewright.backends.c.machine.detection import cpu_features
 from tilewright.dsl.diagnostics import BuildError
 
 # The language fixes how floats round and that integers wrap, whatever CC holds.
@@ -30,7 +33,7 @@ WAYS_OUT = (
 
 class Compiler(NamedTuple):
     command: tuple[str, ...]
-    identity: str  # changes when the compiler is upgraded or replaced
+    identity: str  # changes when the same command could give another library
 
     @property
     def is_zig(self) -> bool:
@@ -40,8 +43,8 @@ class Compiler(NamedTuple):
         return shlex.join(self.command)
 
 
-class Unit(NamedTuple):
-    """One library to build."""
+class Recipe(NamedTuple):
+    """What one library is built from."""
 
     what: str  # for people: "a kernel"
     source: str
@@ -49,9 +52,12 @@ class Unit(NamedTuple):
     compiler: Compiler
 
     def command(self, source: str, library: str) -> list[str]:
+        """The flags alone choose the instruction set: the last `-march` wins over one in CC, `native` included."""
         flags = self.flags
         if self.compiler.is_zig:  # it builds for the host's CPU unless told, and has no CPU called generic
             flags = ("-mcpu=baseline", *(flag for flag in flags if flag != "-mtune=generic"))
+        elif os.uname().machine in ("x86_64", "amd64"):
+            flags = ("-march=x86-64", *flags)
         return [*self.compiler.command, *FLAGS, *flags, source, "-o", library, "-lm"]
 
     @property
@@ -62,9 +68,14 @@ class Unit(NamedTuple):
         return "\0".join([system.sysname, system.machine, self.compiler.identity, *command, self.source])
 
 
+def is_debugging() -> bool:
+    return os.environ.get("TILEWRIGHT_DEBUG", "") not in ("", "0")
+
+
 def debug_flags() -> tuple[str, ...]:
     """What TILEWRIGHT_DEBUG adds. Given DWARF 5, addr2line 2.40, and so perf, names the wrong file for some lines."""
-    return ("-g", "-gdwarf-4", *["-O0"] * (os.environ.get("TILEWRIGHT_DEBUG") == "2"))
+    flags = ("-g", "-gdwarf-4")
+    return (*flags, "-O0") if os.environ.get("TILEWRIGHT_DEBUG") == "2" else flags
 
 
 def find_compiler() -> Compiler:
@@ -91,10 +102,29 @@ def _from_setting(setting: str) -> Compiler:
     return _identify(path, *arguments)
 
 
-def _identify(*command: str) -> Compiler:
+def _identify(program: str, *arguments: str) -> Compiler:
     # In `ccache gcc` the compiler is an argument.
-    programs = (_which(word) for word in command if not word.startswith("-"))
-    return Compiler(command, " ".join(_fingerprint(path) for path in programs if path))
+    programs = (_which(word) for word in (program, *arguments) if not word.startswith("-"))
+    identity = [_fingerprint(path) for path in programs if path]
+    # Arguments and scripts have many ways to say "build for this CPU", and not all of them can be overruled.
+    if arguments or _is_script(program):
+        identity.append(_describe_cpu())
+    return Compiler((program, *arguments), " ".join(identity))
+
+
+def _is_script(path: str) -> bool:
+    with suppress(OSError), open(path, "rb") as file:  # a binary need not be readable
+        return file.read(2) == b"#!"
+    return False
+
+
+@cache
+def _describe_cpu() -> str:
+    """The features that this process finds, and on Linux those of the host, which is where the compiler runs."""
+    found = " ".join(name for name, present in cpu_features().items() if present)
+    with suppress(OSError), open("/proc/cpuinfo", encoding="ascii", errors="replace") as lines:
+        found += next((line for line in lines if line.startswith(("flags", "Features"))), "")
+    return found
 
 
 def _fingerprint(path: str) -> str:
