@@ -1,6 +1,10 @@
-"""Data moves one way: text, syntax tree, typed IR, then one of two backends."""
+"""Data moves one way: text, syntax tree, typed IR, then one of two backends.
+
+Imports inside functions count, and so do those for annotations. Names are given without `tilewright.`.
+"""
 
 import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -10,51 +14,128 @@ import pytest
 import tilewright as tw
 
 ROOT = Path(__file__).parents[1]
+TOP_LEVEL = ("dsl", "backends", "ops")
+PUBLIC = "__init__"  # the package itself
+
+IR = ["dsl.ir", "dsl.types", "dsl.diagnostics", "dsl.primitives"]
+IR += ["dsl.layouts", "dsl.limits", "dsl.signature"]
+
+# What each part may import besides itself.
+MAY_IMPORT = {
+    "dsl": [],
+    "dsl.syntax": ["dsl.diagnostics", "dsl.limits"],
+    "backends": IR,
+    "backends.c.machine": IR,
+    "tensors": [*IR, "backends.geometry", "backends.c.runtime.openmp"],
+    "calls": ["dsl", "backends", "tensors"],
+    "cli": ["dsl", "backends", "tensors", "calls", PUBLIC],
+    "editor": ["dsl", "calls"],
+    "torch": ["dsl", "backends", "tensors", "calls", "ops", PUBLIC],
+    "ops": [PUBLIC],
+}
+# What a part must not import, though the table above would let it.
+MUST_NOT_IMPORT = {
+    "backends.c": ["backends.interpreter"],
+    "backends.interpreter": ["backends.c"],
+}
+# Folders in which no file imports another.
+INDEPENDENT_FILES = []
+# Imports that are left out of the search for circles.
+BACK_EDGES = {
+    (PUBLIC, "ops"),  # `tw.ops`, which is imported when it is first used
+}
+# Parts whose files may still import each other.
+TANGLED = ["dsl.check", "dsl.definitions", "backends.c.graph"]
 
 
-def imports(folder):
-    """Each file, with the dotted name of everything that it imports anywhere."""
-    files = sorted((ROOT / folder).glob("*.py") if folder == "tilewright" else (ROOT / folder).rglob("*.py"))
-    assert files
-    for file in files:
-        for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, ast.Import):
-                yield from ((file.relative_to(ROOT).as_posix(), alias.name) for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                prefix = "." * node.level + (node.module or "")
-                yield from ((file.relative_to(ROOT).as_posix(), f"{prefix}.{alias.name}") for alias in node.names)
+def source_files():
+    for folder in ("tilewright", *TOP_LEVEL):
+        for file in sorted((ROOT / folder).rglob("*.py")):
+            parts = file.relative_to(ROOT).with_suffix("").parts
+            if folder == "tilewright" and parts[1] in TOP_LEVEL:  # a link
+                continue
+            yield ".".join(parts).removeprefix("tilewright.").removesuffix(".__init__"), file
+
+
+def imported_names(file):
+    for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{'.' * node.level}{node.module or ''}.{alias.name}" for alias in node.names)
 
 
 def within(name, *packages):
     return any(name == package or name.startswith(f"{package}.") for package in packages)
 
 
-IR = [f"tilewright.dsl.{name}" for name in ("ir", "types", "diagnostics", "primitives")]
-IR += ["tilewright.dsl.layouts", "tilewright.dsl.limits", "tilewright.dsl.signature"]
-PUBLIC = [f"tilewright.{name}" for name in tw.__all__]
+NAMES = {module: set(imported_names(file)) for module, file in source_files()}
 
 
-@pytest.mark.parametrize(
-    "folder, allowed",
-    [("dsl", ["tilewright.dsl", "tilewright.grammar"]), ("backends", ["tilewright.backends", *IR]), ("ops", PUBLIC)],
-)
-def test_each_part_sees_only_what_comes_before_it(folder, allowed):
-    own = [(file, name) for file, name in imports(folder) if within(name, "tilewright")]
-    own = [(file, name) for file, name in own if (folder, name) != ("ops", "tilewright")]
-    assert [(file, name) for file, name in own if not within(name, *allowed)] == []
+def module_of(name):
+    """The file that a dotted name comes from."""
+    name = name.removeprefix("tilewright").removeprefix(".")
+    while name and name not in NAMES:
+        name = name.rpartition(".")[0]
+    return name or PUBLIC
 
 
-def test_neither_backend_sees_the_other():
-    for file, name in imports("backends"):
-        for backend in ("c", "interpreter"):
-            assert file.startswith(f"backends/{backend}/") or not within(name, f"tilewright.backends.{backend}"), file
+IMPORTS = {
+    module: {module_of(name) for name in names if within(name, "tilewright")} - {module}
+    for module, names in NAMES.items()
+}
 
 
-@pytest.mark.parametrize("folder", ["tilewright", "dsl", "backends", "ops"])
-def test_imports_are_absolute_and_only_the_syntax_uses_lark(folder):
-    for file, name in imports(folder):
-        assert not name.startswith(".") and not within(name, "dsl", "backends", "ops", "grammar"), file
-        assert file.startswith("dsl/syntax/") or not within(name, "lark"), file
+def imports_in(part):
+    modules = [module for module in IMPORTS if within(module, part)]
+    assert modules, f"there is no {part}"
+    return [(module, imported) for module in modules for imported in sorted(IMPORTS[module])]
+
+
+def test_every_file_has_a_rule():
+    assert [module for module in IMPORTS if not within(module, *MAY_IMPORT)] == [PUBLIC, "__main__"]
+
+
+@pytest.mark.parametrize("part", MAY_IMPORT)
+def test_each_part_sees_only_what_comes_before_it(part):
+    assert [pair for pair in imports_in(part) if not within(pair[1], part, *MAY_IMPORT[part])] == []
+
+
+@pytest.mark.parametrize("part", MUST_NOT_IMPORT)
+def test_parts_that_stay_apart(part):
+    assert [pair for pair in imports_in(part) if within(pair[1], *MUST_NOT_IMPORT[part])] == []
+
+
+def test_files_that_stay_apart():
+    for folder in INDEPENDENT_FILES:
+        assert [pair for pair in imports_in(folder) if pair[0] != folder and within(pair[1], folder)] == []
+
+
+def test_what_the_backends_share_uses_neither():
+    backends = ("backends.c", "backends.interpreter")
+    assert [pair for pair in imports_in("backends") if within(pair[1], *backends) > within(pair[0], *backends)] == []
+
+
+def test_there_are_no_circles():
+    graph = {
+        module: {one for one in imported if (module, one) not in BACK_EDGES}
+        for module, imported in IMPORTS.items()
+        if not within(module, *TANGLED)
+    }
+    graphlib.TopologicalSorter(graph).prepare()  # its error lists the circle
+
+
+def test_ops_use_only_public_names():
+    used = {name for module, names in NAMES.items() if within(module, "ops") for name in names}
+    public = [f"tilewright.{name}" for name in tw.__all__]
+    assert [name for name in used if name.startswith("tilewright.") and not within(name, *public)] == []
+
+
+def test_imports_are_absolute_and_only_the_syntax_uses_lark():
+    for module, names in NAMES.items():
+        for name in names:
+            assert not name.startswith(".") and not within(name, *TOP_LEVEL, "grammar"), module
+            assert within(module, "dsl.syntax") or not within(name, "lark"), module
 
 
 def test_importing_the_package_loads_nothing_heavy():
