@@ -14,6 +14,7 @@ import numpy as np
 import psutil
 import pytest
 from dask.base import tokenize
+from dask.sizeof import sizeof
 from scipy import ndimage
 
 import tilewright as tw
@@ -124,3 +125,9 @@ def test_the_cluster_listens_only_on_loopback(client):
     processes = map(psutil.Process, [os.getpid(), *client.run(os.getpid).values()])
     listening = [one for process in processes for one in process.net_connections() if one.status == "LISTEN"]
     assert {one.laddr.ip for one in listening} == {"127.0.0.1"}
+
+
+def test_dask_sees_the_memory_of_a_tensor():
+    image = tw.tensor(np.ones((1, 3, 100, 100), np.float32), "nchw")
+    sizes = [sizeof(one) for one in (image, image.to(tw.nChw8c, backend="numpy"), image.broadcast_to((9, 3, 100, 100)))]
+    assert sizes == pytest.approx([120_000, 320_000, 120_000], abs=200)
