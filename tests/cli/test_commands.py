@@ -17,20 +17,6 @@ KERNELS = [
 ]
 
 
-@pytest.fixture
-def cli(capsys, monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def run(line, status=0):
-        words = [str(PROGRAMS / word) if (PROGRAMS / word).is_file() else word for word in line.split()]
-        actual, printed = main(words), capsys.readouterr()
-        assert actual == status, printed.err
-        assert not (printed.out if status else printed.err)
-        return printed.err if status else printed.out
-
-    return run
-
-
 def test_check_reports_every_file(cli):
     assert cli("check rows.tile conv.tile") == ""
     errors = cli("check rejected/missing_colon.tile rows.tile absent.tile rejected/racing_sum.tile", 1)
@@ -139,7 +125,7 @@ def test_cache(cli, monkeypatch, tmp_path):
         ("emit rows.tile swiglu --shape x=4,5", "ShapeError"),
         ("run rows.tile softmax", "needs a value for x"),
         ("run rows.tile softmax absent.npy", "absent.npy"),
-        ("run rows.tile softmax conv.tile", "not a .npy file"),
+        ("run rows.tile softmax conv.tile", "not a .npy or .npz file"),
         ("run rows.tile best -o one.npy", "once for each"),
         ("layout nchw8", "did you mean `nChw8c`"),
         ("layout NHWC --shape 1,2", "(n, c, h, w)"),

@@ -79,7 +79,7 @@ class Kernel:
         return self._call(*self._positional(args, kwargs), **options)
 
     def emit(self, /, *args: Any, stage: str = "c", **kwargs: Any) -> str:
-        """The C that these arguments compile to, or the template at an earlier stage: "ir" is the first."""
+        """The C that these arguments compile to, or the program at an earlier stage: "ir" is the first."""
         plan = self._plan_only(args, kwargs, "numpy" if stage == "ir" else "c")
         if stage == "ir":
             from tilewright.dsl.ir.printer import format_kernel
@@ -127,8 +127,12 @@ class Kernel:
         return f"<kernel {self._signature.text}>"
 
     def _positional(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        parameters = self._signature.parameters
-        names = [one.name for one in parameters]
+        """A value for each parameter: what was given, or else its default or MISSING."""
+        values = self._by_name(args, kwargs)
+        return [values.get(one.name, MISSING if one.required else one.default) for one in self._signature.parameters]
+
+    def _by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        names = [one.name for one in self._signature.parameters]
         if len(args) > len(names):
             count = f"{len(names)} argument{'s' * (len(names) != 1)}"
             hint = ["outputs are returned, or written to out="] if self._signature.outputs else []
@@ -141,7 +145,7 @@ class Kernel:
             if name in values:
                 raise self._call_error(f"got two values for {name}")
             values[name] = value
-        return [values.get(one.name, MISSING if one.required else one.default) for one in parameters]
+        return values
 
     def _call_error(self, complaint: str, notes: Sequence[str] = ()) -> CallError:
         return CallError(f"{self.__name__} {complaint}", notes=[*notes, self._signature.text])

@@ -15,6 +15,8 @@ import tilewright as tw
 from tilewright.backends import cache
 from tilewright.backends.c.machine import all_targets
 from tilewright.calls import settings
+from tilewright.cli import files
+from tilewright.cli.inventing import complete_call
 from tilewright.cli.samples import Sample, find_layout, parse_shape
 from tilewright.dsl.diagnostics import TileError, TileTypeError, render
 from tilewright.dsl.module import load_file
@@ -63,17 +65,18 @@ def _sample(options: argparse.Namespace) -> Sample:
     kernels = [name for name in dir(module) if isinstance(getattr(module, name), tw.Kernel)]
     if options.kernel not in kernels:
         raise TileTypeError(f"{options.file} has no kernel {options.kernel}: it has {', '.join(kernels) or 'none'}")
-    return Sample(module, options.kernel, options.values, options.shape, options.size, options.type, options.layout)
+    kernel = getattr(module, options.kernel)
+    return Sample(kernel, module, options.values, options.shape, options.size, options.type, options.layout)
 
 
 def _emit(options: argparse.Namespace) -> None:
     sample = _sample(options)
-    print(sample.kernel.emit(*sample.arguments(filled=False), stage=options.stage).rstrip("\n"))
+    print(sample.kernel.emit(*complete_call(sample, filled=False), stage=options.stage).rstrip("\n"))
 
 
 def _explain(options: argparse.Namespace) -> None:
     sample = _sample(options)
-    arguments = sample.arguments(filled=False)
+    arguments = complete_call(sample, filled=False)
     print(sample.describe(arguments))
     print(sample.kernel.explain(*arguments).rstrip("\n"))
 
@@ -87,29 +90,27 @@ def _export(options: argparse.Namespace) -> None:
 
 def _run(options: argparse.Namespace) -> None:
     sample = _sample(options)
-    signature = sample.signature
-    changed = [at for at, one in enumerate(signature.parameters) if one.mutable and one.name in sample.values]
-    names = [one.name for one in (*signature.outputs, *(signature.parameters[at] for at in changed))]
-    archive = len(options.output) == 1 and options.output[0].endswith(".npz")
-    if options.output and not archive and len(options.output) != len(names):
+    signature, paths = sample.signature, options.output
+    changed = [one.name for one in signature.parameters if one.mutable and sample.values.get(one.name) is not None]
+    names = [*(one.name for one in signature.outputs), *changed]
+    in_one_archive = len(paths) == 1 and files.is_archive(paths[0])
+    if paths and not in_one_archive and len(paths) != len(names):
         raise TileTypeError(f"{signature.name} writes ({', '.join(names)}): give -o once for each, or one .npz file")
+    files.check_writable(paths)
 
     with tw.backend(settings.choose_backend(options.backend), check_finite=options.check_finite):
-        arguments = sample.given()
-        returned = sample.kernel(*arguments)
-    results = [*([returned] if len(signature.outputs) == 1 else returned or ()), *(arguments[at] for at in changed)]
-    arrays: dict[str, Any] = {name: np.asarray(result) for name, result in zip(names, results)}
-    if not options.output:
+        arguments = dict(zip(sample.parameters, sample.given()))
+        returned = sample.kernel(*arguments.values())
+    results = [returned] if len(signature.outputs) == 1 else list(returned or ())
+    results += [arguments[name] for name in changed]
+    arrays = {name: np.asarray(result) for name, result in zip(names, results)}
+    if in_one_archive:
+        files.write([(paths[0], arrays)])
+    elif paths:
+        files.write([(path, {name: arrays[name]}) for path, name in zip(paths, names)])
+    else:
         for name, array in arrays.items():
             print(f"{name}: {array.dtype}{list(array.shape)}\n{array}")
-        return
-    # The .npy format has no bf16, and f32 holds every such value.
-    arrays = {name: one.astype(np.float32) if one.dtype.name == "bfloat16" else one for name, one in arrays.items()}
-    if archive:
-        np.savez(options.output[0], **arrays)
-    else:
-        for path, array in zip(options.output, arrays.values()):
-            np.save(path, array)
 
 
 def _bench(options: argparse.Namespace) -> None:
@@ -118,7 +119,7 @@ def _bench(options: argparse.Namespace) -> None:
     sample = _sample(options)
     backend = settings.choose_backend(options.backend)
     with tw.backend(backend):
-        arguments = sample.arguments(filled=True)
+        arguments = complete_call(sample, filled=True)
         print(sample.describe(arguments))
 
         def lap(calls: int) -> float:
@@ -140,8 +141,11 @@ def _bench(options: argparse.Namespace) -> None:
 
 
 def _duration(seconds: float) -> str:
-    unit, scale = next((pair for pair in (("s", 1.0), ("ms", 1e-3)) if seconds >= pair[1]), ("us", 1e-6))
-    return f"{seconds / scale:.4g} {unit}"
+    if seconds >= 1:
+        return f"{seconds:.4g} s"
+    if seconds >= 1e-3:
+        return f"{seconds * 1e3:.4g} ms"
+    return f"{seconds * 1e6:.4g} us"
 
 
 def _layout(options: argparse.Namespace) -> None:
@@ -179,7 +183,7 @@ def _parser() -> argparse.ArgumentParser:
         own.add_argument("file", metavar="FILE")
         own.add_argument("kernel", metavar="KERNEL")
         own.add_argument(
-            "values", nargs="*", metavar="[NAME=]VALUE", help="arguments: .npy files, numbers, true, false, fn names"
+            "values", nargs="*", metavar="[NAME=]VALUE", help=".npy and .npz files, numbers, true, false, fn names"
         )
         own.set_defaults(shape=[], size=[], type=[], layout=[])
         own.add_argument("--type", action="append", metavar="T=f64", help="of a type variable or a tensor")

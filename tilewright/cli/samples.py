@@ -1,30 +1,33 @@
-"""A kernel's arguments from the command line, with those that were left out made up."""
+"""A kernel, and what the command line says of its arguments."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
-from tilewright.backends.geometry import numpy_dtype
+from tilewright.backends.geometry import Array, numpy_dtype
 from tilewright.calls import matching
 from tilewright.calls.dispatch import MISSING
 from tilewright.calls.kernel import Kernel
 from tilewright.calls.module import LayoutFamily, Module, checked_module
-from tilewright.dsl.diagnostics import ShapeError, TileTypeError, did_you_mean
+from tilewright.cli import files
+from tilewright.dsl.diagnostics import TileTypeError, did_you_mean
 from tilewright.dsl.module import load_text
 from tilewright.dsl.primitives import PRIMITIVES
 from tilewright.dsl.signature import Parameter
 from tilewright.dsl.types import DType
-from tilewright.tensors import layouts, operands, orders, pool
+from tilewright.tensors import layouts, operands
 from tilewright.tensors.layouts import Layout
-from tilewright.tensors.tensor import Tensor, fill, tensor
+from tilewright.tensors.tensor import Tensor, tensor
 
 _IDENTIFIER = re.compile(r"\b[^\W\d]\w*")
-_LARGE = {0: 1024, 1: 65536, 2: 1024, 3: 128, 4: 64}  # by rank
+_NUMBERS = (int, float, np.number, np.bool_)
+_FIXED_LAYOUT = re.compile(r"\]\s+in\s+(?P<name>\w+)(?:\[(?P<arguments>.*)\])?")  # f32[K, N] in Panels[2 * lanes(T)]
+_COMMA_OUTSIDE_A_CALL = re.compile(r",(?![^(]*\))")
 
 
 def parse_shape(text: str) -> tuple[int, ...]:
@@ -55,44 +58,47 @@ def _pairs(option: str, words: Sequence[str], names: Collection[str]) -> dict[st
     return pairs
 
 
+def _parse_number(text: str) -> bool | int | float | None:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    with suppress(ValueError):
+        return int(text, 0)
+    with suppress(ValueError):
+        return float(text)
+    return None
+
+
 class Sample:
+    """The words after the kernel's name, and those of `--shape`, `--size`, `--type` and `--layout`, once parsed."""
+
     def __init__(
         self,
+        kernel: Kernel,
         module: Module,
-        name: str,
-        values: Sequence[str],
-        shapes: Sequence[str],
-        sizes: Sequence[str],
-        types: Sequence[str],
-        layout_names: Sequence[str],
+        values: Sequence[str] = (),
+        shapes: Sequence[str] = (),
+        sizes: Sequence[str] = (),
+        types: Sequence[str] = (),
+        layout_names: Sequence[str] = (),
     ) -> None:
+        """The words may name the fns and layouts of `module`, which need not hold the kernel."""
+        self.kernel = kernel
         self.module = module
-        self.kernel: Kernel = getattr(module, name)
-        self.signature = signature = self.kernel._signature
-        self.source = checked_module(module).definitions[name].module  # where the names in its signature live
+        self.signature = signature = kernel._signature
+        # The names in an imported kernel's signature are those of its own file.
+        definition = checked_module(module).definitions.get(kernel.__name__)
+        self._scope = checked_module(module) if definition is None else definition.module
         self.parameters = {one.name: one for one in signature.parameters}
         self.tensors = {one.name: one for one in signature.parameters if one.kind == "tensor"}
-        size_names = list(dict.fromkeys(size for one in self.tensors.values() for size in self._size_names(one)))
 
+        size_names = dict.fromkeys(size for one in self.tensors.values() for size in self.size_names(one))
+        typed = _pairs("--type", types, [*dict(signature.type_variables), *self.tensors])
+        laid_out = _pairs("--layout", layout_names, [*dict(signature.layout_variables), *self.tensors])
         self.shapes = {key: parse_shape(text) for key, text in _pairs("--shape", shapes, self.tensors).items()}
         self.sizes = {key: parse_shape(text) for key, text in _pairs("--size", sizes, size_names).items()}
-        self.types = {
-            key: operands.element_type(operands.as_dtype(text), key)
-            for key, text in _pairs("--type", types, [*dict(signature.type_variables), *self.tensors]).items()
-        }
-        self.layouts = {
-            key: find_layout(text, module)
-            for key, text in _pairs(
-                "--layout", layout_names, [*dict(signature.layout_variables), *self.tensors]
-            ).items()
-        }
-        named = dict(word.split("=", 1) for word in values if word.partition("=")[0].isidentifier() and "=" in word)
-        unnamed = [word for word in values if "=" not in word or word.partition("=")[0] not in named]
-        self.values = {
-            one.name: self._parse(one, text)
-            for one, text in zip(signature.parameters, self.kernel._positional(unnamed, named))
-            if one.name in named or signature.parameters.index(one) < len(unnamed)
-        }
+        self.types = {key: operands.element_type(operands.as_dtype(text), key) for key, text in typed.items()}
+        self.layouts = {key: find_layout(text, module) for key, text in laid_out.items()}
+        self.values = {name: self._parse(self.parameters[name], text) for name, text in self._assign(values).items()}
 
     def given(self) -> list[Any]:
         """Only what the command line says, and the defaults."""
@@ -100,28 +106,11 @@ class Sample:
         for one in self.signature.parameters:
             value = self.values.get(one.name, MISSING if one.required else one.default)
             if isinstance(value, np.ndarray):
-                if dtype := self.types.get(one.name) or self.types.get(str(one.dtype)):
-                    value = value.astype(numpy_dtype(dtype))
-                if layout := self._layout(one, value.dtype):
+                value = self._converted(one, value)
+                if layout := self.layout(one, value.dtype):
                     value = tensor(value, layout.axes).to(layout, backend="numpy")
             arguments.append(value)
         return arguments
-
-    def arguments(self, filled: bool) -> list[Any]:
-        """A complete call. Unless `filled`, the tensors that are made up have no memory, and must not be read."""
-        failures = []
-        # Sizes as large as the kernel's conditions allow, and if possible smaller in its later tensors.
-        for largest, shrink in [(2**16, 4), *((2**power, 1) for power in (16, 8, 6, 4, 2, 0))]:
-            try:
-                arguments = self._make_up(largest, shrink, filled=False)
-                self.kernel._plan_only(arguments, {}, "numpy")
-            except ShapeError as error:
-                failures.append(error)
-            else:
-                return self._make_up(largest, shrink, filled=True) if filled else arguments
-        first = failures[0]
-        note = "give sizes with --size N=128 or shapes with --shape x=8,128"
-        raise ShapeError(first.message, first.span, first.labels, [*first.notes, note])
 
     def describe(self, arguments: Sequence[Any]) -> str:
         def shown(value: Any) -> str:
@@ -133,29 +122,8 @@ class Sample:
         listed = ", ".join(f"{name}={shown(value)}" for name, value in zip(self.parameters, arguments))
         return f"{self.signature.name}({listed})"
 
-    def _parse(self, parameter: Parameter, text: str) -> Any:
-        if text == "None" and parameter.optional:
-            return None
-        if parameter.kind == "fn":
-            return getattr(self.module, text, text)
-        if parameter.kind == "tensor":
-            try:
-                with open(text, "rb") as file:
-                    return np.lib.format.read_array(file, allow_pickle=False)
-            except (ValueError, EOFError) as error:
-                raise TileTypeError(f"{text}, for {parameter.name}, is not a .npy file of numbers: {error}") from None
-        if text.lower() in ("true", "false"):
-            return text.lower() == "true"
-        try:
-            return int(text, 0)
-        except ValueError:
-            try:
-                return float(text)
-            except ValueError:
-                raise TileTypeError(f"{parameter.name} needs a number, true or false, and got {text!r}") from None
-
-    def _size_names(self, parameter: Parameter) -> list[str]:
-        taken = {*self.parameters, *self.source.definitions, *DType.__members__, *dict(self.signature.type_variables)}
+    def size_names(self, parameter: Parameter) -> list[str]:
+        taken = {*self.parameters, *self._scope.definitions, *DType.__members__, *dict(self.signature.type_variables)}
         return [
             name
             for dim in parameter.dims
@@ -163,71 +131,92 @@ class Sample:
             if name not in taken and (name == dim.name or name not in PRIMITIVES)
         ]
 
-    def _layout(self, parameter: Parameter, dtype: np.dtype[Any]) -> Layout | None:
+    def layout(self, parameter: Parameter, dtype: np.dtype[Any]) -> Layout | None:
+        """The layout that an option or the parameter's type asks for."""
         chosen = self.layouts.get(parameter.name) or self.layouts.get(parameter.layout_variable or "")
-        if chosen or not parameter.fixed_layout:
-            return chosen and _listed_like(parameter, chosen)
-        written = re.search(r"\]\s+in\s+(\w+)(?:\[(.*)\])?", parameter.text)
-        assert written is not None
-        found: Layout | LayoutFamily = getattr(Module(self.source), written[1], None) or layouts.BUILTIN[written[1]]
+        if chosen:
+            return _listed_like(parameter, chosen)
+        written = _FIXED_LAYOUT.search(parameter.text)
+        if not parameter.fixed_layout or written is None:
+            return None
+        name = written["name"]
+        found: Layout | LayoutFamily = getattr(Module(self._scope), name, None) or layouts.BUILTIN[name]
         if isinstance(found, Layout):
             return found
         constants = {name: self.values.get(name, one.default) for name, one in self.parameters.items()}
         types = self.types | {str(parameter.dtype): operands.element_type(dtype, parameter.name)}
-        return found[tuple(self._evaluate(re.split(r",(?![^(]*\))", written[2]), constants, types))]
+        return found[tuple(self.evaluate(_COMMA_OUTSIDE_A_CALL.split(written["arguments"]), constants, types))]
 
-    def _make_up(self, largest: int, shrink: int, filled: bool) -> list[Any]:
-        arguments = dict(zip(self.parameters, self.given()))
-        types = {name: DType.i64 if bound == "integer" else DType.f32 for name, bound in self.signature.type_variables}
-        sizes = dict(self.sizes)
-        for name, one in self.tensors.items():
-            known = arguments[name] if isinstance(arguments[name], Tensor | np.ndarray) else None
-            dtype = self.types.get(name) if known is None else operands.element_type(known.dtype, name)
-            if dtype and isinstance(one.dtype, str):
-                types[one.dtype] = dtype
-            shape = self.shapes.get(name) if known is None else known.shape
-            for dim, part in zip(one.dims, matching.dim_slices(one, len(shape))) if shape is not None else ():
-                if dim.name and shape is not None and (dim.is_group or len(shape[part]) == 1):
-                    sizes.setdefault(dim.name, shape[part])
-        types |= {name: dtype for name, dtype in self.types.items() if name in types}
-
-        for name, one in self.parameters.items():
-            if one.kind != "tensor" and arguments[name] is MISSING:
-                arguments[name] = "identity" if one.kind == "fn" else False if one.dtype is DType.bool else 1
-        for at, one in enumerate(self.tensors.values()):
-            default = min(_LARGE.get(len(one.dims), 16), largest) // (shrink if at and len(one.dims) > 3 else 1)
-            for size in self._size_names(one):
-                sizes.setdefault(size, (default,))
-        numbers = arguments | {name: size[0] for name, size in sizes.items() if len(size) == 1}
-
-        for name, one in self.tensors.items():
-            asked_for = name in self.shapes or name in self.types or name in self.layouts
-            if arguments[name] is MISSING or (arguments[name] is None and asked_for):
-                shape = self.shapes.get(name)
-                if shape is None:
-                    formulas = [dim.text for dim in one.dims if dim.name not in sizes]
-                    results = iter(self._evaluate(formulas, numbers, types))
-                    dims = [sizes[dim.name] if dim.name in sizes else (next(results),) for dim in one.dims]
-                    shape = tuple(size for dim in dims for size in dim)
-                dtype = self.types.get(name) or (one.dtype if isinstance(one.dtype, DType) else types[str(one.dtype)])
-                arguments[name] = _invent(shape, dtype, self._layout(one, numpy_dtype(dtype)), filled)
-        return list(arguments.values())
-
-    def _evaluate(self, formulas: Sequence[str], numbers: dict[str, Any], types: dict[str, DType]) -> list[int]:
+    def evaluate(self, formulas: Sequence[str], numbers: Mapping[str, Any], types: Mapping[str, DType]) -> list[int]:
         """Sizes may call the file's own fns, so the interpreter works them out, in a kernel added to the file."""
         if all(formula.strip().isdecimal() for formula in formulas):
             return list(map(int, formulas))
-        known = {name: f"({value})" for name, value in numbers.items() if isinstance(value, int | float)} | types
+        known = {name: f"({value})" for name, value in numbers.items() if isinstance(value, _NUMBERS)}
+        known |= {name: str(dtype) for name, dtype in types.items()}
 
         def closed(formula: str) -> str:
-            return _IDENTIFIER.sub(lambda name: str(known.get(name[0], name[0])), formula)
+            return _IDENTIFIER.sub(lambda name: known.get(name[0], name[0]), formula)
 
         body = "".join(f"    sizes[{at}] = {closed(formula)}\n" for at, formula in enumerate(formulas))
-        name, text = self.source.source
+        name, text = self._scope.source
         probe = f"{text}\nkernel _sample_sizes() -> (sizes: i64[{len(formulas)}]):\n{body}"
         imports = checked_module(self.module).imports
         sizes = Module(load_text(probe, name, imports=imports))._sample_sizes(backend="numpy")
         return [max(int(size), 0) for size in sizes]
+
+    def _assign(self, words: Sequence[str]) -> dict[str, str]:
+        """The text for each parameter that has one."""
+        in_order: list[str] = []
+        named: dict[str, str] = {}
+        for word in words:
+            name, equals, text = word.partition("=")
+            if not equals or not name.isidentifier() or self._is_file_name(word):
+                in_order.append(word)
+            elif name in named:
+                raise TileTypeError(f"{self.signature.name} got two values for {name}")
+            else:
+                named[name] = text
+        values = self.kernel._by_name(in_order, named)
+        return {name: values[name] for name in self.parameters if name in values}
+
+    def _is_file_name(self, word: str) -> bool:
+        """Tells a file such as `seed=3.npy` from NAME=VALUE."""
+        name, _, text = word.partition("=")
+        if not files.exists(word):
+            return False
+        if name not in self.parameters:
+            return True
+        if files.exists(text):
+            notes = [f"write ./{word} for the first, or {name}=./{text} for the second"]
+            raise TileTypeError(f"{word} is a file, and so is {text}", notes=notes)
+        return _parse_number(text) is None
+
+    def _parse(self, parameter: Parameter, text: str) -> Any:
+        if text == "None" and parameter.optional:
+            return None
+        if parameter.kind == "fn":
+            return getattr(self.module, text, text)
+        if parameter.kind == "tensor":
+            return files.read(text, parameter.name)
+        if (number := _parse_number(text)) is not None:
+            return number
+        if not files.exists(text):
+            raise TileTypeError(f"{parameter.name} needs a number, true or false, and got {text!r}")
+        array = files.read(text, parameter.name)
+        if array.ndim:
+            raise TileTypeError(f"{parameter.name} needs one number, and {text} has the shape {array.shape}")
+        return array[()]
+
+    def _converted(self, parameter: Parameter, array: Array) -> Array:
+        if dtype := self.types.get(parameter.name) or self.types.get(str(parameter.dtype)):
+            if array.dtype.kind not in "biuf":  # `astype` would read text as numbers, and drop imaginary parts
+                operands.element_type(array.dtype, parameter.name)
+            return array.astype(numpy_dtype(dtype))
+        if parameter.dtype is DType.bf16 and array.dtype == np.float32:  # which is how `run` saves bf16
+            narrow = array.astype(numpy_dtype(DType.bf16))
+            if np.array_equal(narrow.astype(np.float32), array, equal_nan=True):
+                return narrow
+        return array
 
 
 def _listed_like(parameter: Parameter, layout: Layout) -> Layout:
@@ -237,22 +226,3 @@ def _listed_like(parameter: Parameter, layout: Layout) -> Layout:
         return Layout(named if named and len(named) == 2 else ("_0", "_1"), layout.order, layout.name)
     axes = named or tuple((dim.name or "").lower() for dim in parameter.dims)
     return Layout(axes, layout.order_for(axes), layout.name) if sorted(axes) == sorted(layout.axes) else layout
-
-
-def _invent(shape: tuple[int, ...], dtype: DType, layout: Layout | None, filled: bool) -> Any:
-    if layout and len(layout.axes) != len(shape):
-        raise ShapeError(f"{layout} has {len(layout.axes)} axes, and the shape {shape} has {len(shape)}")
-    order = layout.order if layout else orders.plain_order(range(len(shape)))
-    element, stored = numpy_dtype(dtype), orders.storage_shape(order, shape)
-    pool.check_size(stored, element.itemsize)
-    if filled:
-        storage = pool.empty(stored, element)
-    else:
-        strands = orders.dense_strands(orders.plain_order(range(len(stored))), stored)
-        storage = as_strided(np.zeros(1, element), stored, [one.strides[0] * element.itemsize for one in strands])
-    data = storage.transpose([at for places in orders.digit_places(order) for at in places])
-    made = Tensor(data, shape, layout.axes if layout else (), order, layout)
-    if filled:  # integers are often indices, for which only 0 is sure to be valid
-        random = np.random.default_rng(0)
-        fill(made, random.standard_normal(shape, np.float32) if dtype.is_float else np.zeros(shape, element))
-    return made if layout else data
