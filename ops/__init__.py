@@ -12,6 +12,7 @@ from tilewright.ops._conv_grad import (
     conv_transpose2d_grad_input,
     conv_transpose2d_grad_weight,
 )
+from tilewright.ops._conv_shapes import conv2d_shape, conv_transpose2d_shape
 from tilewright.ops._conv_transpose import conv_transpose1d, conv_transpose2d
 from tilewright.ops._elementwise import add, gelu, leaky_relu, mul, relu, sigmoid, silu, tanh
 from tilewright.ops._lookup import embedding
@@ -32,11 +33,13 @@ __all__ = [
     "conv2d",
     "conv2d_grad_input",
     "conv2d_grad_weight",
+    "conv2d_shape",
     "conv3d",
     "conv_transpose1d",
     "conv_transpose2d",
     "conv_transpose2d_grad_input",
     "conv_transpose2d_grad_weight",
+    "conv_transpose2d_shape",
     "cross_entropy",
     "embedding",
     "gelu",

@@ -128,20 +128,21 @@ def memoised(function: F) -> F:
         try:
             return cached(*args)
         except TypeError:
-            frozen = _frozen(args)
+            key = frozen(args)
         try:
-            hash(frozen)
+            hash(key)
         except TypeError:
-            return function(*frozen)  # which says what is wrong with the option
-        return cached(*frozen)
+            return function(*key)  # which says what is wrong with the option
+        return cached(*key)
 
     return cast(F, call)
 
 
-def _frozen(value: Any) -> Any:
+def frozen(value: Any) -> Any:
+    """An option with tuples in the place of its lists and arrays."""
     if isinstance(value, np.ndarray):
         value = value.tolist()
-    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
+    return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value
 
 
 def integer(value: Any, name: str, least: int | None = None) -> int:

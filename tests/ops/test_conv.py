@@ -168,3 +168,13 @@ def test_documented_gradient_kernels(backend, name):
     dx, dweight = torch.autograd.grad(y, leaves, to_torch(dy))
     assert_close(getattr(LIBRARY, f"{name}_grad_input")(7, 8, weight, dy, **OPTIONS), dx)
     assert_close(getattr(LIBRARY, f"{name}_grad_weight")(x, 3, 2, dy, **OPTIONS), dweight)
+
+
+@pytest.mark.parametrize("name, weight", [("conv2d", (6, 2, 3, 2)), ("conv_transpose2d", (4, 3, 3, 2))])
+@pytest.mark.parametrize("image", [(2, 4, 9, 8), (4, 9, 8)])
+def test_a_results_shape_is_known_without_running(name, weight, image):
+    options = dict(stride=[2, 3], padding=[1, 0], dilation=2, groups=2)
+    expected = getattr(torch.nn.functional, name)(torch.ones(image), torch.ones(weight), **options).shape
+    assert getattr(ops, f"{name}_shape")(image, weight, **options) == expected
+    with pytest.raises(tw.ShapeError, match="input has 4 channels|do not divide"):
+        getattr(ops, f"{name}_shape")(image, weight, groups=3)

@@ -69,7 +69,8 @@ def test_the_example_runs(backend):
 
 
 def test_the_public_kernels_are_those_of_the_ops():
-    assert set(REFERENCE["public_kernels"]()) == {name for name in ops.__all__ if not name.startswith("prepack_")}
+    helpers = {name for name in ops.__all__ if name.startswith("prepack_") or name.endswith("_shape")}
+    assert set(REFERENCE["public_kernels"]()) == set(ops.__all__) - helpers
 
 
 @pytest.mark.parametrize("line", IMPORTS)
