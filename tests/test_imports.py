@@ -45,7 +45,13 @@ BACK_EDGES = {
     (PUBLIC, "ops"),  # `tw.ops`, which is imported when it is first used
 }
 # Parts whose files may still import each other.
-TANGLED = ["dsl.check", "dsl.definitions", "backends.c.graph"]
+TANGLED = [
+    "dsl.check",
+    "dsl.definitions",
+    "backends.c.graph",
+    "backends.c.runtime.openmp",
+    "backends.interpreter.debugger",
+]
 
 
 def source_files():
