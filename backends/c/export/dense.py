@@ -9,8 +9,7 @@ from tilewright.backends.c.export.interface import Request
 from tilewright.backends.c.variant import Extent, StrandForm, Stride, Variant
 from tilewright.backends.geometry import Geometry, Strand, digit_counts, extent, view_geometry
 from tilewright.dsl import ir
-from tilewright.dsl.ir import statements
-from tilewright.dsl.types import Layout
+from tilewright.dsl.types import Digit, Layout
 
 # Stands for a size that is not known: a prime that no block is likely to hold, to a power that views can share out.
 _FACTOR = 1009
@@ -19,19 +18,24 @@ _ANY_SIZE = _FACTOR**32
 
 def dense_variant(request: Request) -> Variant:
     """Its run-time geometry is the shapes of all the tensors, one after the other."""
-    tensors, count = [], 0
+    tensors = []
+    extent_count = 0
     for layout in request.layouts:
-        places = _places(layout)
-        inner = dict(zip(places, [*(Stride("after", place) for place in places[1:]), Stride("constant", 1)]))
-        strides = iter([inner[place] for place in range(len(places))])
-        dims = [
-            (StrandForm(count + axis, tuple(next(strides) for _ in layout.digits(axis)), layout.blocks(axis)),)
-            for axis in range(len(layout.axes))
-        ]
+        strides = _dense_strides(layout)
+        dims = []
+        for axis in range(len(layout.axes)):
+            own_strides = tuple(strides[digit] for digit in layout.digits(axis))
+            dims.append((StrandForm(extent_count, own_strides, layout.blocks(axis)),))
+            extent_count += 1
         tensors.append(tuple(dims))
-        count += len(dims)
     unknown: Extent = "long"
-    return Variant((unknown,) * count, tuple(tensors), tuple(request.sizes.items()))
+    return Variant((unknown,) * extent_count, tuple(tensors), tuple(request.sizes.items()))
+
+
+def _dense_strides(layout: Layout) -> dict[Digit, Stride]:
+    """Each digit steps over the whole of the next one in storage, and the last steps by one element."""
+    strides = [Stride("after", place) for place in _places(layout)[1:]]
+    return dict(zip(layout.order, [*strides, Stride("constant", 1)]))
 
 
 def check_reshapes(request: Request) -> None:
@@ -40,7 +44,7 @@ def check_reshapes(request: Request) -> None:
         tensor: _geometry(layout, [_fixed(request, size) or _ANY_SIZE for size in tensor.shape])
         for tensor, layout in zip(request.kernel.tensors, request.layouts)
     }
-    for view in statements(request.kernel.body):
+    for view in ir.statements(request.kernel.body):
         if isinstance(view, ir.View) and view.source in known:
             old, new = iter(known[view.source]), iter(view.tensor.shape)
             shape: list[int] = []

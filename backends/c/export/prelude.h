@@ -8,6 +8,8 @@
 #ifdef __clang__
 #pragma clang fp contract(off)
 #pragma clang diagnostic ignored "-Wpass-failed" /* unrolling is only a hint */
+#pragma clang diagnostic ignored "-Wunknown-pragmas" /* and old versions do not know that hint, */
+#pragma clang diagnostic ignored "-Wunknown-warning-option" /* nor every warning that is turned off below */
 #else
 #pragma GCC optimize("fp-contract=off", "no-math-errno", "wrapv", "no-strict-aliasing")
 #endif
