@@ -22,7 +22,7 @@ _BOUNDS: dict[str, Callable[[DType], bool]] = {
     "integer": lambda dtype: dtype.is_integer,
     "number": lambda dtype: dtype is not DType.bool,
 }
-_MOST_SWAPS_TRIED = 28
+_MOST_SWAPS_TRIED = 28  # every pair of eight arguments; each try may specialise the kernel
 
 
 class Binding(NamedTuple):
@@ -49,7 +49,7 @@ def bind(
         pairs = itertools.combinations([at for at, value in enumerate(arguments) if value is not None], 2)
         for first, second in itertools.islice(pairs, _MOST_SWAPS_TRIED):
             one, other = signature.parameters[first], signature.parameters[second]
-            if one.kind == other.kind != "tensor":
+            if one.kind == other.kind and one.kind != "tensor":  # two numbers are no likelier one way round
                 continue
             swapped = list(arguments)
             swapped[first], swapped[second] = swapped[second], swapped[first]

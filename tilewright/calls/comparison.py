@@ -10,6 +10,7 @@ import numpy as np
 from tilewright.backends import reports, watches
 from tilewright.backends.geometry import Array, digit_counts
 from tilewright.calls import settings
+from tilewright.calls.arguments import in_order
 from tilewright.calls.kernel import Kernel
 from tilewright.dsl.diagnostics import Span, TileTypeError
 from tilewright.tensors import operands
@@ -68,7 +69,7 @@ def _run(
     written: dict[str, Tensor | Array] = {}
     names: list[str] = []
     if isinstance(kernel, Kernel):
-        args, kwargs = kernel._positional(args, kwargs), {}
+        args, kwargs = in_order(kernel._signature, args, kwargs), {}
         names = [one.name for one in kernel._signature.outputs]
         for at, one in enumerate(kernel._signature.parameters):
             if one.mutable and args[at] is not None:
@@ -81,11 +82,12 @@ def _run(
         returned = kernel(*args, **kwargs)
     finally:
         settings.SCOPE.reset(scope)
-    results = () if returned is None else returned if isinstance(returned, tuple) else (returned,)
-    for at, result in enumerate(results):
-        name = names[at] if names else "result" if len(results) == 1 else f"result[{at}]"
-        written[name] = _seen(result, name)
-    return written
+    if returned is None:
+        return written
+    results = returned if isinstance(returned, tuple) else (returned,)
+    if not names:  # an op's results have none
+        names = ["result"] if len(results) == 1 else [f"result[{at}]" for at in range(len(results))]
+    return written | {name: _seen(result, name) for name, result in zip(names, results)}
 
 
 def _seen(value: Any, what: str) -> Tensor | Array:

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from tilewright.calls import scalars, settings
+from tilewright.calls.arguments import default_of
 from tilewright.calls.plan import Call
 from tilewright.dsl.signature import Parameter, Signature
 from tilewright.dsl.types import DType
 from tilewright.tensors.tensor import Tensor
 
-MISSING: Any = type("Missing", (), {"__repr__": lambda self: "<missing>"})()
-
-_TEMPLATE = """\
+# Every name but the kernel's own starts with `_tw_`, so that no parameter hides one.
+_SOURCE = """\
 def call({parameters}*, out=None, backend=None):
     _tw_key = (backend, _tw_scope(), {keys}out is None or _tw_describe(out))
     try:
@@ -41,6 +41,7 @@ def describe(value: Any) -> object:
 
 
 def _key(parameter: Parameter, name: str) -> str:
+    """Python source for what a plan depends on in one argument. An integer may set a size, so its value counts."""
     if parameter.kind == "tensor":
         inline = f"({name}.dtype, {name}.shape, {name}.strides, {name}.flags.aligned)"
         return f"{inline} if _tw_type({name}) is _tw_array else _tw_describe({name})"
@@ -51,7 +52,7 @@ def _key(parameter: Parameter, name: str) -> str:
     return f"_tw_type({name}), _tw_is_float({name}) or {name}"
 
 
-def is_python_name(name: str) -> bool:
+def _is_python_name(name: str) -> bool:
     return (
         name.isascii() and name.isidentifier() and not keyword.iskeyword(name) and not name.startswith(("_tw_", "__"))
     )
@@ -60,13 +61,13 @@ def is_python_name(name: str) -> bool:
 def generate(signature: Signature, plans: dict[Hashable, Call], plan: Callable[..., Any]) -> Callable[..., Any]:
     """`plan(key, arguments, out, backend)` is called where `plans` has no entry for the key."""
     parameters = signature.parameters
-    names = [one.name if is_python_name(one.name) else f"_tw_{at}" for at, one in enumerate(parameters)]
+    names = [one.name if _is_python_name(one.name) else f"_tw_{at}" for at, one in enumerate(parameters)]
 
     def listed(*kinds: str) -> str:
         return "".join(f"{name}, " for name, one in zip(names, parameters) if not kinds or one.kind in kinds)
 
     keys = [*(f"_tw_environment({name!r})" for name in settings.RAW_NAMES), *map(_key, parameters, names)]
-    text = _TEMPLATE.format(
+    text = _SOURCE.format(
         parameters=listed(),
         keys="".join(f"{key}, " for key in keys),
         tensors=listed("tensor"),
@@ -87,5 +88,5 @@ def generate(signature: Signature, plans: dict[Hashable, Call], plan: Callable[.
     }
     exec(compile(text, f"<call of {signature.name}>", "exec"), namespace)
     call: Callable[..., Any] = namespace["call"]
-    call.__defaults__ = tuple(MISSING if one.required else one.default for one in parameters)
+    call.__defaults__ = tuple(map(default_of, parameters))
     return call

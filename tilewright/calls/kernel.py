@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import inspect
-import keyword
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import Any, Protocol
@@ -13,20 +12,17 @@ import numpy as np
 
 from tilewright.backends import sizes
 from tilewright.calls import binding, dispatch, overlap, scalars, settings
-from tilewright.calls.dispatch import MISSING
-from tilewright.calls.plan import Call, Plan, check_sharing, out_name
+from tilewright.calls.arguments import OPTIONS, check_complete, destinations, in_order, python_signature
+from tilewright.calls.plan import Call, Plan, as_returned
 from tilewright.dsl import ir
-from tilewright.dsl.diagnostics import TileError, TileTypeError, did_you_mean
-from tilewright.dsl.signature import Choice, Signature
+from tilewright.dsl.diagnostics import TileError, TileTypeError
+from tilewright.dsl.signature import Choice, Parameter, Signature
 from tilewright.tensors import foreign, operands, torch_tensors
 from tilewright.tensors.tensor import Tensor, data_of, with_data
 
+# Bounds on what one kernel remembers, far above what a model's layers need.
 MAX_PLANS = 512
 MAX_SPECIALISATIONS = 128
-
-
-class CallError(TileTypeError, TypeError):
-    """Arguments are missing, or there are too many. Python's own functions raise TypeError for that."""
 
 
 class Template(Protocol):
@@ -75,8 +71,8 @@ class Kernel:
             if error.__traceback__ is None or error.__traceback__.tb_next is not None:
                 raise
         # Python refused the arguments. Say why, unless a parameter's name is just one that Python cannot spell.
-        options = {name: kwargs.pop(name) for name in ("out", "backend") if name in kwargs}
-        return self._call(*self._positional(args, kwargs), **options)
+        options = {name: kwargs.pop(name) for name in OPTIONS if name in kwargs}
+        return self._call(*in_order(self._signature, args, kwargs), **options)
 
     def emit(self, /, *args: Any, stage: str = "c", **kwargs: Any) -> str:
         """The C that these arguments compile to, or the program at an earlier stage: "ir" is the first."""
@@ -101,21 +97,7 @@ class Kernel:
 
     @cached_property
     def __signature__(self) -> inspect.Signature:
-        make = inspect.Parameter
-        parameters = [
-            make(
-                one.name + "_" * keyword.iskeyword(one.name),
-                make.POSITIONAL_OR_KEYWORD,
-                default=make.empty if one.required else getattr(one.default, "name", one.default),
-                annotation=_Text(one.text),
-            )
-            for one in self._signature.parameters
-        ]
-        parameters += [make(name, make.KEYWORD_ONLY, default=None) for name in ("out", "backend")]
-        # Unlike Python, the language lets a required parameter follow one with a default.
-        outputs = ", ".join(f"{one.name}: {one.text}" for one in self._signature.outputs)
-        returns = _Text(f"({outputs})") if outputs else None
-        return inspect.Signature(parameters, return_annotation=returns, __validate_parameters__=False)
+        return python_signature(self._signature)
 
     def __get__(self, instance: object, owner: type | None = None) -> Kernel:
         return self  # having this method makes help() show a kernel as a function
@@ -126,47 +108,13 @@ class Kernel:
     def __repr__(self) -> str:
         return f"<kernel {self._signature.text}>"
 
-    def _positional(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        """A value for each parameter: what was given, or else its default or MISSING."""
-        values = self._by_name(args, kwargs)
-        return [values.get(one.name, MISSING if one.required else one.default) for one in self._signature.parameters]
-
-    def _by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        names = [one.name for one in self._signature.parameters]
-        if len(args) > len(names):
-            count = f"{len(names)} argument{'s' * (len(names) != 1)}"
-            hint = ["outputs are returned, or written to out="] if self._signature.outputs else []
-            raise self._call_error(f"takes {count}, and got {len(args)}", hint)
-        values = dict(zip(names, args))
-        for given, value in kwargs.items():
-            name = given[:-1] if given not in names and given[-1:] == "_" and keyword.iskeyword(given[:-1]) else given
-            if name not in names:
-                raise self._call_error(f"has no parameter {name}", did_you_mean(name, [*names, "out", "backend"]))
-            if name in values:
-                raise self._call_error(f"got two values for {name}")
-            values[name] = value
-        return values
-
-    def _call_error(self, complaint: str, notes: Sequence[str] = ()) -> CallError:
-        return CallError(f"{self.__name__} {complaint}", notes=[*notes, self._signature.text])
-
-    def _outs(self, arguments: Sequence[Any], out: Any) -> list[Any]:
-        """A destination or None for each output, once the call is known to be complete."""
-        if missing := [one.name for one, value in zip(self._signature.parameters, arguments) if value is MISSING]:
-            raise self._call_error(f"needs a value for {' and '.join(missing)}")
-        names = [one.name for one in self._signature.outputs]
-        outs = [None] * len(names) if out is None else list(out) if isinstance(out, tuple | list) else [out]
-        if len(outs) != len(names):
-            wanted = "one array" if len(names) == 1 else f"a tuple of arrays for ({', '.join(names)})"
-            raise self._call_error(f"needs {wanted} as out=" if names else "has no outputs, so it takes no out=")
-        return outs
-
     def _plan_only(self, args: Sequence[Any], kwargs: dict[str, Any], backend: str) -> Plan:
         out = kwargs.pop("out", None)
-        arguments = self._positional(args, kwargs)
-        values = [*arguments, *self._outs(arguments, out)]
-        values = [_native(value) for value in self._views(values)]
-        return self._plan(values[: len(arguments)], values[len(arguments) :], backend)
+        arguments = in_order(self._signature, args, kwargs)
+        check_complete(self._signature, arguments)
+        views = self._views([*arguments, *destinations(self._signature, out)])
+        natives = [_native(view) for view in views]
+        return self._plan(natives[: len(arguments)], natives[len(arguments) :], backend)
 
     def _plan(self, arguments: Sequence[Any], outs: Sequence[Any], backend: str) -> Plan:
         bound = binding.bind(self._signature, self._specialise, arguments, outs, settings.machine(backend))
@@ -193,7 +141,7 @@ class Kernel:
         count, values = len(arguments), [*arguments, *outs]
         for at, out in enumerate(outs):
             if out is not None:
-                places[out_name(self._signature.outputs[at], len(outs))] = count + at
+                places[overlap.out_name(self._signature.outputs[at], len(outs))] = count + at
 
         def call(*arrays: Any) -> Any:
             for at, array in zip(places.values(), arrays):
@@ -204,11 +152,12 @@ class Kernel:
         return foreign.call_converted(call, {name: values[at] for name, at in places.items()})
 
     def _plan_and_call(self, key: tuple[Hashable, ...], arguments: tuple[Any, ...], out: Any, backend: Any) -> Any:
+        """Makes a call for which the hot path has no plan. One that needs converting comes here every time."""
         places = {name: at for name, at in self._tensor_places.items() if torch_tensors.is_torch(arguments[at])}
-        given_outs = () if out is None else self._outs(arguments, out)
+        given_outs = () if out is None else destinations(self._signature, out)
         if places or any(map(torch_tensors.is_torch, given_outs)):
             return self._call_on_torch(places, arguments, given_outs, backend)
-        parameters, outputs = self._signature.parameters, self._signature.outputs
+        parameters = self._signature.parameters
         tensors = tuple(value for one, value in zip(parameters, arguments) if one.kind == "tensor")
         numbers = tuple(value for one, value in zip(parameters, arguments) if one.kind == "scalar")
         # Where sizes depend on a float, its value belongs in the key, and the hot path never finds the plan.
@@ -219,16 +168,15 @@ class Kernel:
         if call is not None:
             return call(tensors, numbers, out)
 
-        outs = self._outs(arguments, out)
+        check_complete(self._signature, arguments)
+        outs = destinations(self._signature, out)
         given = [*arguments, *outs]
         views = self._views(given)
-        for at, (one, view) in enumerate(zip((*parameters, *outputs), views)):
-            if (one.mutable or at >= len(parameters)) and isinstance(view, Tensor | np.ndarray):
-                name = one.name if one.mutable else out_name(one, len(outputs))
-                overlap.check_destination(name, one.span, data_of(view))
-        natives = [_native(view) for view in views]
-        if type(out) not in (tuple, type(None)) and isinstance(out, tuple | list):
+        for at, name, parameter in self._written(views):
+            overlap.check_destination(name, parameter.span, data_of(views[at]))
+        if isinstance(out, tuple | list) and type(out) is not tuple:  # the key describes only a plain tuple
             return self._call(*arguments, out=tuple(out), backend=backend)
+        natives = [_native(view) for view in views]
         if any(native is not value for native, value in zip(natives, given)):
             return self._call_converted(given, views, natives, backend)
 
@@ -236,6 +184,17 @@ class Kernel:
         call = plan.entry(tensors, numbers, out)
         self._remember(key_with_floats if sizes.prologue_reads_floats(plan.binding.kernel) else key, call)
         return call(tensors, numbers, out)
+
+    def _written(self, views: Sequence[Any]) -> Iterator[tuple[int, str, Parameter]]:
+        """Each `mut` argument and destination that was given: its position, its name in errors, and its parameter."""
+        parameters, outputs = self._signature.parameters, self._signature.outputs
+        for at, (one, view) in enumerate(zip((*parameters, *outputs), views)):
+            if not isinstance(view, Tensor | np.ndarray):
+                continue
+            if at >= len(parameters):
+                yield at, overlap.out_name(one, len(outputs)), one
+            elif one.mutable:
+                yield at, one.name, one
 
     def _remember(self, key: Hashable, call: Call) -> None:
         # Another thread may be evicting too, and an argument may be unhashable.
@@ -249,22 +208,19 @@ class Kernel:
         parameters, outputs = self._signature.parameters, self._signature.outputs
         count = len(parameters)
         memory = [data_of(view) if isinstance(view, Tensor | np.ndarray) else None for view in views]
-        check_sharing(
+        overlap.check_sharing(
             [(one, array) for one, array in zip(parameters, memory) if one.kind == "tensor" and array is not None],
             [(one, array) for one, array in zip(outputs, memory[count:]) if array is not None],
         )
         outs = tuple(natives[count:]) if any(out is not None for out in natives[count:]) else None
         returned = self._call(*natives[:count], out=outs, backend=backend)
-        for at, (array, view, native) in enumerate(zip(memory, views, natives)):
-            if array is not None and native is not view and (at >= count or parameters[at].mutable):
-                torch_tensors.note_write(array)
-                array[...] = data_of(native)
+        for at, _, _ in self._written(views):
+            if natives[at] is not views[at]:
+                torch_tensors.note_write(data_of(views[at]))
+                data_of(views[at])[...] = data_of(natives[at])
 
-        results = [
-            one if out is None else out
-            for one, out in zip([returned] if len(outputs) == 1 else returned or (), given[count:])
-        ]
-        return results[0] if len(results) == 1 else tuple(results) or None
+        results = [returned] if len(outputs) == 1 else returned or ()
+        return as_returned([result if out is None else out for result, out in zip(results, given[count:])])
 
 
 def _native(value: Any) -> Any:
@@ -273,10 +229,3 @@ def _native(value: Any) -> Any:
         return value
     copy = operands.native_copy(data_of(value))
     return with_data(value, copy) if isinstance(value, Tensor) else copy
-
-
-class _Text(str):
-    """Prints without quotes in a signature."""
-
-    def __repr__(self) -> str:
-        return str(self)

@@ -30,10 +30,12 @@ class Match(NamedTuple):
         """One strand for each dimension, unless a `*B` group is not evenly strided."""
         strands = []
         for dim in self.geometry:
-            stride = 0 if len(dim) == 1 else even_stride(dim)
-            if stride is None:
+            if len(dim) == 1:
+                strands.append(dim[0])
+            elif (stride := even_stride(dim)) is not None:
+                strands.append(Strand(math.prod(one.extent for one in dim), (stride,)))
+            else:
                 return None
-            strands.append(dim[0] if len(dim) == 1 else Strand(math.prod(one.extent for one in dim), (stride,)))
         return strands
 
     @property
@@ -111,10 +113,11 @@ def dim_slices(parameter: Parameter, rank: int) -> list[slice]:
 
 def match(parameter: Parameter, arranged: Tensor | Array) -> Match:
     grouped = any(dim.is_group for dim in parameter.dims)
-    least = len(parameter.dims) - grouped
+    least = len(parameter.dims) - 1 if grouped else len(parameter.dims)
     if arranged.ndim < least or (arranged.ndim > least and not grouped):
+        wanted = f"at least {_count_axes(least)}" if grouped else _count_axes(least)
         raise ShapeError(
-            f"{parameter.name}: {parameter.text} needs {'at least ' * grouped}{_count_axes(least)}, "
+            f"{parameter.name}: {parameter.text} needs {wanted}, "
             f"and got {arranged.ndim}: the shape is {arranged.shape}",
             parameter.span,
         )

@@ -11,11 +11,12 @@ from tilewright.backends import sizes
 from tilewright.backends.geometry import Array, Geometry, numpy_dtype
 from tilewright.calls import matching
 from tilewright.calls.binding import Binding
-from tilewright.dsl import ir
+from tilewright.dsl import ir, types
 from tilewright.dsl.diagnostics import LayoutError, ShapeError
 from tilewright.dsl.signature import Parameter
 from tilewright.dsl.types import Digit
 from tilewright.tensors import layouts, orders, pool
+from tilewright.tensors.layouts import Layout
 from tilewright.tensors.orders import Order
 from tilewright.tensors.tensor import Tensor
 
@@ -49,10 +50,16 @@ class Output:
         self.seen_order = orders.renumber(order, [self.listing.index(axis) for axis in range(len(self.shape))])
         self.digits = tuple(at for places in orders.digit_places(self.seen_order) for at in places)
         self.is_row_major_array = not self.names and self.digits == tuple(range(len(self.digits)))
-        named = tensor.layout and tensor.layout.name and tensor.layout.axes == self.names
-        self.layout = layouts.public(tensor.layout) if tensor.layout and named else None
-        if self.layout and self.layout.is_positional and self.seen_names != self.names:
-            self.layout = None
+        self.layout = self._named_layout(tensor.layout)
+
+    def _named_layout(self, declared: types.Layout | None) -> Layout | None:
+        """The layout that the result is said to be in, if the declared one has a name and describes its axes."""
+        if declared is None or not declared.name or declared.axes != self.names:
+            return None
+        layout = layouts.public(declared)
+        if layout.is_positional and self.seen_names != self.names:  # transposed, it would be the other one
+            return None
+        return layout
 
     @property
     def is_small(self) -> bool:
@@ -116,7 +123,9 @@ def _names(binding: Binding, parameter: Parameter, dims: Sequence[Sequence[int]]
             return ()
     if len(set(names)) == len(names):
         return tuple(names)
-    return tuple(f"_{axis}" for axis in range(len(names))) if blocked else ()
+    if blocked:  # no array can hold it, so it needs names of some kind
+        return tuple(f"_{axis}" for axis in range(len(names)))
+    return ()
 
 
 def _listing(names: tuple[str, ...], inputs: Sequence[tuple[str, ...]]) -> list[int]:

@@ -8,11 +8,15 @@ import numpy as np
 
 from tilewright.backends.geometry import Array
 from tilewright.dsl.diagnostics import LayoutError, Span
+from tilewright.dsl.signature import Parameter
 
 # The exact question is NP-complete. Slices and transposes need far less work than this.
 _MAX_WORK = 1 << 22
 
-Named = tuple[str, Span, Array]
+
+def out_name(output: Parameter, count: int) -> str:
+    """What errors call the destination of one of `count` outputs."""
+    return "out" if count == 1 else f"out ({output.name})"
 
 
 def overlaps(one: Array, other: Array) -> bool:
@@ -25,6 +29,7 @@ def overlaps(one: Array, other: Array) -> bool:
 
 
 def overlaps_itself(array: Array) -> bool:
+    # The usual case: each stride steps over all that the smaller ones reach.
     steps = sorted((abs(stride), size) for stride, size in zip(array.strides, array.shape) if size > 1)
     reach = array.itemsize
     for stride, size in steps:
@@ -50,8 +55,11 @@ def check_destination(name: str, span: Span, array: Array) -> None:
         )
 
 
-def check_sharing(reads: Sequence[Named], muts: Sequence[Named], outs: Sequence[Named]) -> None:
+def check_sharing(inputs: Sequence[tuple[Parameter, Array]], outputs: Sequence[tuple[Parameter, Array]]) -> None:
     """The part that depends on the arrays themselves."""
+    reads = [(one.name, one.span, array) for one, array in inputs if not one.mutable]
+    muts = [(one.name, one.span, array) for one, array in inputs if one.mutable]
+    outs = [(out_name(one, len(outputs)), one.span, array) for one, array in outputs]
     written = [*muts, *outs]
     for at, (name, span, array) in enumerate(written):
         if not array.flags.writeable:

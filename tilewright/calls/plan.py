@@ -14,7 +14,7 @@ from tilewright.calls.binding import Binding
 from tilewright.calls.outputs import Output
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import LayoutError
-from tilewright.dsl.signature import Parameter
+from tilewright.dsl.types import DType
 from tilewright.tensors import pool
 from tilewright.tensors.tensor import Tensor, data_of, fill
 from tilewright.tensors.torch_tensors import note_write
@@ -29,11 +29,23 @@ def _arrays(tensors: Sequence[Any]) -> list[Array]:
     return [value._data if isinstance(value, Tensor) else value for value in tensors if value is not None]
 
 
-def out_name(output: Parameter, count: int) -> str:
-    return "out" if count == 1 else f"out ({output.name})"
+def as_returned(results: Sequence[Any]) -> Any:
+    """A call returns its one output, a tuple of several, or None."""
+    if len(results) == 1:
+        return results[0]
+    return tuple(results) or None
+
+
+def _needs_no_conversion(number: object, dtype: DType | None) -> bool:
+    """Whether a runner can take a scalar argument as it is. `dtype` is None for an optional one that is absent."""
+    if dtype is None or type(number) is not _PYTHON_TYPES[dtype.kind]:
+        return False
+    return not dtype.is_float or dtype is dtype.compute  # a narrow float must be rounded first
 
 
 class Plan:
+    """`geometries` describes the tensors of this call, and `fresh_geometries` those of one without `out=`."""
+
     def __init__(self, binding: Binding, outs: Sequence[Any], backend: str) -> None:
         self.binding = binding
         self.backend = backend
@@ -48,6 +60,7 @@ class Plan:
         sizes.check_views(views, dict(zip(kernel.tensors, self.geometries)), binding.sizes)
 
         self._runners: dict[bool, Runner] = {}
+        self.numbers_are_ready = False  # `entry` finds out
         self.writes_in_place = True
         if any(out is not None for out in outs):
             direct = given + [
@@ -56,7 +69,8 @@ class Plan:
             ]
             try:
                 sizes.check_views(views, dict(zip(kernel.tensors, direct)), binding.sizes)
-                self.geometries = self.geometries if direct == self.geometries else direct
+                if direct != self.fresh_geometries:  # or else one runner serves both
+                    self.geometries = direct
             except LayoutError:  # the kernel reshapes an output, and these strides do not allow it
                 self.writes_in_place = False
 
@@ -73,9 +87,7 @@ class Plan:
     def entry(self, tensors: Sequence[Any], numbers: Sequence[Any], out: Any) -> Call:
         """The cheapest way to run calls like this one."""
         self.numbers_are_ready = all(
-            (dtype := self.binding.scalar_types.get(one.name)) is not None
-            and type(number) is _PYTHON_TYPES[dtype.kind]
-            and (dtype is dtype.compute or not dtype.is_float)
+            _needs_no_conversion(number, self.binding.scalar_types.get(one.name))
             for one, number in zip(self.scalars, numbers)
         )
         if not self.numbers_are_ready or self.has_mut or len(self.outputs) != 1 or type(out) is tuple:
@@ -130,7 +142,7 @@ class Plan:
             results = self._run_fresh(arrays, numbers)
         else:
             results = self._run_into(out if isinstance(out, tuple | list) else (out,), arrays, numbers)
-        return results[0] if len(results) == 1 else tuple(results) or None
+        return as_returned(results)
 
     def _run_fresh(self, arrays: list[Array], numbers: Sequence[Any]) -> list[Any]:
         storage = [pool.empty(output.stored, output.dtype) for output in self.outputs]
@@ -162,12 +174,4 @@ class Plan:
 
     def _check_sharing(self, arrays: Sequence[Array], targets: Sequence[Array]) -> None:
         given = [(one.parameter, array) for one, array in zip(self.binding.inputs, arrays)]
-        check_sharing(given, list(zip(self.binding.signature.outputs, targets)))
-
-
-def check_sharing(inputs: Sequence[tuple[Parameter, Array]], outs: Sequence[tuple[Parameter, Array]]) -> None:
-    overlap.check_sharing(
-        [(one.name, one.span, array) for one, array in inputs if not one.mutable],
-        [(one.name, one.span, array) for one, array in inputs if one.mutable],
-        [(out_name(one, len(outs)), one.span, array) for one, array in outs],
-    )
+        overlap.check_sharing(given, list(zip(self.binding.signature.outputs, targets)))

@@ -16,6 +16,8 @@ from tilewright.dsl.signature import Parameter
 from tilewright.dsl.types import DType
 from tilewright.tensors import operands
 
+_WANTED = {"b": "True or False", "f": "a number", "i": "an integer", "u": "an integer"}  # by DType.kind
+
 
 def is_float(value: object) -> bool:
     return isinstance(value, float | np.floating) or (isinstance(value, np.generic) and value.dtype.name == "bfloat16")
@@ -51,13 +53,10 @@ def as_number(value: Any, dtype: DType, parameter: Parameter) -> Number:
             return number
         with np.errstate(all="ignore"):
             return float(numbers.cast(np.float64(number), dtype))
-    wanted = "True or False" if dtype is DType.bool else "a number" if dtype.is_float else "an integer"
-    notes = [".item() gives the number in an array of one element"] if getattr(value, "size", None) == 1 else []
-    raise TileTypeError(
-        f"{parameter.name} must be {wanted}, and got {_brief(value)}",
-        parameter.span,
-        notes=notes if isinstance(value, np.ndarray) else [],
-    )
+    holds_one_number = isinstance(value, np.ndarray) and value.size == 1
+    notes = [".item() gives the number in an array of one element"] if holds_one_number else []
+    message = f"{parameter.name} must be {_WANTED[dtype.kind]}, and got {_brief(value)}"
+    raise TileTypeError(message, parameter.span, notes=notes)
 
 
 def as_function(value: Any, parameter: Parameter) -> Hashable:

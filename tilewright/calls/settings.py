@@ -31,7 +31,7 @@ RAW_NAMES = tuple(
 def backend(name: str, *, check_finite: bool = False) -> Iterator[None]:
     """Within `with tw.backend("numpy"):`, this thread's or task's calls use that backend unless they name one.
 
-    With `check_finite`, the interpreter raises AssertError where finite values first make a NaN or an infinity.
+    With `check_finite`, the interpreter raises AssertError where a NaN is first made, or an infinity of finite values.
     """
     if _checked(name, "the backend") != "numpy" and check_finite:
         raise TileTypeError('only the interpreter can check_finite: use tw.backend("numpy", check_finite=True)')

@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from tilewright.backends.geometry import numpy_dtype
 from tilewright.calls import matching
-from tilewright.calls.dispatch import MISSING
+from tilewright.calls.arguments import MISSING
 from tilewright.cli.samples import Sample
 from tilewright.dsl.diagnostics import ShapeError
 from tilewright.dsl.signature import Parameter
@@ -114,7 +114,7 @@ def _shape(
     results = iter(sample.evaluate([dim.text for dim in parameter.dims if dim.name not in sizes], numbers, types))
     shape: Shape = ()
     for dim in parameter.dims:
-        shape += sizes[dim.name] if dim.name in sizes else (next(results),)
+        shape += sizes[dim.name] if dim.name and dim.name in sizes else (next(results),)
     return shape
 
 

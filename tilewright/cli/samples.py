@@ -11,7 +11,7 @@ import numpy as np
 
 from tilewright.backends.geometry import Array, numpy_dtype
 from tilewright.calls import matching
-from tilewright.calls.dispatch import MISSING
+from tilewright.calls.arguments import by_name, default_of
 from tilewright.calls.kernel import Kernel
 from tilewright.calls.module import LayoutFamily, Module, checked_module
 from tilewright.cli import files
@@ -104,7 +104,7 @@ class Sample:
         """Only what the command line says, and the defaults."""
         arguments = []
         for one in self.signature.parameters:
-            value = self.values.get(one.name, MISSING if one.required else one.default)
+            value = self.values.get(one.name, default_of(one))
             if isinstance(value, np.ndarray):
                 value = self._converted(one, value)
                 if layout := self.layout(one, value.dtype):
@@ -176,7 +176,7 @@ class Sample:
                 raise TileTypeError(f"{self.signature.name} got two values for {name}")
             else:
                 named[name] = text
-        values = self.kernel._by_name(in_order, named)
+        values = by_name(self.signature, in_order, named)
         return {name: values[name] for name in self.parameters if name in values}
 
     def _is_file_name(self, word: str) -> bool:

@@ -8,9 +8,8 @@ from typing import Any
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, cell_magic, magics_class
 
-from tilewright.calls.module import Module, checked_module
+from tilewright.calls.module import checked_module, compile
 from tilewright.dsl.diagnostics import TileError
-from tilewright.dsl.module import load_text
 
 
 @magics_class
@@ -28,11 +27,12 @@ class TileMagics(Magics):
         running = shell.displayhook.exec_result
         count = running.execution_count if running else None
         # Blank lines stand in for the magic's line and those above it, so that line numbers are the cell's.
-        above = (
-            running.info.raw_cell.partition("%%tile")[0] if running and cell.strip() in running.info.raw_cell else ""
-        )
+        first_line = 2
+        if running and cell.strip() in running.info.raw_cell:
+            first_line += running.info.raw_cell.partition("%%tile")[0].count("\n")
+        label = f"Cell In[{count}]" if count else "Cell"
         try:
-            module = Module(load_text("\n" * (above.count("\n") + 1) + cell, f"Cell In[{count}]" if count else "Cell"))
+            module = compile("\n" * (first_line - 1) + cell, label)
         except TileError as error:
             # IPython shows these lines in place of a traceback through the checker.
             error._render_traceback_ = str(error).splitlines  # type: ignore[attr-defined]

@@ -57,7 +57,7 @@ def as_array(value: Any, what: str) -> Array:
     if torch_tensors.is_torch(value):
         return torch_tensors.from_torch(value, what)
     if hasattr(value, "__dlpack__"):
-        if value.__dlpack_device__()[0] != _DLPACK_CPU:
+        if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] != _DLPACK_CPU:
             raise TileTypeError(f"{what} is not in the CPU's memory", notes=["copy it to the CPU first"])
         from tilewright.tensors import dlpack
 

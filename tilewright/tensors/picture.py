@@ -14,6 +14,7 @@ from tilewright.tensors import orders
 MAX_COLUMNS = 16
 MAX_ROWS = 64
 _COLOURS = ("#b3d4f2", "#f7c6b0", "#bfe6b8", "#dcc3ee", "#f5e6a3", "#aee3e0", "#f4bfd8")
+_PADDING_COLOUR = "#e4e4e4"
 
 Cell = tuple[int, ...] | None  # an element's index, or padding
 
@@ -94,7 +95,12 @@ def as_html(layout: Layout, shape: Sequence[int], title: str = "") -> str:
     box = f"min-width:{_widest(drawing)}ch;padding:2px 6px;text-align:center;border:1px solid #fff;color:#111;"
 
     def cell_html(cell: Cell) -> str:
-        colour = "#e4e4e4" if cell is None else _COLOURS[cell[coloured] % len(_COLOURS) if cell else 0]
+        if cell is None:
+            colour = _PADDING_COLOUR
+        elif not cell:  # a tensor without axes
+            colour = _COLOURS[0]
+        else:
+            colour = _COLOURS[cell[coloured] % len(_COLOURS)]
         return f'<td style="{box}background:{colour}">{_label(cell)}</td>'
 
     rows = "".join(

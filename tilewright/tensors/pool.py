@@ -44,7 +44,7 @@ class Buffer:
 
     def lend(self, shape: tuple[int, ...], dtype: np.dtype[Any], size: int) -> Array:
         """An array of `size` bytes that shows no trace of the last one, once it is filled."""
-        self.memory.setflags(True)  # `write`, which the last user may have turned off; a keyword is slower
+        self.memory.setflags(write=True)  # the last user may have frozen it
         if size < self.used:
             np.ndarray(self.used - size, np.uint8, self.memory, self.start + size).fill(0)
         self.used = size

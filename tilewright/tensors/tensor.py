@@ -108,8 +108,10 @@ class Tensor:
         if not -self.ndim - 1 <= at <= self.ndim:
             raise ShapeError(f"a tensor with {self.ndim} axes has no place {at} for a new one")
         at %= self.ndim + 1
-        order = list(orders.renumber(self._order, [old + (old >= at) for old in range(self.ndim)]))
-        order.insert(next((place + 1 for place, digit in enumerate(order) if digit.axis == at - 1), 0), Digit(at))
+        order = list(orders.renumber(self._order, [old if old < at else old + 1 for old in range(self.ndim)]))
+        # In memory, the new axis comes just inside the one before it.
+        place = next((place + 1 for place, digit in enumerate(order) if digit.axis == at - 1), 0)
+        order.insert(place, Digit(at))
         return Tensor(
             np.expand_dims(self._data, sum(map(len, _data_dims(self._order)[:at]))),
             (*self._shape[:at], 1, *self._shape[at:]),
@@ -178,7 +180,7 @@ class Tensor:
             )
         new = (*self._unused_names(added), self._axes[at]) if names is None else _axis_names(names, len(sizes))
         order: list[Digit] = []
-        for digit in orders.renumber(self._order, [old + added * (old >= at) for old in range(self.ndim)]):
+        for digit in orders.renumber(self._order, [old if old < at else old + added for old in range(self.ndim)]):
             if digit.axis == at + added and digit.modulus is None:
                 order += orders.plain_order(range(at, at + added))
             order.append(digit)
@@ -373,7 +375,11 @@ def _axis_names(axes: str | Sequence[str], rank: int) -> tuple[str, ...]:
 
 @_remembered
 def _checked_names(axes: str | Sequence[str], rank: int) -> tuple[str, ...]:
-    names = _split_names(axes) if isinstance(axes, str) else tuple(axes) if np.iterable(axes) else None
+    names = None
+    if isinstance(axes, str):
+        names = _split_names(axes)
+    elif np.iterable(axes):
+        names = tuple(axes)
     if names is None or not all(isinstance(name, str) and name for name in names):
         raise TileTypeError(f'axes are named by a string such as "nhwc", or a list of strings, and got {axes!r}')
     if len(names) != rank:
