@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tilewright.backends import numbers, reports
+from tilewright.backends.interpreter import pieces
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import Span
 
@@ -121,7 +122,7 @@ class Debugger:
         if isinstance(named, ir.Var):
             if named not in machine.values:
                 return []
-            value = machine.values[named]
+            value = pieces.whole(machine.values[named])
             if not named.axes:
                 return [value.item() if not named.dtype.is_float else float(str(value))]
             axes = [f"{axis.name} = {machine.runs[axis].start}:{machine.runs[axis].stop}" for axis in named.axes]

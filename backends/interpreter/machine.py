@@ -10,18 +10,21 @@ import numpy as np
 
 from tilewright.backends import numbers, reports
 from tilewright.backends.geometry import view_geometry
-from tilewright.backends.interpreter import tiles
+from tilewright.backends.interpreter import indexing, pieces, races, tiles
 from tilewright.backends.interpreter.evaluator import Evaluator
 from tilewright.backends.interpreter.memory import Memory, Picks, Selection
-from tilewright.backends.interpreter.races import Access
+from tilewright.backends.interpreter.pieces import Piece
+from tilewright.backends.interpreter.races import Access, Numbered
 from tilewright.backends.numbers import Value
 from tilewright.dsl import ir
 
 if TYPE_CHECKING:
     from tilewright.backends.interpreter.debugger import Debugger
 
-# For these, wrapping to a narrow type after each step gives the same as wrapping once.
-_WRAPPING = ("add", "sub", "mul", "and", "or", "xor")
+# Tile sizes where the program leaves them open, by the number of open axes. They are large enough to amortise NumPy's
+# calls. A body with other axes too has more work in each element, and gets smaller tiles.
+_OPEN_SIZES_ALONE = {1: 16384, 2: 256, 3: 64, 4: 32}
+_OPEN_SIZES_WITH_OTHERS = {1: 64, 2: 64, 3: 32, 4: 16}
 
 
 class _Break(Exception):
@@ -34,6 +37,7 @@ class Machine(Evaluator):
     def __init__(self, kernel: ir.Kernel) -> None:
         super().__init__()
         self.kernel = kernel
+        self.view_roots = ir.view_roots(kernel.body)
         self.open_sizes: dict[ir.Loop, int] = {}
         self.debugger: Debugger | None = None
 
@@ -53,7 +57,7 @@ class Machine(Evaluator):
     def execute(self, statement: ir.Stmt) -> None:
         match statement:
             case ir.Assign(var=var, value=value):
-                self.values[var] = tiles.spread(self.evaluate(value), value.axes, var.axes, self.runs)
+                self.values[var] = self.broadcast(value, var.axes)
             case ir.Store():
                 self.store(statement)
             case ir.DefineAxis():
@@ -73,7 +77,7 @@ class Machine(Evaluator):
                 raise _Break
             case ir.Size():
                 for check in ir.size_checks(statement):
-                    self.execute(check)
+                    self.require(check)
                 self.values[statement.var] = self.evaluate(statement.value)
             case ir.Alloc(tensor=tensor):
                 self.bind(tensor, Memory.zeros(tensor, *self.measure(tensor)))
@@ -84,10 +88,9 @@ class Machine(Evaluator):
             case ir.Copy():
                 self.copy(statement)
             case ir.Require():
-                if not self.evaluate(statement.condition).all():
-                    raise statement.failure(self.evaluate(operand)[()] for operand in statement.operands)
+                self.require(statement)
             case ir.Print():
-                values = [np.asarray(self.evaluate(item)) for item in statement.items if isinstance(item, ir.Expr)]
+                values = [np.asarray(pieces.whole(self.evaluate(item))) for item in ir.operands(statement)]
                 print(reports.format_print(statement, values))
             case ir.Breakpoint():
                 if os.environ.get("PYTHONBREAKPOINT") != "0":
@@ -95,6 +98,11 @@ class Machine(Evaluator):
 
                     self.debugger = self.debugger or Debugger(self)
                     self.debugger.at_breakpoint(statement)
+
+    def require(self, statement: ir.Require) -> None:
+        condition = self.operand(statement.condition)
+        if not all(piece.values[0].all() for piece in pieces.split(condition.axes, (), self.runs, [condition])):
+            raise statement.failure(self.evaluate(operand)[()] for operand in statement.operands)
 
     def measure(self, tensor: ir.Tensor) -> tuple[list[int], list[int]]:
         """A tensor's shape, and the first coordinate of each dimension."""
@@ -108,7 +116,7 @@ class Machine(Evaluator):
             self.open_sizes[loop] = _open_size(loop, picked)
         iterations = self.iterate(loop.ranges, self.open_sizes[loop])
         if loop.parallel:
-            self.races.enter(loop, self.memories)
+            self.races.enter(loop, self.view_roots)
         try:
             for _ in iterations:
                 if loop.parallel:
@@ -142,11 +150,19 @@ class Machine(Evaluator):
         self.ranges.pop()
 
     def store(self, store: ir.Store) -> None:
-        memory = self.memory(store.tensor)
         axes = ir.union(*(index.axes for index in store.indices))
-        value = self.aligned(store.value, axes)
-        mask = None if store.condition is None else self.aligned(store.condition, axes)
-        selection, inside = self.select(store, axes)
+        operands = [self.operand(store.value), self.operand(store.condition), *self.indices(store, axes)]
+        elements = self.races.number([], axes)
+        for piece in pieces.split(axes, (), self.runs, operands):
+            self.store_piece(store, axes, piece, elements)
+
+    def store_piece(self, store: ir.Store, axes: ir.Axes, piece: Piece, elements: Numbered) -> None:
+        memory = self.memory(store.tensor)
+        value, mask, *indices = piece.values
+        value = tiles.align(value, store.value.axes, axes)
+        if store.condition is not None:
+            mask = tiles.align(mask, store.condition.axes, axes)
+        selection, inside = indexing.select(store, memory, axes, piece.runs, indices)
         if inside is not None:
             outside = ~inside if mask is None else ~inside & mask
             if outside.any():
@@ -154,9 +170,9 @@ class Machine(Evaluator):
         if 0 in selection.shape:
             return
         access = Access("accumulates into" if store.atomic else "writes", store.span)
-        self.races.touch(access, memory, selection, axes, mask)
-        if not store.atomic:
-            self.races.check_repeats(store, memory, selection, axes, mask, self.loops)
+        self.races.touch(access, memory, selection, axes, piece.runs, mask)
+        if not store.atomic and (repeat := self.races.find_repeat(elements, memory, selection, piece.runs, mask)):
+            raise races.repeat_error(store, repeat, self.loops())
         if mask is not None:
             chosen = np.broadcast_to(mask, selection.shape)
             if not chosen.any():
@@ -172,33 +188,19 @@ class Machine(Evaluator):
             return
         places, value = (np.broadcast_to(one, selection.shape).ravel() for one in (memory.places(selection), value))
         combine = numbers.ELEMENTWISE[store.atomic]
-        if isinstance(combine, np.ufunc) and (
-            dtype is dtype.compute or (dtype.is_integer and store.atomic in _WRAPPING)
-        ):
-            combine.at(memory.elements, places, numbers.to_storage(value, dtype))
-            return
-        for turn in _turns(places):
-            old = numbers.from_storage(memory.elements[places[turn]], dtype)
-            memory.elements[places[turn]] = numbers.to_storage(combine(old, value[turn]), dtype)
+        # Narrow integers may as well wrap at each step. Narrow floats never come here: see `ir.widen_atomics`.
+        combine.at(memory.elements, places, numbers.to_storage(value, dtype))  # type: ignore[attr-defined]
 
     def copy(self, copy: ir.Copy) -> None:
         source, target = self.memory(copy.source), self.memory(copy.tensor)
-        self.races.touch(Access("reads", copy.span), source, source.everything, ())
-        self.races.touch(Access("writes", copy.span), target, target.everything, ())
+        self.races.touch(Access("reads", copy.span), source, source.everything, (), self.runs)
+        self.races.touch(Access("writes", copy.span), target, target.everything, (), self.runs)
         target.write(target.everything, source.read(source.everything))
 
 
-def _turns(places: Value) -> list[Value]:
-    """Groups positions so that no group holds a place twice: first occurrences, then second ones, and so on."""
-    order = np.argsort(places, kind="stable")
-    occurrence = np.arange(places.size) - np.searchsorted(places[order], places[order])
-    return np.split(order[np.argsort(occurrence, kind="stable")], np.cumsum(np.bincount(occurrence))[:-1])
-
-
 def _open_size(loop: ir.Loop, picked: Sequence[ir.Axis]) -> int:
-    """A tile size where the program leaves it open: large enough to amortise NumPy's calls, small enough for memory."""
     if not picked:
         return 1
-    if all(set(node.axes) <= set(picked) for node in ir.walk(loop.body) if isinstance(node, ir.Expr)):
-        return {1: 16384, 2: 256, 3: 64}.get(len(picked), 32)
-    return {1: 64, 2: 64, 3: 32}.get(len(picked), 16)
+    alone = all(set(node.axes) <= set(picked) for node in ir.walk(loop.body) if isinstance(node, ir.Expr))
+    sizes = _OPEN_SIZES_ALONE if alone else _OPEN_SIZES_WITH_OTHERS
+    return sizes[min(len(picked), max(sizes))]

@@ -38,6 +38,12 @@ class Slices(NamedTuple):
     def indices(self) -> list[Value]:
         return [coordinates(line, self.shape) for line in self.lines]
 
+    @property
+    def is_one_to_one(self) -> bool:
+        """Whether each axis has an index that moves with it alone, so that no element is named twice."""
+        alone = {line.steps.index(sum(line.steps)) for line in self.lines if sum(map(bool, line.steps)) == 1}
+        return len(alone) == len(self.shape)
+
     def corner_outside(self, sizes: Sequence[int]) -> list[int] | None:
         """The index of an element that lies outside a tensor of this shape, if any does."""
         for line, size in zip(self.lines, sizes) if 0 not in self.shape else ():
@@ -60,11 +66,16 @@ Selection: TypeAlias = Slices | Picks
 
 
 def coordinates(line: Line, shape: tuple[int, ...]) -> Value:
-    total: Value = np.int64(line.first)
+    """A line's values, which wrap around as i64 arithmetic does."""
+    total: Value = _wrapped(line.first)
     for dim, (size, step) in enumerate(zip(shape, line.steps)):
         if step and size > 1:
-            total = total + (np.arange(size) * step).reshape(size, *[1] * (len(shape) - dim - 1))
+            total = total + (np.arange(size) * _wrapped(step)).reshape(size, *[1] * (len(shape) - dim - 1))
     return total
+
+
+def _wrapped(number: int) -> Value:
+    return np.int64((number + 2**63) % 2**64 - 2**63)
 
 
 def offsets(dim: Dim, coordinate: Value) -> Value:
@@ -91,6 +102,7 @@ class Memory:
         self.shape = tuple(map(extent, geometry))
         self.strides = [even_stride(dim) for dim in geometry]
         self.root_dims = self.starts, self.shape
+        self.is_writable = root.role not in ("input", "table")
 
     @staticmethod
     def over(tensor: ir.Tensor, geometry: Geometry, array: Array) -> Memory:

@@ -6,7 +6,7 @@ import bisect
 import math
 import mmap
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -50,12 +50,40 @@ class Access(NamedTuple):
     span: Span
 
 
-class _Iteration(NamedTuple):
-    """One pass through a loop's body. It has a number for each element of the axes whose size was left open."""
+class Numbered(NamedTuple):
+    """One pass through a loop's body, or one store, with a number for each element of some axes, in row-major order.
 
-    number: int
+    For a loop those are the axes whose size was left open, since each of their elements counts as an iteration.
+    """
+
+    first: int
     loops: Loops
-    picked: dict[ir.Axis, range]
+    runs: dict[ir.Axis, range]
+
+    def numbers(self, axes: ir.Axes, piece: tiles.Runs) -> tuple[Value, Value]:
+        """For each element of a piece of an access over `axes`, the least and the greatest number that it has."""
+        least: Value = np.int64(0)
+        others = 0
+        for axis, run in self.runs.items():
+            least, others = least * len(run), others * len(run)
+            if axis in axes:
+                positions = np.arange(piece[axis].start - run.start, piece[axis].stop - run.start)
+                least = least + tiles.align(positions, (axis,), axes)
+            else:
+                others += len(run) - 1
+        return least + self.first, least + (self.first + others)
+
+    def describe(self, number: int) -> list[tuple[str, reports.Place]]:
+        position = np.unravel_index(number - self.first, [len(run) for run in self.runs.values()])
+        return [(axis.name, run[at]) for (axis, run), at in zip(self.runs.items(), position)]
+
+
+class Repeat(NamedTuple):
+    """An element that one store names twice, and the coordinates at which it does."""
+
+    element: str
+    first: Loops
+    second: Loops
 
 
 class _Parallel:
@@ -64,15 +92,12 @@ class _Parallel:
     def __init__(self, kinds: dict[ir.Tensor, set[Kind]], first: int) -> None:
         self.kinds = kinds  # how the body touches each tensor that its iterations share
         self.first = first  # lower numbers are left over from earlier runs
-        self.iterations: list[_Iteration] = []
+        self.iterations: list[Numbered] = []
         self.in_body = False  # else the bounds of a range are being evaluated, which no iteration does
 
     def describe(self, number: int) -> str:
-        iteration = self.iterations[bisect.bisect(self.iterations, number, key=lambda one: one.number) - 1]
-        loops = dict(iteration.loops)
-        position = np.unravel_index(number - iteration.number, [len(run) for run in iteration.picked.values()])
-        loops.update((axis.name, run[at]) for (axis, run), at in zip(iteration.picked.items(), position))
-        return reports.format_loops(list(loops.items()))
+        iteration = self.iterations[bisect.bisect(self.iterations, number, key=lambda one: one.first) - 1]
+        return reports.format_loops(list(dict([*iteration.loops, *iteration.describe(number)]).items()))
 
 
 class Races:
@@ -84,17 +109,22 @@ class Races:
         self.shared: dict[ir.Loop, dict[ir.Tensor, set[Kind]]] = {}
         # By depth of nesting, tensor and kind of access: the least and the greatest stamp on each element.
         self.stamps: dict[tuple[int, ir.Tensor, Kind], tuple[Array, Array]] = {}
+        self.writers: dict[ir.Tensor, Array] = {}  # for each element, the number of the last to be stored in it
 
-    def enter(self, loop: ir.Loop, memories: dict[ir.Tensor, Memory]) -> None:
+    def number(self, loops: Loops, axes: Sequence[ir.Axis]) -> Numbered:
+        numbered = Numbered(self.next_number, loops, {axis: self.runs[axis] for axis in axes})
+        self.next_number += math.prod([run.stop - run.start for run in numbered.runs.values()])
+        return numbered
+
+    def enter(self, loop: ir.Loop, roots: Mapping[ir.Tensor, ir.Tensor]) -> None:
         if loop not in self.shared:
-            self.shared[loop] = _shared_accesses(loop, memories)
+            self.shared[loop] = _shared_accesses(loop, roots)
         self.active.append(_Parallel(self.shared[loop], self.next_number))
 
     def begin_iteration(self, loops: Loops, picked: Sequence[ir.Axis]) -> None:
         if self.active[-1].kinds:
             self.active[-1].in_body = True
-            self.active[-1].iterations.append(_Iteration(self.next_number, loops, {a: self.runs[a] for a in picked}))
-            self.next_number += math.prod(len(self.runs[axis]) for axis in picked)
+            self.active[-1].iterations.append(self.number(loops, picked))
 
     def end_iteration(self) -> None:
         self.active[-1].in_body = False
@@ -102,7 +132,9 @@ class Races:
     def leave(self) -> None:
         self.active.pop()
 
-    def touch(self, access: Access, memory: Memory, selection: Selection, axes: ir.Axes, mask: Value = None) -> None:
+    def touch(
+        self, access: Access, memory: Memory, selection: Selection, axes: ir.Axes, piece: tiles.Runs, mask: Value = None
+    ) -> None:
         """Notes an access to the elements where `mask` holds. Raises RaceError if another iteration's is in its way."""
 
         def listed(value: Value) -> Value:
@@ -116,7 +148,7 @@ class Races:
                 continue
             site = self.sites.setdefault(access, len(self.sites))
             ranks = listed(memory.ranks(selection))
-            mine = [listed(number << _SITE_BITS | site) for number in self._numbers(parallel.iterations[-1], axes)]
+            mine = [listed(number << _SITE_BITS | site) for number in parallel.iterations[-1].numbers(axes, piece)]
             floor = parallel.first << _SITE_BITS
 
             # Noting the access first lets the comparison below find races within one tile too.
@@ -132,18 +164,6 @@ class Races:
                     if clash.any():
                         at = clash.argmax()
                         raise self._race(parallel, memory, int(ranks[at]), int(own[at]), int(other[at]))
-
-    def _numbers(self, iteration: _Iteration, axes: ir.Axes) -> tuple[Value, Value]:
-        """For each element of an access, the first and the last of the iterations that make it."""
-        first: Value = np.int64(0)
-        others = 0
-        for axis, run in iteration.picked.items():
-            first, others = first * len(run), others * len(run)
-            if axis in axes:
-                first = first + tiles.align(np.arange(len(run)), (axis,), axes)
-            else:
-                others += len(run) - 1
-        return first + iteration.number, first + (iteration.number + others)
 
     def _stamps(self, depth: int, memory: Memory, kind: Kind) -> tuple[Array, Array]:
         key, size = (depth, memory.root, kind), math.prod(memory.shape)
@@ -165,42 +185,41 @@ class Races:
             [_ADVICE],
         )
 
-    def check_repeats(
-        self,
-        store: ir.Store,
-        memory: Memory,
-        selection: Selection,
-        axes: ir.Axes,
-        mask: Value,
-        loops: Callable[[], Loops],
-    ) -> None:
-        """Raises RaceError if a plain store names one element twice."""
-        if isinstance(selection, Slices):
-            alone = {line.steps.index(sum(line.steps)) for line in selection.lines if sum(map(bool, line.steps)) == 1}
-            if len(alone) == len(axes):
-                return
-        ranks = memory.ranks(selection)
+    def find_repeat(
+        self, elements: Numbered, memory: Memory, selection: Selection, piece: tiles.Runs, mask: Value
+    ) -> Repeat | None:
+        """Notes a piece of a store, and looks for an element that this piece or an earlier one has named already."""
+        if isinstance(selection, Slices) and selection.is_one_to_one:
+            return None
+        size = math.prod(memory.shape)
+        if memory.root not in self.writers or self.writers[memory.root].size < size:
+            self.writers[memory.root] = _zeros(size)
+        writers = self.writers[memory.root]
+
         stored = np.broadcast_to(True if mask is None else mask, selection.shape)
-        ordered = np.sort(ranks[stored])
-        repeated = ordered[1:][ordered[1:] == ordered[:-1]]
-        if repeated.size:
-            first, second = (
-                reports.format_loops([(axis.name, self.runs[axis][at]) for axis, at in zip(axes, position)])
-                for position in np.argwhere(stored & (ranks == repeated[0]))[:2]
-            )
-            element = memory.name_element(int(repeated[0]))
-            within = f", in iteration {reports.format_loops(loops())}" if loops() else ""
-            raise RaceError(
-                f"a race on {element}: the store on line {store.span.line} writes it for {first} and for {second}"
-                + within,
-                store.span,
-                notes=["a plain store must not repeat an index: use `atomic` to accumulate"],
-            )
+        ranks = memory.ranks(selection)[stored]
+        numbers = tiles.expand(elements.numbers(tuple(elements.runs), piece)[0], selection.shape)[stored]
+        earlier = writers[ranks]
+        writers[ranks] = numbers
+        repeated = (earlier >= elements.first) | (writers[ranks] != numbers)
+        if not repeated.any():
+            return None
+        rank = ranks[repeated].min()
+        rivals = np.union1d(earlier[ranks == rank], numbers[ranks == rank])
+        first, second = rivals[rivals >= elements.first][:2]
+        return Repeat(memory.name_element(int(rank)), elements.describe(first), elements.describe(second))
 
 
-def _shared_accesses(loop: ir.Loop, memories: dict[ir.Tensor, Memory]) -> dict[ir.Tensor, set[Kind]]:
+def repeat_error(store: ir.Store, repeat: Repeat, loops: Loops) -> RaceError:
+    first, second = reports.format_loops(repeat.first), reports.format_loops(repeat.second)
+    message = f"a race on {repeat.element}: the store on line {store.span.line} writes it for {first} and for {second}"
+    if loops:
+        message += f", in iteration {reports.format_loops(loops)}"
+    return RaceError(message, store.span, notes=["a plain store must not repeat an index: use `atomic` to accumulate"])
+
+
+def _shared_accesses(loop: ir.Loop, roots: Mapping[ir.Tensor, ir.Tensor]) -> dict[ir.Tensor, set[Kind]]:
     """How a loop's body touches each tensor from outside it, where that could be a race."""
-    roots = {tensor: memory.root for tensor, memory in memories.items()}
     private = set()
     kinds: dict[ir.Tensor, set[Kind]] = {}
     for node in ir.walk(loop.body):
@@ -208,8 +227,6 @@ def _shared_accesses(loop: ir.Loop, memories: dict[ir.Tensor, Memory]) -> dict[i
         match node:
             case ir.Alloc():
                 private.add(node.tensor)
-            case ir.View():
-                roots[node.tensor] = roots.get(node.source, node.source)
             case ir.Load():
                 touched = [(node.tensor, "reads")]
             case ir.Store():

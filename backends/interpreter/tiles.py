@@ -1,27 +1,45 @@
-"""Operations across axes. A tile is an array with a dimension for each of its axes, in their order."""
+"""Operations on tiles. A tile is an array with a dimension for each of its axes, in their order."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from tilewright.backends import numbers
 from tilewright.backends.numbers import Value
 from tilewright.dsl import ir
+from tilewright.dsl.types import DType
 
 Runs = Mapping[ir.Axis, range]  # the coordinates that each axis has at the moment
 
-_UNTHREADED_PRODUCTS = 2**18
+_UNTHREADED_PRODUCTS = 2**18  # OpenBLAS's threshold
+
+# Floats are added in f64, and in runs of at most this many terms, so that even an f64 sum is off by less than 1e-12.
+_RUN_OF_TERMS = 4096
+
+_COMBINE = {
+    "sum": np.add,
+    "prod": np.multiply,
+    "any": np.logical_or,
+    "all": np.logical_and,
+    "max": np.maximum,
+    "min": np.minimum,
+}
+
+
+class Partial(NamedTuple):
+    """A reduction over a part of its axes."""
+
+    value: Value  # a sum of floats is not rounded yet
+    place: Value = None  # for argmax and argmin, the coordinate of `value`
 
 
 def shape_of(axes: ir.Axes, runs: Runs) -> tuple[int, ...]:
-    return check_size(tuple([runs[axis].stop - runs[axis].start for axis in axes]))
-
-
-def check_size(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """Where no memory could hold a tile, NumPy raises other errors than MemoryError."""
+    """Raises MemoryError for a shape that NumPy cannot count, where it would raise other errors."""
+    shape = tuple([runs[axis].stop - runs[axis].start for axis in axes])
     if math.prod([size or 1 for size in shape]) >= 2**59:
         raise MemoryError(f"cannot allocate a tile of shape {shape}")
     return shape
@@ -43,28 +61,88 @@ def spread(value: Value, own: ir.Axes, axes: ir.Axes, runs: Runs) -> Value:
     return value if len(own) == len(axes) else np.broadcast_to(align(value, own, axes), shape_of(axes, runs))
 
 
-def reduce(node: ir.Reduce, value: Value, runs: Runs) -> Value:
+def compute(expr: ir.Expr, runs: Runs, *args: Value) -> Value:
+    """The value of an operation, given those of its operands."""
+    match expr:
+        case ir.Apply():
+            aligned = [align(value, arg.axes, expr.axes) for value, arg in zip(args, expr.args)]
+            return numbers.ELEMENTWISE[expr.op](*aligned)
+        case ir.Coord():
+            return np.arange(len(runs[expr.axis]), dtype=np.int64) + runs[expr.axis].start
+        case ir.Cast():
+            return numbers.cast(args[0], expr.to)
+        case ir.Bitcast():
+            return numbers.bitcast(args[0], expr.source, expr.to)
+        case ir.Scan():
+            return _running_sum(args[0], expr.axes.index(expr.over), expr.dtype)
+    assert isinstance(expr, ir.Reduce | ir.Dot)
+    return finish(expr, reduce_part(expr, runs, *args))
+
+
+def reduce_part(node: ir.Reduce | ir.Dot, runs: Runs, *args: Value) -> Partial:
+    if isinstance(node, ir.Dot):
+        return Partial(_dot(node, args[0], args[1], runs))
+    [value] = args
     dims = tuple(node.value.axes.index(axis) for axis in node.over)
-    dtype = numbers.STORAGE[node.dtype]
     match node.op:
-        case "sum":  # NumPy sums pairwise along one axis only, so f32 would drift along the others
-            return np.add.reduce(value, dims, np.float64 if node.dtype.is_float else dtype).astype(dtype)
-        case "prod":
-            return np.multiply.reduce(value, dims, dtype)
-        case "any":
-            return np.logical_or.reduce(value, dims)
-        case "all":
-            return np.logical_and.reduce(value, dims)
+        case "sum":
+            return Partial(_sum(value, dims, node.dtype))
+        case "prod" | "any" | "all":
+            return Partial(_COMBINE[node.op].reduce(value, dims, value.dtype))
         case "max" | "min":
-            low, high = (-np.inf, np.inf) if node.dtype.is_float else (0, 1) if dtype.kind == "b" else node.dtype.limits
-            return value.max(dims, initial=low) if node.op == "max" else value.min(dims, initial=high)
+            low, high = (-np.inf, np.inf) if node.dtype.is_float else node.dtype.limits
+            return Partial(_COMBINE[node.op].reduce(value, dims, initial=low if node.op == "max" else high))
     coordinates = runs[node.over[0]]
     if not coordinates:
-        return np.full(shape_of(node.axes, runs), -1, dtype)
-    return (value.argmax(dims[0]) if node.op == "argmax" else value.argmin(dims[0])) + np.int64(coordinates.start)
+        return Partial(None, np.full(shape_of(node.axes, runs), -1, np.int64))
+    first = np.int64(coordinates.start)
+    if node.op == "argmax":
+        return Partial(value.max(dims), first + value.argmax(dims[0]))
+    return Partial(value.min(dims), first + value.argmin(dims[0]))
 
 
-def dot(node: ir.Dot, left: Value, right: Value, runs: Runs) -> Value:
+def merge(node: ir.Reduce | ir.Dot, earlier: Partial, later: Partial) -> Partial:
+    op = node.op if isinstance(node, ir.Reduce) else "sum"
+    if op in _COMBINE:
+        return Partial(_COMBINE[op](earlier.value, later.value))
+    both = np.stack([earlier.value, later.value])
+    winner = both.argmax(0) if op == "argmax" else both.argmin(0)
+    return Partial(np.where(winner, later.value, earlier.value), np.where(winner, later.place, earlier.place))
+
+
+def finish(node: ir.Reduce | ir.Dot, total: Partial) -> Value:
+    if total.place is not None:
+        return total.place
+    return total.value.astype(numbers.STORAGE[node.dtype], copy=False)
+
+
+def _accumulator(dtype: DType) -> np.dtype[np.generic]:
+    return numbers.STORAGE[DType.f64 if dtype.is_float else dtype]
+
+
+def _sum(value: Value, dims: tuple[int, ...], dtype: DType) -> Value:
+    terms = math.prod([value.shape[dim] for dim in dims])
+    if dtype is not DType.f64 or terms <= _RUN_OF_TERMS:
+        return np.add.reduce(value, dims, _accumulator(dtype))
+    # NumPy sums pairwise, but only along the axis that is fastest in memory.
+    moved = np.ascontiguousarray(np.moveaxis(value, dims, range(-len(dims), 0)))
+    return moved.reshape(*moved.shape[: -len(dims)], terms).sum(-1)
+
+
+def _running_sum(value: Value, dim: int, dtype: DType) -> Value:
+    result = np.empty(value.shape, value.dtype)
+    terms, totals = np.moveaxis(value, dim, 0), np.moveaxis(result, dim, 0)
+    carried = None
+    for start in range(0, len(terms), _RUN_OF_TERMS):
+        run = np.cumsum(terms[start : start + _RUN_OF_TERMS], 0, _accumulator(dtype))
+        if carried is not None:
+            run += carried
+        totals[start : start + _RUN_OF_TERMS] = run
+        carried = run[-1]
+    return result
+
+
+def _dot(node: ir.Dot, left: Value, right: Value, runs: Runs) -> Value:
     batch = tuple(axis for axis in node.axes if axis in node.left.axes and axis in node.right.axes)
     rows = tuple(axis for axis in node.axes if axis not in node.right.axes)
     columns = tuple(axis for axis in node.axes if axis not in node.left.axes)
@@ -73,14 +151,16 @@ def dot(node: ir.Dot, left: Value, right: Value, runs: Runs) -> Value:
         axes = ir.union(own, node.over)
         ordered = spread(value, own, axes, runs).transpose([axes.index(axis) for group in groups for axis in group])
         stack = ordered.reshape([math.prod(shape_of(group, runs)) for group in groups])
-        # NumPy would sum a broadcast or reversed operand one term at a time, which is slow and rounds badly.
+        # NumPy would not hand a broadcast or reversed operand to BLAS.
         awkward = any(stride <= 0 and size > 1 for stride, size in zip(stack.strides[1:], stack.shape[1:]))
-        return stack.copy() if awkward else stack
+        return stack.astype(_accumulator(node.dtype), copy=awkward)
 
-    product = _matmul(
-        matrices(left, node.left.axes, batch, rows, node.over),
-        matrices(right, node.right.axes, batch, node.over, columns),
-    )
+    left = matrices(left, node.left.axes, batch, rows, node.over)
+    right = matrices(right, node.right.axes, batch, node.over, columns)
+    product = _matmul(left[:, :, :_RUN_OF_TERMS], right[:, :_RUN_OF_TERMS])
+    for start in range(_RUN_OF_TERMS, left.shape[2], _RUN_OF_TERMS):
+        run = slice(start, start + _RUN_OF_TERMS)
+        product += _matmul(left[:, :, run], right[:, run])
     axes = batch + rows + columns
     return product.reshape(shape_of(axes, runs)).transpose([axes.index(axis) for axis in node.axes])
 

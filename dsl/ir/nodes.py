@@ -209,7 +209,7 @@ class Store(Stmt):
     indices: tuple[Expr, ...]
     value: Expr
     condition: Expr | None = None
-    atomic: str | None = None  # the `Apply` op that combines the old element with `value`
+    atomic: str | None = None  # the `Apply` op that combines the old element with `value`: add mul and or xor
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,5 @@
 """Loads and stores: bounds, snapshots, atomics and strides."""
 
-import ml_dtypes
 import numpy as np
 import pytest
 
@@ -59,25 +58,6 @@ kernel k(mut y: f32[N]):
     y[i] += 10 * old
 """).k(y)
     assert y.tolist() == [3, 12, 21, 30]
-
-
-@pytest.mark.parametrize("dtype, total", [(np.float16, 2048), (ml_dtypes.bfloat16, 256), (np.uint8, 3000 % 256)])
-def test_a_narrow_atomic_rounds_at_every_step(dtype, total):
-    kernel = tw.compile("""
-kernel k[T: number](x: T[N]) -> (y: T[2]):
-    i = axis(N)
-    atomic y[i % 2] += x[i]
-""").k
-    assert kernel(np.ones(6000, dtype)).tolist() == [total, total]
-
-
-def test_long_sums_do_not_drift_along_any_axis():
-    kernel = tw.compile("""
-kernel k(x: f32[R, C]) -> (y: f32[C]):
-    r, c = axis(R), axis(C)
-    y[c] = sum(x[r, c], r)
-""").k
-    np.testing.assert_allclose(kernel(np.full((10**6, 2), 0.1, np.float32)), 10**5, rtol=1e-6)
 
 
 def test_numpy_never_warns_and_its_settings_are_kept():

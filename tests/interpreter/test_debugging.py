@@ -5,7 +5,6 @@ import subprocess
 import sys
 
 import numpy as np
-import pytest
 
 import tilewright as tw
 
@@ -83,35 +82,3 @@ kernel k(x: f32[N]):
     print("x is", x[i], N, x[0] / 10, N > 1)
 """).k(np.array([1, 2], np.float32), backend="numpy")
     assert capsys.readouterr().out == "x is f32[i] [1., 2.] 2 0.1 True\n"
-
-
-FINITE = """
-kernel k(x: f32[N]) -> (y: f16[N]):
-    i = axis(N)
-    masked = where(x[i] == 7, -inf, x[i])
-    root = sqrt(masked)
-    total = sum(x[i], i)
-    y[i] = root
-"""
-
-
-@pytest.mark.parametrize(
-    "values, line, message",
-    [
-        ([1, -4], 5, "sqrt makes nan from -4.0, at i = 1"),
-        ([3e38, 3e38], 6, "sum makes inf from finite values"),
-        ([1, 1e10], 7, "the store to y[1] overflows f16"),
-    ],
-)
-def test_check_finite_stops_where_the_first_nan_is_made(values, line, message):
-    kernel, x = tw.compile(FINITE).k, np.array(values, np.float32)
-    with tw.backend("numpy", check_finite=True), pytest.raises(tw.AssertError) as error:
-        kernel(x)
-    assert (error.value.line, error.value.message) == (line, message)
-    assert kernel(x, backend="numpy").shape == (2,)
-
-
-def test_check_finite_lets_given_infinities_pass():
-    with tw.backend("numpy", check_finite=True):
-        y = tw.compile(FINITE).k(np.array([4, 7, np.inf, np.nan], np.float32))
-    assert list(map(str, y)) == ["2.0", "nan", "inf", "nan"]

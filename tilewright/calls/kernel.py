@@ -55,7 +55,7 @@ class Kernel:
         self._template = template
         self._pickled_as = pickled_as or (Kernel, (template, name))
         self._signature = template.signature
-        self._specialise = lru_cache(MAX_SPECIALISATIONS)(template.specialise)
+        self._specialise = lru_cache(MAX_SPECIALISATIONS)(lambda choice: ir.widen_atomics(template.specialise(choice)))
         self._tensor_places = {
             one.name: at for at, one in enumerate(self._signature.parameters) if one.kind == "tensor"
         }
