@@ -129,8 +129,13 @@ static void tw_slots_trim(tw_worker *w, int64_t limit) {
 
 /* The floating-point mode is the rounding direction and the treatment of subnormals, without the status flags. */
 #if defined(__x86_64__)
-static uint32_t tw_cpu_mode(void) { return __builtin_ia32_stmxcsr() & ~0x3fu; }
-static void tw_cpu_set_mode(uint32_t mode) { __builtin_ia32_ldmxcsr(mode); }
+/* In assembly, because clang 10 optimises the builtins for these away. */
+static uint32_t tw_cpu_mode(void) {
+    uint32_t mode;
+    __asm__ volatile("stmxcsr %0" : "=m"(mode));
+    return mode & ~0x3fu;
+}
+static void tw_cpu_set_mode(uint32_t mode) { __asm__ volatile("ldmxcsr %0" : : "m"(mode)); }
 static void tw_cpu_relax(void) { __builtin_ia32_pause(); }
 #elif defined(__aarch64__)
 static uint32_t tw_cpu_mode(void) {

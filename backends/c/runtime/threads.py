@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from numbers import Integral
 
-from tilewright.backends.c.runtime import openmp
+from tilewright.backends.c.runtime.pinning import cpus_before_pinning
 from tilewright.dsl.diagnostics import TileTypeError
 
 MAX_THREADS = 1024  # as TW_MAX_THREADS in runtime.c
@@ -52,7 +52,7 @@ def _from_openmp_environment() -> int | None:
 def available_cpus(root: str = "/") -> int:
     """As many as affinity and the cgroup quota allow. `root` is the folder that holds `proc` and `sys`."""
     if hasattr(os, "sched_getaffinity"):
-        cpus = len(openmp.cpus_before_pinning() or os.sched_getaffinity(0))
+        cpus = len(cpus_before_pinning() or os.sched_getaffinity(0))
     else:
         cpus = os.cpu_count() or 1
     return min(cpus, MAX_THREADS, *_cgroup_quotas(root))
