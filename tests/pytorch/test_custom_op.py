@@ -62,6 +62,14 @@ kernel powers(x: f32[N]) -> (y: f32[1 << N]):
     i = axis(1 << N)
     y[i] = f32(i)
 
+fn windows(size, taps):
+    padded = size + 2
+    return padded - taps + 1
+
+kernel slide(x: f32[N], taps: i32) -> (y: f32[M = where(N > 3 and taps > 0, windows(N, taps), 1)]):
+    i = axis(M)
+    y[i] = f32(i)
+
 kernel count(n: int) -> (y: i64[n]):
     i = axis(n)
     y[i] = i
@@ -69,18 +77,12 @@ kernel count(n: int) -> (y: i64[n]):
 kernel blocked(x: f32[N, C, H, W]) -> (y: f32[N, C, H, W] in nChw8c):
     y = relayout(x, nChw8c)
 ''')
+pytestmark = pytest.mark.usefixtures("interpreter")
+
 scale = custom_op(MOD.scale, backward=MOD.scale_backward)
 pool = custom_op(MOD.pool)
 accumulate = custom_op(MOD.accumulate)
 swap = custom_op(MOD.swap)
-
-
-@pytest.fixture(autouse=True)
-def fresh():
-    torch.manual_seed(0)
-    torch.compiler.reset()
-    with tw.backend("numpy"):  # what is under test lies above the backends
-        yield
 
 
 def leaves(*shapes, dtype=torch.float32):
@@ -125,6 +127,7 @@ def test_a_gradient_is_brought_into_its_outputs_layout():
     assert_close(x.grad, torch.full((3, 4), 2.0))
 
 
+@pytest.mark.slow
 def test_inductor_compiles_both_directions_and_mutation():
     def step(x, gain, image, total, scale, pool, accumulate):
         accumulate(total, gain.detach())
@@ -155,6 +158,13 @@ def test_one_graph_serves_every_size():
         y, total = reference_pool(x, 2, skip)
         assert_close(compiled(x, skip), (y.flatten(1) + y.shape[2] * y.shape[3], total))
     assert counter.frame_count == 1
+
+
+def test_a_size_may_use_conditions_fns_and_narrow_integers():
+    slide, counter = custom_op(MOD.slide), CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(lambda x, taps: slide(x, taps).shape[0], backend=counter, fullgraph=True, dynamic=True)
+    assert [compiled(torch.ones(size), taps) for size, taps in [(9, 3), (12, 4), (3, 2)]] == [9, 11, 1]
+    assert counter.frame_count == 2
 
 
 def test_a_size_that_symbols_cannot_express_is_traced_for_each_value():

@@ -56,12 +56,6 @@ def reference(name):
     return torch.matmul if name == "matmul" else getattr(F, name)
 
 
-@pytest.fixture
-def interpreter():
-    with tw.backend("numpy"):
-        yield
-
-
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
 @pytest.mark.parametrize("case", CASES, ids=name_of)
 def test_results_and_gradients(interpreter, case, layout):
@@ -121,7 +115,6 @@ def test_only_the_gradients_that_are_needed_are_computed(interpreter):
 
 @pytest.mark.parametrize("layout, dynamic", [(torch.contiguous_format, False), (torch.channels_last, True)])
 def test_all_of_them_compile_as_one_graph(interpreter, layout, dynamic):
-    torch.compiler.reset()
     compiled = torch.compile(lambda *inputs: loss(twt, *inputs), backend="aot_eager", fullgraph=True, dynamic=dynamic)
     inputs = leaves(SHAPES, layout)
     assert_close(both_directions(compiled, inputs, {}), both_directions(lambda *inputs: loss(F, *inputs), inputs, {}))
@@ -145,7 +138,7 @@ def test_bfloat16_bias_gradients_are_summed_in_f32(backend):
     [
         ("conv2d", [IMAGE, (3, 5, 3, 3)], {}, "input has 4 channels"),
         ("conv2d", [IMAGE, (3, 4, 9, 9)], {}, "the filter covers"),
-        ("conv2d", [(7, 6), (3, 4, 3, 3)], {}, "3 or 4 axes"),
+        ("conv2d", [(7, 6), (3, 4, 3, 3)], {}, "input must have the axes"),
         ("conv_transpose2d", [IMAGE, (4, 4, 3, 3)], {"output_padding": 1}, "smaller than stride"),
         ("linear", [(2, 3), (3, 2)], {}, "in_features"),
         ("matmul", [(2, 3), (2, 3)], {}, "one size for K"),
@@ -168,3 +161,40 @@ def test_training_tracks_pytorch(layout):
 @pytest.mark.parametrize("name, shapes", [("linear", [(2, 3), (2, 3), (2,)]), ("matmul", [(2, 1, 2, 3), (2, 3, 1)])])
 def test_products_have_second_derivatives(interpreter, name, shapes):
     assert torch.autograd.gradgradcheck(getattr(twt, name), leaves(shapes), fast_mode=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("case", [CASES[0], CASES[4], CASES[7], ("matmul", [(4, 5), (5,)], {}), CASES[-2]], ids=name_of)
+def test_autocast_gives_the_types_that_pytorch_gives(interpreter, case, dtype):
+    name, shapes, options = case
+    inputs = leaves(shapes, dtype=torch.float32)
+    with torch.autocast("cpu", dtype):
+        found, expected = (both_directions(one, inputs, options) for one in (getattr(twt, name), reference(name)))
+        assert getattr(twt, name)(*leaves(shapes), **options).dtype == torch.float64
+    assert_close(found, expected, rtol=0.03, atol=0.06)
+
+
+@pytest.mark.parametrize("case", [CASES[0], CASES[4], CASES[-2]], ids=name_of)
+def test_other_second_derivatives_are_refused(interpreter, case):
+    name, shapes, options = case
+    x, *rest = leaves(shapes)
+    [dx] = torch.autograd.grad(getattr(twt, name)(x, *rest, **options).square().sum(), x, create_graph=True)
+    with pytest.raises(RuntimeError, match="no autograd formula"):
+        dx.sum().backward()
+
+
+@pytest.mark.parametrize(
+    "options, error, text",
+    [
+        ({"stride": 1.5}, tw.TileTypeError, "stride must be an integer"),
+        ({"stride": 0}, tw.ShapeError, "stride must be at least 1"),
+        ({"stride": 2**70}, tw.ShapeError, "stride must fit"),
+        ({"groups": torch.tensor(1)}, tw.TileTypeError, "groups must be an integer"),
+        ({"padding": "full"}, tw.TileTypeError, "padding must be"),
+        ({"padding": (1, 2, 3)}, tw.ShapeError, "padding must be"),
+        ({"padding": ((1, 2, 3), 1)}, tw.ShapeError, "a pair"),
+    ],
+)
+def test_bad_options(options, error, text):
+    with pytest.raises(error, match=text):
+        twt.conv2d(*leaves(SHAPES[:2]), **options)

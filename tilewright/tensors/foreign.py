@@ -25,17 +25,16 @@ def call_on_arrays(function: Callable[..., Any], tensors: Mapping[str, Any]) -> 
     return _call_untraced(function, tensors)
 
 
-def call_converted(function: Callable[..., Any], tensors: Mapping[str, Any]) -> Any:
-    """`call_on_arrays`, for a caller that `torch.compile` does not see."""
+def call_converted(function: Callable[..., Any], tensors: Mapping[str, Any], as_torch: bool = False) -> Any:
+    """`call_on_arrays`, for a caller that `torch.compile` does not see. `as_torch` asks for tensors in any case."""
     arrays: list[Any] = []
-    any_torch = False
     for name, value in tensors.items():
         if torch_tensors.is_torch(value):
-            any_torch = True
+            as_torch = True
             arrays.append(torch_tensors.from_torch(value, name))
         else:
             arrays.append(value if isinstance(value, Tensor) else operands.as_array(value, name))
-    token = pool.CURRENT.set(torch_memory.POOL if any_torch else pool.POOL)
+    token = pool.CURRENT.set(torch_memory.POOL if as_torch else pool.POOL)
     try:
         returned = function(*arrays)
     finally:
@@ -45,7 +44,7 @@ def call_converted(function: Callable[..., Any], tensors: Mapping[str, Any]) -> 
         for array, given in zip(arrays, tensors.values()):
             if result is array:
                 return given
-        return torch_memory.to_tensor(result) if any_torch and isinstance(result, np.ndarray) else result
+        return torch_memory.to_tensor(result) if as_torch and isinstance(result, np.ndarray) else result
 
     return tuple(map(convert, returned)) if type(returned) is tuple else convert(returned)
 

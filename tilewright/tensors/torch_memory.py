@@ -32,13 +32,10 @@ def _array(base: Any, shape: tuple[int, ...], strides: tuple[int, ...] | None, d
         "data": (base.data_ptr(), False),
         "shape": shape,
         "strides": strides,
-        "typestr": _TYPE_STRINGS.get(dtype) or _TYPE_STRINGS.setdefault(dtype, dtype.str),
+        "typestr": dtype.str,
     }
     array = np.asarray(owner)
     return array.view(dtype) if dtype.kind == "V" else array  # a type string cannot spell bfloat16
-
-
-_TYPE_STRINGS: dict[np.dtype[Any], str] = {}  # `dtype.str` formats the text anew each time
 
 
 def view(tensor: Any, dtype: np.dtype[Any]) -> Array:

@@ -52,8 +52,8 @@ def from_torch(value: Any, what: str) -> Array:
     if _is_tracing(torch):
         message = f"PyTorch is tracing, and would take the result of this call on {what} for a constant"
         raise TileTypeError(message, notes=[_USE_AN_OP])
-    dtype = torch_element_type(value.dtype, what)
     stored = value if _holds_its_values(torch, value) else _computed(torch, value, what)
+    dtype = torch_element_type(stored.dtype, what)
     if value.requires_grad and torch.is_grad_enabled():
         raise TileTypeError(
             f"{what} needs a gradient, which a kernel call does not record",
@@ -131,6 +131,7 @@ def _computed(torch: Any, tensor: Any, what: str) -> Any:
         raise TileTypeError(f"{what} has the layout {tensor.layout}", notes=["pass .to_dense()"])
     if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
         raise TileTypeError(f"{what} comes from a transform of torch.func, such as vmap or jvp", notes=[_USE_AN_OP])
+    torch_element_type(tensor.dtype, what)  # names the cause for a quantised or conjugated tensor
     if tensor.is_neg() or tensor._is_zerotensor():
         copy = tensor.detach().clone()
         if _holds_its_values(torch, copy):

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.library import CustomOpDef  # type: ignore[attr-defined]
 
+import tilewright as tw
 from tilewright import ops
-from tilewright.calls.module import load
-from tilewright.dsl.diagnostics import ShapeError
-from tilewright.ops._arguments import axis_of, per_axis
-from tilewright.ops._windows import Options, parse_options, place, place_transposed
-from tilewright.torch.registration import custom_op
+from tilewright.torch.operators import Operator, is_castable
 
 Gradients = tuple[Tensor | None, ...]
 
@@ -46,7 +44,7 @@ def conv_transpose2d(
     dilation: Any = 1,
 ) -> Tensor:
     """As `ops.conv_transpose2d`. The result is channels-last if `input` or `weight` is."""
-    extra = per_axis(output_padding, 2, "output_padding", 0)
+    extra = _integers(output_padding, "output_padding")
     result: Tensor = _conv(input, weight, bias, *_flat_options(stride, padding, dilation, groups), extra)
     return result
 
@@ -65,26 +63,39 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
 
 def softmax(input: Tensor, dim: int | None = None, *, axis: int | None = None, dtype: Any = None) -> Tensor:
     """As `ops.softmax`, by default along the last axis."""
-    result: Tensor = _softmax(input if dtype is None else input.to(dtype), _axis(input, axis, dim), False)
+    result: Tensor = _softmax(input if dtype is None else input.to(dtype), _axis(axis, dim), False)
     return result
 
 
 def log_softmax(input: Tensor, dim: int | None = None, *, axis: int | None = None, dtype: Any = None) -> Tensor:
     """As `ops.log_softmax`, by default along the last axis."""
-    result: Tensor = _softmax(input if dtype is None else input.to(dtype), _axis(input, axis, dim), True)
+    result: Tensor = _softmax(input if dtype is None else input.to(dtype), _axis(axis, dim), True)
     return result
 
 
-def _operator(schema: str, allocate: Callable[..., Tensor]) -> Callable[[Callable[..., Tensor]], CustomOpDef]:
+def _operator(parameters: str, allocate: Callable[..., Tensor]) -> Callable[[Callable[..., Tensor]], Operator]:
     """`allocate` takes the same arguments as the function, and gives an unfilled tensor like its result."""
+    return lambda run: Operator(run.__name__.lstrip("_"), f"({parameters}) -> Tensor", run, allocate)
 
-    def define(function: Callable[..., Tensor]) -> CustomOpDef:
-        name = f"tilewright::{function.__name__.lstrip('_')}"
-        op: CustomOpDef = torch.library.custom_op(name, function, mutates_args=(), schema=f"({schema}) -> Tensor")
-        op.register_fake(allocate)
-        return op
 
-    return define
+def _integer(value: Any, name: str) -> int:
+    """A tensor is no option, since a tracer would take its value for a constant."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer | torch.SymInt):
+        raise tw.TileTypeError(f"{name} must be an integer, and got {value!r:.80}")
+    number = operator.index(value)
+    if abs(number) >= 2**63:
+        raise tw.ShapeError(f"{name} must fit in 64 bits, and got {number}")
+    return number
+
+
+def _integers(value: Any, name: str) -> list[int]:
+    return [_integer(one, name) for one in (value if isinstance(value, tuple | list) else [value])]
+
+
+def _in_autocast_type(args: Sequence[Any]) -> list[Any]:
+    """Under autocast, products run in the narrow type, as PyTorch's do. Its softmax keeps the type on a CPU."""
+    dtype = torch.get_autocast_dtype("cpu")
+    return [one.to(dtype) if is_castable(one) else one for one in args]
 
 
 def _save_inputs(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
@@ -96,10 +107,20 @@ def _save_inputs(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
 
 # Broadcasts
 
-_column_sums = custom_op(
-    load(Path(__file__).with_name("sums.tile"), lazy=True).column_sums,
-    backward=lambda x, dy: dy.expand(x.shape),
-)
+_SUMS = tw.load(Path(__file__).with_name("sums.tile"), lazy=True)
+
+
+@_operator("Tensor x", lambda x: x.new_empty(x.shape[-1:]))
+def _column_sums(x: Tensor) -> Tensor:
+    result: Tensor = _SUMS.column_sums(x)
+    return result
+
+
+def _save_shape(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
+    ctx.shape = inputs[0].shape
+
+
+_column_sums.register_autograd(lambda ctx, dy: dy.expand(ctx.shape), setup_context=_save_shape)
 
 
 def _sum_to(gradient: Tensor, shape: Sequence[int]) -> Tensor:
@@ -114,37 +135,44 @@ def _sum_to(gradient: Tensor, shape: Sequence[int]) -> Tensor:
 
 # Convolutions. `extra` is the output padding of a transposed one, and None for the other kind.
 
-_OPTIONS = "int[] stride, int[] padding, int[] dilation, int groups, int[]? extra"
+_OPTIONS = "int[] stride, int[] sides, str named_padding, int[] dilation, int groups, int[]? extra"
 
 
 def _flat_options(stride: Any, padding: Any, dilation: Any, groups: Any) -> tuple[Any, ...]:
-    """In types that a schema has. No padding at all stands for "same"."""
-    if isinstance(padding, list | tuple):
-        padding = tuple(tuple(entry) if isinstance(entry, list) else entry for entry in padding)
-    options = parse_options(2, stride, padding, dilation, groups)
-    sides = [] if isinstance(options.padding, str) else [side for pair in options.padding for side in pair]
-    return options.stride, sides, options.dilation, options.groups
+    """In types that a schema has. Padding is a name such as "same", or the sides before and after each axis."""
+    sides, named_padding = ([], padding) if isinstance(padding, str) else (_sides(padding), "")
+    return (
+        _integers(stride, "stride"),
+        sides,
+        named_padding,
+        _integers(dilation, "dilation"),
+        _integer(groups, "groups"),
+    )
 
 
-def _options(stride: Any, sides: Any, dilation: Any, groups: int, _extra: object) -> Options:
-    padding = ((sides[0], sides[1]), (sides[2], sides[3])) if sides else "same"
-    return Options(tuple(stride), padding, tuple(dilation), groups)
+def _sides(padding: Any) -> list[int]:
+    sides = []
+    for entry in padding if isinstance(padding, tuple | list) else [padding]:
+        pair = entry if isinstance(entry, tuple | list) else (entry, entry)
+        if len(pair) != 2:
+            raise tw.ShapeError(f"an axis is padded by an integer or a pair (before, after), and got {entry!r:.80}")
+        sides += _integers(pair, "padding")
+    return sides
 
 
-def _keywords(*flat: Any) -> dict[str, Any]:
-    return _options(*flat)._asdict() | ({} if flat[-1] is None else {"output_padding": tuple(flat[-1])})
+def _keywords(stride: Any, sides: Any, named_padding: str, dilation: Any, groups: int, extra: Any) -> dict[str, Any]:
+    """The options as `ops` takes them. It checks their values."""
+    padding = named_padding or tuple(zip(sides[::2], sides[1::2]))
+    keywords = {"stride": tuple(stride), "padding": padding, "dilation": tuple(dilation), "groups": groups}
+    if extra is not None:
+        keywords["output_padding"] = tuple(extra)
+    return keywords
 
 
 def _empty_image(x: Tensor, weight: Tensor, _bias: object, *flat: Any) -> Tensor:
-    if x.ndim not in (3, 4) or weight.ndim != 4:
-        shapes = f"the shapes are {tuple(x.shape)} and {tuple(weight.shape)}"
-        raise ShapeError(f"a 2-D convolution needs an input with 3 or 4 axes and a weight with 4, and {shapes}")
-    options, sizes, taps = _options(*flat), tuple(x.shape[-2:]), tuple(weight.shape[2:])
-    if flat[-1] is None:
-        shape = (weight.shape[0], *place(options, sizes, taps, 2).counts)
-    else:
-        shape = (weight.shape[1] * options.groups, *place_transposed(options, sizes, taps, tuple(flat[-1]), 2)[1])
-    return torch.empty((*x.shape[:-3], *shape), dtype=x.dtype, device=x.device, memory_format=_format(x, weight))
+    shape_of: Any = ops.conv2d_shape if flat[-1] is None else ops.conv_transpose2d_shape
+    shape = shape_of(tuple(x.shape), tuple(weight.shape), **_keywords(*flat))
+    return torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=_format(x, weight))
 
 
 def _format(x: Tensor, weight: Tensor) -> torch.memory_format:
@@ -185,6 +213,7 @@ def _conv_backward(ctx: Any, dy: Tensor) -> Gradients:
 
 
 _conv.register_autograd(_conv_backward, setup_context=_save_inputs)
+_conv.cast_under_autocast(_in_autocast_type)
 
 
 # Matrix products
@@ -192,7 +221,8 @@ _conv.register_autograd(_conv_backward, setup_context=_save_inputs)
 
 def _empty_product(a: Tensor, b: Tensor) -> Tensor:
     batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])  # type: ignore[no-untyped-call]
-    return a.new_empty((*batch, *a.shape[-2:-1], *b.shape[-1:] * (b.ndim > 1)))
+    columns = b.shape[-1:] if b.ndim > 1 else ()
+    return a.new_empty((*batch, *a.shape[-2:-1], *columns))
 
 
 @_operator("Tensor a, Tensor b", _empty_product)
@@ -233,13 +263,19 @@ def _linear_backward(ctx: Any, dy: Tensor) -> Gradients:
 
 _matmul.register_autograd(_matmul_backward, setup_context=_save_inputs)
 _linear.register_autograd(_linear_backward, setup_context=_save_inputs)
+_matmul.cast_under_autocast(_in_autocast_type)
+_linear.cast_under_autocast(_in_autocast_type)
 
 
 # Softmax
 
 
-def _axis(x: Any, axis: int | None, dim: int | None) -> int:
-    return axis_of(x, axis, dim)
+def _axis(axis: int | None, dim: int | None) -> int:
+    if axis is not None and dim is not None:
+        raise tw.TileTypeError(f"axis and dim are two names for one option, and got both: {axis!r} and {dim!r}")
+    if axis is not None:
+        return _integer(axis, "axis")
+    return -1 if dim is None else _integer(dim, "dim")
 
 
 @_operator("Tensor x, int axis, bool log", lambda x, *_: torch.empty_like(x))
