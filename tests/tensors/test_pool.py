@@ -25,7 +25,7 @@ def test_large_buffers_are_aligned_and_reused_once_every_view_is_gone():
 def test_the_pool_is_bounded():
     small = pool.Pool(max_bytes=1 << 20, max_buffers=4)
     for size in (40_000, 400_000, 2 << 20):
-        arrays = [small.empty((size // 4,), F32) for _ in range(8)]
+        arrays = [small.take((size // 4,), F32, size) for _ in range(8)]
         assert len({array.ctypes.data for array in arrays}) == 8
         assert len(small.buffers) <= 4
         assert small.held_bytes == sum(buffer.size for buffer in small.buffers) <= 1 << 20
@@ -50,12 +50,12 @@ def test_threads_never_get_the_same_buffer():
 
 def test_a_recycled_buffer_shows_nothing_of_its_last_use():
     own = pool.Pool()
-    first = own.empty((4096 + 500,), F32)
+    first = own.take((4596,), F32, 4 * 4596)
     first[:] = 777
     address = first.ctypes.data
     first.flags.writeable = first.base.flags.writeable = False
     del first
-    second = own.empty((4096 + 1,), F32)
+    second = own.take((4097,), F32, 4 * 4097)
     second[:] = 0
     assert second.ctypes.data == address and not second.base.any()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 import sys
@@ -22,7 +23,7 @@ _SIZE_CLASS_BITS = 4  # sizes are rounded up to this many leading bits, so that 
 class Buffer:
     """Memory that one output after another uses. It is the `base` of the output and of all its views."""
 
-    __slots__ = ("memory", "size", "start", "used")
+    __slots__ = ("memory", "references_when_free", "size", "start", "used")
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -30,28 +31,25 @@ class Buffer:
         self.start = -self.memory.ctypes.data % ALIGNMENT
         self.memory[: self.start] = 0
         self.used = self.memory.size - self.start  # the bytes from `start` that may hold data
+        self.references_when_free = sys.getrefcount(self.memory)
 
     @staticmethod
+    @functools.lru_cache(maxsize=256)
     def size_for(size: int) -> int:
         step = 1 << max(size.bit_length() - _SIZE_CLASS_BITS, 0)
         return -(-size // step) * step
 
     def is_free(self) -> bool:
-        return self.references() == _REFERENCES_WHEN_FREE
-
-    def references(self) -> int:
-        return sys.getrefcount(self.memory)
+        return sys.getrefcount(self.memory) == self.references_when_free
 
     def lend(self, shape: tuple[int, ...], dtype: np.dtype[Any], size: int) -> Array:
         """An array of `size` bytes that shows no trace of the last one, once it is filled."""
-        self.memory.setflags(write=True)  # the last user may have frozen it
+        if not self.memory.flags.writeable:  # the last user froze it
+            self.memory.flags.writeable = True
         if size < self.used:
             np.ndarray(self.used - size, np.uint8, self.memory, self.start + size).fill(0)
         self.used = size
         return np.ndarray(shape, dtype, self.memory, self.start)
-
-
-_REFERENCES_WHEN_FREE = Buffer(0).references()
 
 
 class Pool:
@@ -72,8 +70,8 @@ class Pool:
         self.buffers: list[Buffer] = []
         self.held_bytes = 0
 
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        size = math.prod(shape) * dtype.itemsize
+    def take(self, shape: tuple[int, ...], dtype: np.dtype[Any], size: int) -> Array:
+        """An unfilled array, whose `size` in bytes the caller has worked out."""
         rounded = self.buffer_type.size_for(size)
         if rounded > self.max_bytes or not self.lock.acquire(False):
             buffer: Buffer = self.buffer_type(size)
@@ -112,6 +110,7 @@ def check_size(shape: tuple[int, ...], itemsize: int) -> None:
 
 def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """An unfilled row-major array."""
-    if math.prod(shape) * dtype.itemsize < SMALL_BYTES:
+    size = math.prod(shape) * dtype.itemsize
+    if size < SMALL_BYTES:
         return np.empty(shape, dtype)
-    return CURRENT.get().empty(shape, dtype)
+    return CURRENT.get().take(shape, dtype, size)
