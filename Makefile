@@ -13,7 +13,7 @@ test-slow: .venv/.has-test .venv/.has-cc
 	$(BIN)/python -m pytest -n 2 -m slow $(ARGS)
 
 # The extras that the source imports must be there for mypy to see their types.
-lint: .venv/.has-lint .venv/.has-test links
+lint: .venv/.has-lint .venv/.has-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p tilewright
@@ -39,6 +39,6 @@ $(LINKS):
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/.has-%: pyproject.toml | $(BIN)/python
+.venv/.has-%: pyproject.toml | $(BIN)/python $(LINKS)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
 	touch $@
