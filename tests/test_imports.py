@@ -49,7 +49,6 @@ TANGLED = [
     "dsl.check",
     "dsl.definitions",
     "backends.c.graph",
-    "backends.interpreter.debugger",
 ]
 
 

@@ -1,4 +1,4 @@
-"""The meaning of the language: one NumPy operation for each operation on tiles."""
+"""The meaning of the language: one NumPy operation for each operation on tiles, or on each piece of a large one."""
 
 from __future__ import annotations
 

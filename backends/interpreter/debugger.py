@@ -7,17 +7,15 @@ import linecache
 import pdb
 import sys
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tilewright.backends import numbers, reports
 from tilewright.backends.interpreter import pieces
+from tilewright.backends.interpreter.evaluator import Evaluator
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import Span
-
-if TYPE_CHECKING:
-    from tilewright.backends.interpreter.machine import Machine
 
 
 class Shown(np.ndarray[Any, np.dtype[Any]]):
@@ -66,8 +64,9 @@ class _Prompt(pdb.Pdb):
 
 
 class Debugger:
-    def __init__(self, machine: Machine) -> None:
-        self.machine = machine
+    def __init__(self, kernel_name: str, state: Evaluator) -> None:
+        self.kernel_name = kernel_name
+        self.state = state
         self.prompt = _Prompt(nosigint=True)
         self.names: dict[str, ir.Var | ir.Axis | ir.Tensor] = {}
         self.line: tuple[str, int] | None = None
@@ -110,24 +109,24 @@ class Debugger:
         self.prompt.depth = _depth(span)
         # With no time stamp, linecache keeps the text even if there is no such file or it has changed.
         linecache.cache[file] = (len(text), None, [line + "\n" for line in text.splitlines()], file)
-        code = compile("\n" * (span.line - 1) + "__stop__()", file, "exec").replace(co_name=self.machine.kernel.name)
+        code = compile("\n" * (span.line - 1) + "__stop__()", file, "exec").replace(co_name=self.kernel_name)
         variables = {name: value for name, named in self.names.items() if name for value in self.show(named)}
         exec(code, {"__stop__": self.prompt.open, "np": np}, variables)
 
     def show(self, named: ir.Var | ir.Axis | ir.Tensor) -> list[Any]:
         """What the user sees of a name: nothing, if it has no value yet."""
-        machine = self.machine
+        state = self.state
         if isinstance(named, ir.Axis):
-            return [machine.runs[named]] if named in machine.runs else []
+            return [state.runs[named]] if named in state.runs else []
         if isinstance(named, ir.Var):
-            if named not in machine.values:
+            if named not in state.values:
                 return []
-            value = pieces.whole(machine.values[named])
+            value = pieces.whole(state.values[named])
             if not named.axes:
                 return [value.item() if not named.dtype.is_float else float(str(value))]
-            axes = [f"{axis.name} = {machine.runs[axis].start}:{machine.runs[axis].stop}" for axis in named.axes]
-        elif named in machine.memories or named.role == "table":
-            memory = machine.memory(named)
+            axes = [f"{axis.name} = {state.runs[axis].start}:{state.runs[axis].stop}" for axis in named.axes]
+        elif named in state.memories or named.role == "table":
+            memory = state.memory(named)
             value = numbers.from_storage(memory.read(memory.everything), named.dtype)
             axes = [f"{at}:{at + size}" if at else str(size) for at, size in zip(memory.starts, memory.shape)]
         else:

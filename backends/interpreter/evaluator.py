@@ -68,8 +68,9 @@ class Evaluator:
             is_long = math.prod(tiles.shape_of(reduced, self.runs)) > _SHORT_REDUCTION
             if is_long or not pieces.is_large(expr.axes, self.runs):
                 return pieces.reduce(expr, self.runs, operands)
-        uncut = (expr.over,) if isinstance(expr, ir.Scan) else reduced
-        return Recipe(expr.axes, expr.dtype, self.runs, functools.partial(tiles.compute, expr), operands, uncut)
+        if isinstance(expr, ir.Scan):
+            return pieces.scan(expr, self.runs, operands[0])
+        return Recipe(expr.axes, expr.dtype, self.runs, functools.partial(tiles.compute, expr), operands, reduced)
 
     def broadcast(self, expr: ir.Expr, axes: ir.Axes) -> Tile:
         tile = self.evaluate(expr)

@@ -96,7 +96,7 @@ class Machine(Evaluator):
                 if os.environ.get("PYTHONBREAKPOINT") != "0":
                     from tilewright.backends.interpreter.debugger import Debugger
 
-                    self.debugger = self.debugger or Debugger(self)
+                    self.debugger = self.debugger or Debugger(self.kernel.name, self)
                     self.debugger.at_breakpoint(statement)
 
     def require(self, statement: ir.Require) -> None:

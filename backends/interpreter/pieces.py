@@ -59,16 +59,16 @@ class Recipe:
         runs: Runs,
         function: Callable[..., Value],
         operands: Sequence[Operand] = (),
-        uncut: ir.Axes = (),
+        reduced: ir.Axes = (),
         held_bytes: int = 0,
     ) -> None:
         self.axes = axes
         self.dtype = dtype
         self.shape = tiles.shape_of(axes, runs)
-        self.runs = {axis: runs[axis] for axis in axes + uncut}
+        self.runs = {axis: runs[axis] for axis in axes + reduced}
         self.function = function
         self.operands = operands
-        self.uncut = uncut  # the function reduces or scans these axes, so it needs the whole of them
+        self.reduced = reduced  # the function needs the whole of these axes
         arrays = [one.tile for one in operands if isinstance(one.tile, np.ndarray)]
         self.held_bytes = held_bytes + sum(array.nbytes for array in arrays)
         self.passes = 0  # how often it has been computed
@@ -107,6 +107,21 @@ def reduce(node: ir.Reduce | ir.Dot, runs: Runs, operands: Sequence[Operand]) ->
         partials = (tiles.reduce_part(node, piece.runs, *piece.values) for piece in group)
         result[place] = tiles.finish(node, functools.reduce(functools.partial(tiles.merge, node), partials))
     return result[()]
+
+
+def scan(node: ir.Scan, runs: Runs, operand: Operand) -> Recipe:
+    """Relies on `split`, which comes to a piece only after the one before it along each axis."""
+    end = runs[node.over].stop
+    totals: dict[tuple[tuple[range, ...], int], Value] = {}  # by the other axes' runs, and the next coordinate
+
+    def function(piece: Runs, value: Value) -> Value:
+        others, run = tuple(piece[axis] for axis in node.axes if axis is not node.over), piece[node.over]
+        result, total = tiles.scan_part(node, value, totals.get((others, run.start)))
+        if run.stop < end:
+            totals[others, run.stop] = total
+        return result
+
+    return Recipe(node.axes, node.dtype, runs, function, [operand])
 
 
 def split(kept: ir.Axes, reduced: ir.Axes, runs: Runs, operands: Sequence[Operand]) -> Iterator[Piece]:
@@ -151,7 +166,7 @@ def _piece_lengths(
     kept: ir.Axes, reduced: ir.Axes, runs: Runs, operands: Sequence[Operand], steps: Sequence[Recipe]
 ) -> dict[ir.Axis, int]:
     """The length of a piece along each axis that may be cut. Halves the longest until every operation fits."""
-    uncut = {axis for step in steps for axis in step.uncut}
+    uncut = {axis for step in steps for axis in step.reduced}
     lengths = {axis: len(run) for axis, run in runs.items() if axis not in uncut}
 
     def fit(axes: ir.Axes, own: Runs, limit: int) -> None:
@@ -162,7 +177,7 @@ def _piece_lengths(
             lengths[longest] = (lengths[longest] + 1) // 2
 
     tiles.shape_of(kept + reduced, runs)  # refuses a size that cannot be counted
-    operations = [(kept, reduced, runs, operands), *((one.axes, one.uncut, one.runs, one.operands) for one in steps)]
+    operations = [(kept, reduced, runs, operands), *((one.axes, one.reduced, one.runs, one.operands) for one in steps)]
     for result, over, own, inputs in operations:
         fit(result, own, MOST_ELEMENTS)
         for operand in inputs:

@@ -74,7 +74,7 @@ def compute(expr: ir.Expr, runs: Runs, *args: Value) -> Value:
         case ir.Bitcast():
             return numbers.bitcast(args[0], expr.source, expr.to)
         case ir.Scan():
-            return _running_sum(args[0], expr.axes.index(expr.over), expr.dtype)
+            return scan_part(expr, args[0], None)[0]
     assert isinstance(expr, ir.Reduce | ir.Dot)
     return finish(expr, reduce_part(expr, runs, *args))
 
@@ -116,6 +116,19 @@ def finish(node: ir.Reduce | ir.Dot, total: Partial) -> Value:
     return total.value.astype(numbers.STORAGE[node.dtype], copy=False)
 
 
+def scan_part(node: ir.Scan, value: Value, before: Value) -> tuple[Value, Value]:
+    """A running sum that goes on from the unrounded total `before`, if there is one. Also gives the next such total."""
+    result = np.empty(value.shape, value.dtype)
+    terms, totals = (np.moveaxis(array, node.axes.index(node.over), 0) for array in (value, result))
+    for start in range(0, len(terms), _RUN_OF_TERMS):
+        run = np.cumsum(terms[start : start + _RUN_OF_TERMS], 0, _accumulator(node.dtype))
+        if before is not None:
+            run += before
+        totals[start : start + _RUN_OF_TERMS] = run
+        before = run[-1].copy()
+    return result, before
+
+
 def _accumulator(dtype: DType) -> np.dtype[np.generic]:
     return numbers.STORAGE[DType.f64 if dtype.is_float else dtype]
 
@@ -127,19 +140,6 @@ def _sum(value: Value, dims: tuple[int, ...], dtype: DType) -> Value:
     # NumPy sums pairwise, but only along the axis that is fastest in memory.
     moved = np.ascontiguousarray(np.moveaxis(value, dims, range(-len(dims), 0)))
     return moved.reshape(*moved.shape[: -len(dims)], terms).sum(-1)
-
-
-def _running_sum(value: Value, dim: int, dtype: DType) -> Value:
-    result = np.empty(value.shape, value.dtype)
-    terms, totals = np.moveaxis(value, dim, 0), np.moveaxis(result, dim, 0)
-    carried = None
-    for start in range(0, len(terms), _RUN_OF_TERMS):
-        run = np.cumsum(terms[start : start + _RUN_OF_TERMS], 0, _accumulator(dtype))
-        if carried is not None:
-            run += carried
-        totals[start : start + _RUN_OF_TERMS] = run
-        carried = run[-1]
-    return result
 
 
 def _dot(node: ir.Dot, left: Value, right: Value, runs: Runs) -> Value:

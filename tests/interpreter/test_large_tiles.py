@@ -63,6 +63,9 @@ PROGRAMS = {
     ),
     "y[i] = prod(where(i == j, a[i, 0], 1), j)": lambda a, b: a[:, 0],
     "y[i] = min(cumsum(a[i, 0] * b[j, 0], j), j)": lambda a, b: np.outer(a[:, 0], b[:, 0]).cumsum(1).min(1),
+    "y[i] = sum(cumsum(b[j, 0], j) * cumsum(a[i, k] + b[j, k], k), j, k)": lambda a, b: (
+        (a[:, None] + b).cumsum(2).sum(2) @ b[:, 0].cumsum()
+    ),
     "y[i] = sum(b[i + j, 0] else 0, j)": lambda a, b: b[::-1, 0].cumsum()[::-1][: len(a)],
     "y[i] = sum(b[(i + j) % N, 0], j)": lambda a, b: np.full(len(a), b[:, 0].sum()),
     f"d = {DISTANCE}\nlow = min(d, j)\ny[i] = sum(d - low, j)": lambda a, b: (
