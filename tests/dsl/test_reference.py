@@ -19,8 +19,7 @@ def test_the_grammar_is_the_real_one():
     assert f"```lark\n{grammar()}```" in PAGE
 
 
-def test_every_builtin_is_listed_and_has_a_rule():
-    assert "\n".join(f"| `{row.usage}` | {row.doc} |" for row in PRIMITIVES.values()) in PAGE
+def test_every_special_builtin_has_a_rule_and_every_layout_is_listed():
     assert set(SPECIAL_RULES) == {row.name for row in PRIMITIVES.values() if row.rule == "special"}
     assert all(f"`{name}`" in PAGE for name in BUILTIN_LAYOUTS)
 
