@@ -80,7 +80,10 @@ class Recipe:
 
 
 def is_large(axes: ir.Axes, runs: Runs) -> bool:
-    return math.prod([runs[axis].stop - runs[axis].start for axis in axes]) > MOST_ELEMENTS
+    count = 1
+    for axis in axes:
+        count *= runs[axis].stop - runs[axis].start
+    return count > MOST_ELEMENTS
 
 
 def whole(tile: Tile) -> Value:

@@ -64,6 +64,8 @@ def spread(value: Value, own: ir.Axes, axes: ir.Axes, runs: Runs) -> Value:
 def compute(expr: ir.Expr, runs: Runs, *args: Value) -> Value:
     """The value of an operation, given those of its operands."""
     match expr:
+        case ir.Apply(axes=()):
+            return numbers.ELEMENTWISE[expr.op](*args)
         case ir.Apply():
             aligned = [align(value, arg.axes, expr.axes) for value, arg in zip(args, expr.args)]
             return numbers.ELEMENTWISE[expr.op](*aligned)
