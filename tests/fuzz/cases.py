@@ -1,57 +1,67 @@
-"""A kernel with a description of its arguments, and the memory that those arguments live in."""
+"""What the fuzzer tries: a kernel or a call of an op, with a description of its arguments. All of it is plain data."""
 
-import ctypes
 import math
-import mmap
 from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
 
-import tilewright as tw
-from tilewright.dsl.types import Digit
-
 DTYPES = {f"{kind}{bits}": np.dtype(f"{kind}{bits // 8}") for kind in "iuf" for bits in (16, 32, 64)}
 DTYPES |= {"i8": np.dtype("i1"), "u8": np.dtype("u1"), "bool": np.dtype(bool), "bf16": np.dtype(ml_dtypes.bfloat16)}
 SMALL = 4  # the magnitude of "small" contents
-SCALARS = 1, 2**63 - 3, True  # the arguments that every kernel has
-POISON = 0xFF  # in gaps, padding and fresh outputs: a NaN in every float type
-
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+SCALARS = {"one": 1, "huge": 2**63 - 3, "yes": True}  # the arguments that every kernel has
 
 
 class Argument(NamedTuple):
     name: str
-    role: str  # "in", "mut", "out", or "rough" for an output that math functions reach
+    role: str  # "in", "mut", "out", or "rough" for an output that rounding reaches
     dtype: str
-    shape: tuple  # as the signature spells it
-    contents: str = "small"  # or "awkward", "permutation", or "below SIZE"
+    shape: tuple  # as a signature spells it
+    contents: str = "small"  # see `contents_of`
     order: tuple = ()  # (axis, divisor, modulus) for each digit, outermost first; none for row-major
     steps: tuple = ()  # for each digit: 1 is dense, 2 leaves gaps, -1 runs backwards and 0 broadcasts
+    axes: str = ""  # a letter for each, where an op goes by names
+
+    @property
+    def is_input(self):
+        return self.role in ("in", "mut")
 
 
 class Case(NamedTuple):
+    """A kernel, on which the C backend must agree with the interpreter."""
+
     header: str  # what stands before the kernel
     body: str
     arguments: list
-    sizes: list  # for each call, each size's value: a number, or a group's shape
+    sizes: list  # for each set of calls, each size's value: a number, or a group's shape
+    target: str = ""  # none for this CPU's own
+    in_order: str = ""  # for a body that may race: Python that runs it in order, with the help of in_order.py
 
     @property
     def source(self):
-        def listed(*roles):
-            chosen = (one for one in self.arguments if one.role in roles)
-            return "".join(f"{'mut ' * (a.role == 'mut')}{a.name}: {a.dtype}[{', '.join(a.shape)}], " for a in chosen)
+        def declared(one):
+            return f"{'mut ' * (one.role == 'mut')}{one.name}: {one.dtype}[{', '.join(one.shape)}], "
 
-        parameters, outputs = listed("in", "mut"), listed("out", "rough")
+        parameters = "".join(declared(one) for one in self.arguments if one.is_input)
+        outputs = "".join(declared(one) for one in self.arguments if not one.is_input)
         return f"{self.header}kernel k({parameters}one: int, huge: int, yes: bool) -> ({outputs}):\n{self.body}"
+
+
+class OpCase(NamedTuple):
+    """Two Python expressions of the arguments and the sizes, which must agree."""
+
+    call: str  # uses `ops`
+    reference: str  # uses references.py
+    arguments: list
+    sizes: list
+    target: str = ""
 
 
 def size_holders(arguments, sizes):
     """An input for each size that no other input gives."""
-    given = {dim for one in arguments if one.role in ("in", "mut") for dim in one.shape}
-    dims = ["*" * isinstance(value, tuple) + name for name, value in sizes.items()]
-    return [Argument(f"size_{dim[-1]}", "in", "f32", (dim,)) for dim in dims if dim not in given]
+    given = {dim for one in arguments if one.is_input for dim in one.shape}
+    dims = {name: "*" * isinstance(value, tuple) + name for name, value in sizes.items()}
+    return [Argument(f"size_{name}", "in", "f32", (dim,)) for name, dim in dims.items() if dim not in given]
 
 
 def evaluate(text, sizes):
@@ -63,17 +73,28 @@ def shape_of(argument, sizes):
 
 
 def contents_of(argument, sizes):
+    """An input's elements. They repeat along any axis that its layout broadcasts."""
     shape, dtype = shape_of(argument, sizes), DTYPES[argument.dtype]
-    random = np.random.default_rng(list(argument.name.encode()))
-    if argument.contents == "permutation":
-        return random.permutation(math.prod(shape)).reshape(shape).astype(dtype)
-    if argument.contents.startswith("below"):
-        return random.integers(0, max(1, evaluate(argument.contents[6:], sizes)), shape).astype(dtype)
-    if dtype.kind == "b":
-        return random.integers(0, 2, shape).astype(dtype)
-    small = random.integers(0 if dtype.kind == "u" else -SMALL, SMALL + 1, shape).astype(dtype)
-    if argument.contents == "small":
-        return small
+    random = np.random.default_rng([*argument.name.encode(), *shape])
+    kind, _, limit = argument.contents.partition(" ")
+    if kind == "below":
+        values = random.integers(0, max(1, evaluate(limit, sizes)), shape)
+    elif dtype.kind == "b":
+        values = random.integers(0, 2, shape, np.int8)
+    else:
+        values = _CONTENTS[kind](random, shape, dtype)
+    values = np.asarray(values).astype(dtype)
+    for (axis, _, _), step in zip(argument.order, argument.steps):
+        if step == 0 and values.size:
+            values = np.broadcast_to(values.take([0], axis), shape)
+    return values
+
+
+def _small(random, shape, dtype):
+    return random.integers(0 if dtype.kind == "u" else -SMALL, SMALL + 1, shape, np.int8)
+
+
+def _awkward(random, shape, dtype):
     if dtype.kind in "iu":
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
         usual = random.integers(low, high, shape, dtype)
@@ -84,57 +105,42 @@ def contents_of(argument, sizes):
         special = [np.nan, np.inf, -np.inf, -0.0, 0.5, -2.5, info.max, info.min, info.smallest_subnormal]
         special = np.array([float(value) for value in special]).astype(dtype)
     dice = random.random(shape)
-    return np.where(dice < 0.03, random.choice(special, shape), np.where(dice < 0.3, small, usual))
+    ordinary = np.where(dice < 0.3, _small(random, shape, dtype).astype(dtype), usual)
+    return np.where(dice < 0.03, random.choice(special, shape), ordinary)
 
 
-def guarded(size, at_end):
-    """Bytes that touch an inaccessible page at one end, and have one nearby at the other."""
-    page = mmap.PAGESIZE
-    inner = -(-max(size, 1) // page) * page
-    room = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
-    for offset in (0, page + inner):
-        if _libc.mprotect(room.ctypes.data + offset, page, 0):
-            raise OSError(ctypes.get_errno(), "mprotect failed")
-    start = page + (inner - size) * at_end
-    return room[start : start + size]
+def _permutation(random, shape, dtype):
+    return random.permutation(math.prod(shape)).reshape(shape)
 
 
-class Placed:
-    """An argument in memory. `digits` has a dimension for each digit, axis by axis, the most significant first."""
+def _one_repeat(random, shape, dtype):
+    values = _permutation(random, shape, dtype)
+    if values.size:
+        values.flat[random.integers(values.size)] = values.flat[random.integers(values.size)]
+    return values
 
-    def __init__(self, argument, sizes, at_end):
-        self.argument, self.shape = argument, shape_of(argument, sizes)
-        dtype, rank = DTYPES[argument.dtype], len(self.shape)
-        self.order = order = argument.order or tuple((axis, 1, None) for axis in range(rank))
-        counts = [modulus or -(-self.shape[axis] // divisor) for axis, divisor, modulus in order]
-        strides, span = [], dtype.itemsize
-        for count, step in reversed(list(zip(counts, argument.steps or [1] * len(order)))):
-            strides.insert(0, span * step)
-            span *= max(1, count * abs(step))
-        reaches = [(count - 1) * stride for count, stride in zip(counts, strides)] if all(counts) else []
-        self.bytes = guarded(sum(map(abs, reaches)) + dtype.itemsize, at_end)
-        self.bytes[:] = 1 if dtype.kind == "b" else POISON
-        stored = np.ndarray(counts, dtype, self.bytes, -sum(min(reach, 0) for reach in reaches), strides)
-        self.digits = stored.transpose(sorted(range(len(order)), key=lambda at: (order[at][0], -order[at][1])))
-        self.padded = [math.prod(n for n, d in zip(counts, order) if d[0] == axis) for axis in range(rank)]
-        if argument.role in ("in", "mut"):
-            values = self.digits.copy().reshape(self.padded)
-            values[tuple(map(slice, self.shape))] = contents_of(argument, sizes)
-            self.digits[...] = values.reshape(self.digits.shape)
-        self.before = self.bytes.copy(), self.digits.copy()
 
-    def value(self):
-        """What to pass. Names that nothing else has make a Tensor bind by position."""
-        if self.argument.role in ("in", "mut") and self.digits.ndim == len(self.shape):
-            return self.digits
-        names = tuple(f"{self.argument.name}_{axis}" for axis in range(len(self.shape)))
-        return tw.Tensor(self.digits, self.shape, names, tuple(Digit(*digit) for digit in self.order))
+def _normal(random, shape, dtype):
+    return random.standard_normal(shape, np.float32)
 
-    def elements(self):
-        return np.array(self.digits.reshape(self.padded)[tuple(map(slice, self.shape))])
 
-    def strayed(self):
-        """Whether anything has changed that the kernel may not write. Undoes the kernel's own writes."""
-        if self.argument.role != "in":
-            self.digits[...] = self.before[1]
-        return not np.array_equal(self.bytes, self.before[0])
+def _few_nans(random, shape, dtype):
+    values = _normal(random, shape, dtype)
+    values.flat[random.integers(values.size, size=3)] = np.nan
+    return values
+
+
+def _positive(random, shape, dtype):
+    """Sums of these are rounded, so that their order shows, and nothing in them cancels."""
+    return random.random(shape, np.float32) + 0.5
+
+
+_CONTENTS = {
+    "small": _small,
+    "awkward": _awkward,
+    "permutation": _permutation,
+    "one_repeat": _one_repeat,
+    "normal": _normal,
+    "few_nans": _few_nans,
+    "positive": _positive,
+}

@@ -1,46 +1,40 @@
-"""Compares the backends on random kernels for as long as you like. It honours CC and TILEWRIGHT_TARGET.
+"""Tries random kernels and op calls on the C backend for as long as you like. It honours CC and TILEWRIGHT_TARGET.
 
-    PYTHONPATH=tests python -m fuzz.run --seconds 3600 --seed 0 [--sanitize]
+    PYTHONPATH=tests python -m fuzz.run --seconds 3600 --sanitize --coverage
 
-Each tensor lies against a guard page, at its end and at its start in turn. Each failing program is shrunk, and saved as
-a script that runs it again.
+Each failing case is saved as a script that runs it again. The first of each kind is shrunk.
 """
 
 import argparse
+import functools
 import itertools
 import os
-import platform
-import random
-import shlex
-import subprocess
+import runpy
 import sys
 import tempfile
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from fuzz.judge import judge_apart
+from fuzz import families, sanitizers
+from fuzz.judge import judge, judge_apart
+from fuzz.paths import PATHS
 from fuzz.shrink import shrink
-from fuzz.statements import generate
 
 import tilewright as tw
 
-SCRIPT = '''"""Seed {seed}, with {setting}: {verdict.kind}."""
+SCRIPT = '''"""{title}"""
 
 import sys
 
 sys.path.insert(0, {tests!r})
-from fuzz.cases import Argument, Case
+from fuzz.cases import Argument, {kind}
 from fuzz.judge import judge
 
-header = """\\
-{case.header}"""
-body = """\\
-{case.body}"""
-arguments = [
-{arguments}]
-case = Case(header, body, arguments, {case.sizes})
+case = {kind}(
+{fields})
 
 if __name__ == "__main__":
     verdict = judge(case)
@@ -49,72 +43,135 @@ if __name__ == "__main__":
 '''
 
 
-def save(path, seed, case, verdict):
-    setting = " ".join(f"{name}={os.environ.get(name, '')}" for name in ("CC", "TILEWRIGHT_TARGET"))
-    arguments = "".join(f"    Argument{tuple(one)},\n" for one in case.arguments)
+def save(path, title, case):
+    def spelt(value):
+        if isinstance(value, list):
+            return "[\n" + "".join(f"        {one!r},\n" for one in value) + "    ]"
+        if "\n" in value:
+            return f'"""\\\n{value}"""'
+        return repr(value)
+
+    fields = "".join(f"    {name}={spelt(value)},\n" for name, value in case._asdict().items())
     tests = str(Path(__file__).resolve().parents[1])
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(
-        SCRIPT.format(seed=seed, setting=setting, verdict=verdict, tests=tests, case=case, arguments=arguments)
-    )
+    path.write_text(SCRIPT.format(title=title, tests=tests, kind=type(case).__name__, fields=fields))
 
 
-def sanitizer_environment():
-    """Python is not built with AddressSanitizer, so its runtime has to be loaded first."""
-    compiler = shlex.split(os.environ.get("CC") or "cc")
-
-    def ask(option):
-        return subprocess.run([*compiler, option], capture_output=True, text=True, check=True).stdout.strip()
-
-    clang = "clang" in ask("--version")
-    runtime = ask(f"-print-file-name={f'libclang_rt.asan-{platform.machine()}.so' if clang else 'libasan.so'}")
-    if not os.path.isfile(runtime):
-        sys.exit(f"{compiler[0]} has no {runtime}: install its sanitizer runtime")
-    flags = ["-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", *["-shared-libasan"] * clang]
-    return {"CC": shlex.join(compiler + flags), "LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0"}
-
-
-def warm_up():
+def warm_up(lower_only):
     """Imports and builds what every child would."""
     kernel = tw.compile("kernel k(x: f32[N]) -> (y: f32[N]):\n    parallel i in tiles(N):\n        y[i] = x[i]\n").k
     x = np.ones(3, np.float32)
     kernel.emit(x)
-    for backend in ("numpy", "c"):
-        kernel(x, backend=backend)
+    kernel.explain(x)
+    kernel(x, backend="numpy")
+    if not lower_only:
+        kernel(x, backend="c")
 
 
-def fuzz(options):
-    warm_up()
-    start, counts = time.monotonic(), Counter()
-    for seed in itertools.islice(itertools.count(options.seed), options.programs):
-        if time.monotonic() - start > options.seconds:
-            break
-        case = generate(random.Random(seed))
-        verdict = judge_apart(case)
-        counts[verdict.kind] += 1
-        if verdict.is_fault:
-            case, verdict = shrink(case, verdict, options.shrink)
-            save(path := options.save / f"seed_{seed}.py", seed, case, verdict)
-            print(f"{path}: {verdict.kind}: {verdict.detail}", flush=True)
-    summary = ", ".join(f"{count} {kind}" for kind, count in counts.most_common())
-    print(f"{counts.total()} programs from seed {options.seed} in {time.monotonic() - start:.0f} s: {summary}")
-    return counts.total() > counts["agreed"] + counts["refused"]
+class Run:
+    def __init__(self, options):
+        self.options = options
+        self.start = time.monotonic()
+        self.verdicts, self.paths, self.programs, self.seconds = Counter(), Counter(), Counter(), Counter()
+        self.calls = self.faults = 0
+
+    def try_all(self, judge):
+        for seed in itertools.islice(itertools.count(self.options.seed), self.options.programs):
+            start = time.monotonic()
+            if start - self.start > self.options.seconds:
+                break
+            family = families.choose(seed, self.options.only)
+            case = families.generate(family, seed)
+            with sanitizers.checks_for(seed):
+                verdict = judge_apart(case, judge=judge)
+                self.seconds[family] += time.monotonic() - start
+                if verdict.is_fault:
+                    self.record(family, seed, case, verdict, judge)
+            self.verdicts[verdict.kind] += 1
+            self.programs[family] += 1
+            self.calls += verdict.calls
+            self.paths.update(verdict.paths)
+
+    def record(self, family, seed, case, verdict, judge):
+        self.faults += 1
+        path = self.options.save / f"{family.replace('.', '_')}_{seed}.py"
+        title = f"Seed {seed} of the family {family}, with CC={os.environ.get('CC', '')}: {verdict.kind}."
+        save(path, title, case)
+        print(f"{path}: {verdict.kind}: {verdict.detail}", flush=True)
+        if verdict.kind not in self.verdicts:
+            save(path, title, shrink(case, verdict, self.options.shrink, judge))
+
+    def summarise(self):
+        seconds = time.monotonic() - self.start
+        verdicts = ", ".join(f"{count} {kind}" for kind, count in self.verdicts.most_common())
+        programs = self.programs.total()
+        print(
+            f"{programs} programs and {self.calls} calls from seed {self.options.seed} in {seconds:.0f} s: {verdicts}"
+        )
+        print(f"\n{'family':28}programs   seconds")
+        for family in self.options.only:
+            print(f"{family:28}{self.programs[family]:8}{self.seconds[family]:10.0f}")
+        print(f"\n{'path':28}programs")
+        for path in dict.fromkeys([*PATHS, *sorted(self.paths)]):
+            print(f"{path:28}{self.paths[path]:8}")
+
+
+def fuzz(options, folder):
+    os.environ["TILEWRIGHT_CACHE_DIR"] = os.path.join(folder, "cache")  # a warm one would keep the compiler idle
+    judge_one, branches = functools.partial(judge, lower_only=options.lower_only), None
+    if options.coverage:
+        from fuzz.branches import Branches
+
+        branches = Branches(folder)
+        judge_one = branches.measured(judge_one)
+    warm_up(options.lower_only)
+    if options.again:
+        verdict = judge_apart(runpy.run_path(options.again)["case"], judge=judge_one)
+        print(verdict.kind, verdict.detail)
+        return verdict.is_fault
+    run = Run(options)
+    with suppress(KeyboardInterrupt):
+        run.try_all(judge_one)
+    run.summarise()
+    if branches:
+        print()
+        branches.report()
+    return run.faults > 0
+
+
+def family_names(text):
+    names = [name for name in families.FAMILIES if {name, name.split(".")[0]} & set(text.split(","))]
+    if not names:
+        raise argparse.ArgumentTypeError(f"the families are {', '.join(families.FAMILIES)}")
+    return names
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seconds", type=float, default=60, help="start no program after this long")
-    parser.add_argument("--programs", type=int, help="stop after this many")
-    parser.add_argument("--seed", type=int, default=0, help="of the first program; each next one adds 1")
-    parser.add_argument("--shrink", type=float, default=30, help="seconds to spend on making each failure smaller")
-    parser.add_argument("--save", type=Path, default=Path(tempfile.gettempdir(), "tilewright-fuzz"), help="a folder")
-    parser.add_argument("--sanitize", action="store_true", help="build with AddressSanitizer and UBSan")
+    add, everything = parser.add_argument, list(families.FAMILIES)
+    usual = [name for name in everything if name != "races"]
+    add("--seconds", type=float, default=60, help="start no program after this long")
+    add("--programs", type=int, help="stop after this many")
+    add("--seed", type=int, default=0, help="of the first program; each next one adds 1")
+    add("--only", type=family_names, default=usual, help=f"some of ops, {', '.join(everything)}, with commas")
+    add("--shrink", type=float, default=30, help="seconds to spend on making a failure smaller")
+    add("--save", type=Path, default=Path(tempfile.gettempdir(), "tilewright-fuzz"), help="a folder for failures")
+    add("--again", metavar="SCRIPT", help="try a saved failure, and nothing else")
+    add("--sanitize", action="store_true", help="build with AddressSanitizer and UBSan")
+    add("--coverage", action="store_true", help="measure which branches of the compiler are taken")
+    add("--lower-only", action="store_true", help="only generate C, which is far quicker than building it")
     options = parser.parse_args()
-    if options.sanitize and "-fsanitize=address" not in os.environ.get("CC", ""):
-        os.execve(sys.executable, sys.orig_argv, os.environ | sanitizer_environment())
-    with tempfile.TemporaryDirectory(prefix="tilewright-fuzz-") as cache:
-        os.environ["TILEWRIGHT_CACHE_DIR"] = cache
-        return fuzz(options)
+
+    # Both must be settled before Python starts. Idle threads of BLAS would spin against the runtime's.
+    environment = {} if os.environ.get("OPENBLAS_NUM_THREADS") == "1" else {"OPENBLAS_NUM_THREADS": "1"}
+    if options.sanitize and not sanitizers.LOADED:
+        environment |= sanitizers.environment()
+    if environment:
+        os.execve(sys.executable, sys.orig_argv, os.environ | environment)
+    if options.sanitize:
+        os.environ.pop("LD_PRELOAD", None)  # or the C compiler too would run on the sanitizer's allocator
+    with tempfile.TemporaryDirectory(prefix="tilewright-fuzz-") as folder:
+        return fuzz(options, folder)
 
 
 if __name__ == "__main__":

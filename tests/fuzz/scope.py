@@ -1,15 +1,17 @@
 """What the generator knows at a point in the kernel that it is writing: sizes, tensors, axes and variables."""
 
-import itertools
 import math
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from fuzz.cases import SMALL, Argument, Case, size_holders
+from fuzz.dice import Dice
 
 ANY = math.inf  # the bound of a value that may be anything
 MOST_ELEMENTS = 400_000  # in one statement, over all its trips
 MOST_TRIPS = 50  # the interpreter is slow at loops
+# A call whose tensors are all smaller than this one gets code that assumes nothing of its sizes.
+BALLAST = Argument("ballast", "in", "u8", ("2048",))
 STORED_AS = {
     "f32": ["f32"] * 8 + ["f16", "bf16"],
     "i32": ["i32"] * 4 + ["i8", "u8", "i16", "u16"],
@@ -50,10 +52,9 @@ class Tensor(NamedTuple):
     writable: bool
 
 
-class Scope:
+class Scope(Dice):
     def __init__(self, random):
-        self.random = random
-        self.serial = itertools.count()
+        super().__init__(random)
         self.header, self.lines, self.arguments = [], [], []
         self.depth = self.trips = 1
         self.axes, self.variables, self.tensors = [], [], []
@@ -61,37 +62,7 @@ class Scope:
         self.outer = set()  # the names from outside it
         self.owned = {}  # for each shared tensor that it writes: which owner indexes which dimension, and how
         self.main = self.pick("f32", "f32", "f32", "f32", "f64", "i32")
-        self.tidy = self.chance(0.4)  # mostly dense tensors and bare indices, which take the fast paths
-        self.sizes = {name: self.extent() for name in "ABCD"}
-        if self.chance(0.2):
-            self.sizes["D"] = random.randint(2049, 9000)
         self.most_products = MOST_ELEMENTS  # in a dot
-        if self.chance(0.15):  # enough work for panels, chunks and threads
-            self.sizes |= {name: random.randint(17, 200) for name in "AB"}
-            self.most_products *= 50
-        if self.chance(0.3):
-            self.sizes["G"] = tuple(self.pick(1, 2, 3, 5, 8, 11, 17) for _ in range(self.pick(0, 1, 2, 2, 3, 3)))
-
-    def pick(self, *choices):
-        return self.random.choice(choices)
-
-    def chance(self, probability):
-        return self.random.random() < probability
-
-    def odd(self, probability):
-        return self.chance(probability / 3 if self.tidy else probability)
-
-    def shuffled(self, items):
-        return self.random.sample(list(items), len(items))
-
-    def name(self, stem):
-        return f"{stem}{next(self.serial)}"
-
-    def extent(self):
-        if self.chance(0.02):
-            return 0
-        ranges = (1, 4), (1, 4), (5, 15), (5, 15), (16, 40), (16, 40), (16, 80), (60, 300)
-        return self.pick(8, 16, 32, 64) if self.chance(0.1) else self.random.randint(*self.pick(*ranges))
 
     def count(self, size):
         value = self.sizes.get(size) if size in self.sizes else int(size)
@@ -130,19 +101,6 @@ class Scope:
         arguments = {one.name for one in self.arguments}
         self.tensors[before:] = [tensor for tensor in self.tensors[before:] if tensor.name in arguments]
 
-    def order(self, rank, blocked):
-        """A layout's digits: axes in any order, perhaps in blocks, and blocks of blocks."""
-        axes = self.shuffled(range(rank)) if self.chance(0.5) else range(rank)
-        cut = self.shuffled(range(rank))[: self.pick(1, 1, 2)] if blocked else []
-        outer, inner = {axis: 1 for axis in axes}, []
-        for axis in cut:
-            blocks = self.pick([2], [3], [4], [8], [8], [16], [16], [32], [5], [4, 2], [8, 2], [2, 3])
-            for block in blocks:
-                inner.insert(self.random.randint(0, len(inner)) if self.odd(0.3) else 0, (axis, outer[axis], block))
-                outer[axis] *= block
-        digits = [(axis, divisor, None) for axis, divisor in outer.items()] + inner
-        return tuple(self.shuffled(digits) if self.odd(0.1) else digits)
-
     def layout(self, rank):
         """Declares a layout, and gives its name."""
         digits = (
@@ -157,20 +115,12 @@ class Scope:
         if "G" in shape:
             shape[shape.index("G")] = "*G"
         rank = len(shape) + (len(self.sizes["G"]) - 1 if "*G" in shape else 0)
-        order = self.order(rank, self.chance(0.2)) if rank and self.chance(0.7) else ()
-        unusual = (2, -1, -2, 3, 0) if role == "in" and contents != "permutation" else (2, -1, -2)
-        dense = len(order) > rank or not self.odd(0.4)
-        steps = () if dense else tuple(self.pick(*unusual) if self.chance(0.5) else 1 for _ in order)
+        order, steps = self.storage(rank, may_broadcast=role == "in" and contents != "permutation")
         dtype = dtype or self.pick(*STORED_AS[type])
         self.arguments.append(Argument(name, role, dtype, tuple(shape), contents, order, steps))
         wraps = role != "in" and dtype[0] == "u"
         return Tensor(name, type, tuple(dims), ANY if wraps else bound, role != "in")
 
     def case(self):
-        def smaller(n):  # mostly within its class, so that the second call needs no build
-            return n if isinstance(n, tuple) or n < 5 else self.random.randint(max(n // 2, 5 if n < 16 else 16), n)
-
-        sizes = [self.sizes, {name: smaller(n) for name, n in self.sizes.items()}]
-        return Case(
-            "".join(self.header), "".join(self.lines), self.arguments + size_holders(self.arguments, self.sizes), sizes
-        )
+        arguments = self.arguments + size_holders(self.arguments, self.sizes) + [BALLAST] * self.chance(0.8)
+        return Case("".join(self.header), "".join(self.lines), arguments, self.all_sizes(), self.target())

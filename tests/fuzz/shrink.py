@@ -3,21 +3,24 @@
 import re
 import time
 
-from fuzz.cases import size_holders
-from fuzz.judge import judge_apart
+from fuzz.cases import Case, size_holders
+from fuzz.judge import judge, judge_apart
 
 
-def shrink(case, verdict, seconds):
+def shrink(case, verdict, seconds, judge=judge):
+    """The smallest case with the same kind of fault that turns up in this time."""
     deadline = time.monotonic() + seconds
-    for edits in (_fewer_calls, _fewer_lines, _fewer_arguments, _fewer_terms, _fewer_lines, _fewer_arguments, _plainer):
+    steps = [_fewer_calls, _plainer]
+    if isinstance(case, Case) and not case.in_order:  # the others have a reference that would have to shrink too
+        steps[1:1] = _fewer_lines, _fewer_arguments, _fewer_terms, _fewer_lines, _fewer_arguments
+    for edits in steps:
         tried = 0
         while time.monotonic() < deadline and tried < len(candidates := list(edits(case))):
-            found = judge_apart(candidates[tried], seconds=20)
-            if found.kind == verdict.kind:
-                case, verdict = candidates[tried], found
+            if judge_apart(candidates[tried], deadline - time.monotonic(), judge).kind == verdict.kind:
+                case = candidates[tried]
             else:
                 tried += 1
-    return case, verdict
+    return case
 
 
 def _fewer_calls(case):
@@ -62,6 +65,8 @@ def _fewer_terms(case):
 
 
 def _plainer(case):
+    if case.target:
+        yield case._replace(target="")
     for one in case.arguments:
         if one.order:
             plain = one._replace(order=(), steps=())

@@ -1,5 +1,7 @@
 """Random kernels that are well typed and free of races."""
 
+from contextlib import contextmanager
+
 from fuzz.cases import SMALL
 from fuzz.expressions import Expressions, axes_of, position
 from fuzz.scope import ANY, MOST_ELEMENTS, MOST_TRIPS, STORED_AS, Axis, Dim, Tensor, Value
@@ -7,18 +9,29 @@ from fuzz.scope import ANY, MOST_ELEMENTS, MOST_TRIPS, STORED_AS, Axis, Dim, Ten
 MEDIUM = 100  # whole numbers up to this survive a store to any signed type
 
 
-def generate(random):
-    return Statements(random).kernel()
-
-
 class Statements(Expressions):
     def kernel(self):
+        self.sizes = {name: self.extent() for name in "ABCD"}
+        if self.chance(0.2):
+            self.sizes["D"] = self.between((2049, 9000))
+        if self.chance(0.15):  # enough work for panels and threads
+            self.sizes |= {name: self.between((17, 200)) for name in "AB"}
+            self.most_products *= 50
+        if self.chance(0.3):
+            self.sizes["G"] = tuple(self.pick(1, 2, 3, 5, 8, 11, 17) for _ in range(self.pick(0, 1, 2, 2, 3, 3)))
         for size in [*self.sizes, self.pick(*self.sizes), self.pick("2", "3")]:
             self.declare_axis(f"axis({size})", size)
         for _ in range(self.pick(1, 1, 2, 2, 3)):
             self.parallel() if self.chance(0.6) else self.statements(self.pick(1, 2, 3))
         self.reveal(self.variables)
         return self.case()
+
+    def extent(self):
+        if self.chance(0.02):
+            return 0
+        if self.chance(0.1):
+            return self.pick(8, 16, 32, 64)
+        return self.between((1, 4), (1, 4), (5, 15), (5, 15), (16, 40), (16, 40), (16, 80), (60, 300))
 
     def statements(self, count):
         simple = [self.define] * 4 + [self.update] * 3 + [self.store] * 7 + [self.product] * 2
@@ -100,8 +113,12 @@ class Statements(Expressions):
 
     def parallel(self):
         heading, variables, trips = self.ranges(self.pick(1, 1, 2, 2, 3), parallel=True)
-        if not variables or len(self.owners) > 1:
-            return
+        if variables and len(self.owners) < 2:
+            with self.parallel_block(heading, variables, trips):
+                self.body(1, 2, 3, 4, 5)
+
+    @contextmanager
+    def parallel_block(self, heading, variables, trips):
         known = len(self.tensors)
         with self.block(f"parallel {heading}:", trips):
             self.axes += variables
@@ -117,7 +134,7 @@ class Statements(Expressions):
                     slots |= {self.pick(*fitting): (owner, owner.name)} if fitting else {}
                 if tensor.writable and tensor.name in allowed and len(slots) == wanted and self.chance(0.7):
                     self.owned[tensor.name] = slots
-            self.body(1, 2, 3, 4, 5)
+            yield
         if self.owners:  # other iterations may still be writing what the inner loop made
             del self.tensors[known:]
 

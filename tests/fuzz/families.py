@@ -1,0 +1,40 @@
+"""The kinds of program that the fuzzer writes."""
+
+from random import Random
+
+from fuzz.library import Library
+from fuzz.products import Products
+from fuzz.races import Races
+from fuzz.reductions import Reductions
+from fuzz.statements import Statements
+from fuzz.stores import Stores
+
+# Each one's share of the programs, its generator, and the method that writes a case.
+FAMILIES = {
+    "anything": (20, Statements, Statements.kernel),
+    "products": (16, Products, Products.kernel),
+    "long": (7, Reductions, Reductions.long),
+    "rounded": (4, Reductions, Reductions.rounded),
+    "nested": (5, Reductions, Reductions.nested),
+    "atomics": (4, Reductions, Reductions.atomics),
+    "transposes": (4, Stores, Stores.transposes),
+    "fills": (4, Stores, Stores.fills),
+    "races": (12, Races, Races.kernel),
+    "ops.conv": (8, Library, Library.forward),
+    "ops.winograd": (1, Library, Library.winograd),
+    "ops.backward": (4, Library, Library.backward),
+    "ops.matmul": (2, Library, Library.matmul),
+    "ops.linear": (2, Library, Library.linear),
+    "ops.attention": (2, Library, Library.attention),
+    "ops.pool": (2, Library, Library.pool),
+    "ops.norm": (3, Library, Library.norm),
+}
+
+
+def choose(seed, names):
+    return Random(f"family {seed}").choices(names, [FAMILIES[name][0] for name in names])[0]
+
+
+def generate(family, seed):
+    _, generator, write = FAMILIES[family]
+    return write(generator(Random(f"{family} {seed}")))
