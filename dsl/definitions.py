@@ -4,31 +4,41 @@ from __future__ import annotations
 
 import inspect
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeAlias
 
-from tilewright.dsl.diagnostics import Span, warn_once
-from tilewright.dsl.signature import Choice, Machine, Signature
+from tilewright.dsl.diagnostics import Source, Span
+from tilewright.dsl.signature import Machine, Signature
 from tilewright.dsl.syntax import Node
-from tilewright.dsl.types import Layout
 
-if TYPE_CHECKING:
-    from tilewright.dsl import ir
-    from tilewright.dsl.module import CheckedModule
+Constant: TypeAlias = "bool | int | float | tuple[Constant, ...]"  # a `const`, as Python sees it
+
+
+class Namespace:
+    """The top-level names of one file."""
+
+    def __init__(self, source: Source, tree: Node) -> None:
+        self.source = source
+        self.tree = tree
+        self.definitions: dict[str, Definition] = {}  # imports included
+
+    @property
+    def own_definitions(self) -> list[Definition]:
+        return [definition for definition in self.definitions.values() if definition.module is self]
 
 
 class Definition:
-    def __init__(self, node: Node, module: CheckedModule) -> None:
+    def __init__(self, node: Node, module: Namespace) -> None:
         self.node = node
         self.module = module
-        self.name: str = node[0].name
-        self.span: Span = node[0].span
+        self.name: str = node.identifier.name
+        self.span: Span = node.identifier.span
 
     def __repr__(self) -> str:
         return f"<{self.node.kind} {self.name}>"
 
 
 class ConstantDef(Definition):
-    def __init__(self, node: Node, module: CheckedModule) -> None:
+    def __init__(self, node: Node, module: Namespace) -> None:
         super().__init__(node, module)
         self.values: dict[Machine | None, Any] = {}  # the checker's, for each machine
 
@@ -36,16 +46,11 @@ class ConstantDef(Definition):
 class LayoutDef(Definition):
     @property
     def parameters(self) -> tuple[str, ...]:
-        return tuple(node.name for node in self.node[1])
+        return tuple(node.name for node in self.node.parameters)
 
     @property
     def axes(self) -> tuple[str, ...]:
-        return tuple(node.name for node in self.node[2])
-
-    def instantiate(self, *arguments: int, machine: Machine) -> Layout:
-        from tilewright.dsl.check import instantiate
-
-        return instantiate(self, arguments, machine)
+        return tuple(node.name for node in self.node.axes)
 
 
 class Routine(Definition):
@@ -53,12 +58,14 @@ class Routine(Definition):
 
     @property
     def body(self) -> Node:
-        return self.node[-1]
+        return self.node.body
 
     @property
     def doc(self) -> str | None:
-        first = self.body[0]
-        return inspect.cleandoc(first[0].value) if first.kind == "effect" and first[0].kind == "STRING" else None
+        statement = self.body.first
+        if statement.kind == "effect" and statement.expression.kind == "STRING":
+            return inspect.cleandoc(statement.expression.value)
+        return None
 
     @property
     def text(self) -> str:
@@ -76,21 +83,14 @@ class FunctionDef(Routine):
 
 
 class KernelDef(Routine):
+    known_signature: Signature | None = None  # once the checker has read it
+
+    @cached_property
+    def declarations(self) -> dict[str, Node]:
+        """The syntax of each parameter and output."""
+        return {node.identifier.name: node for node in (*self.node.parameters, *self.node.outputs)}
+
     @cached_property
     def declared_names(self) -> frozenset[str]:
         """Those of its generics, parameters and outputs."""
-        _, generics, parameters, outputs, _ = self.node
-        return frozenset([node[0].name for node in generics] + [node[1].name for node in (*parameters, *outputs)])
-
-    @cached_property
-    def signature(self) -> Signature:
-        from tilewright.dsl.check import read_signature
-
-        return read_signature(self)
-
-    def specialise(self, choice: Choice) -> ir.Kernel:
-        from tilewright.dsl.check import specialise
-
-        kernel, warnings = specialise(self, choice)
-        warn_once(warnings, self.module.warned)
-        return kernel
+        return frozenset(self.declarations).union(node.identifier.name for node in self.node.generics)

@@ -31,6 +31,9 @@ class Span(NamedTuple):
         """The same stretch of source, however it was reached."""
         return self._replace(caller=None)
 
+    def contains(self, line: int, column: int) -> bool:
+        return (self.line, self.column) <= (line, column) < (self.end_line, self.end_column)
+
     def is_on_line_of(self, other: Span) -> bool:
         return self.line == other.line and self.source == other.source
 
@@ -119,6 +122,7 @@ def warn_once(found: Iterable[TileWarning], issued: set[Span]) -> None:
 
 
 _WIDEST_LINE = 160
+_LEAST_LIKENESS = 0.7  # of a name that is offered: one wrong letter in four passes, and one in three does not
 _CALLS_SHOWN = 3  # at each end of a longer chain
 
 
@@ -193,4 +197,5 @@ def did_you_mean(name: str, known: Iterable[str]) -> list[str]:
     import difflib
 
     by_folded = {candidate.lower(): candidate for candidate in known if candidate != name}
-    return [f"did you mean `{by_folded[near]}`?" for near in difflib.get_close_matches(name.lower(), by_folded, 1, 0.7)]
+    nearest = difflib.get_close_matches(name.lower(), by_folded, n=1, cutoff=_LEAST_LIKENESS)
+    return [f"did you mean `{by_folded[near]}`?" for near in nearest]

@@ -6,10 +6,11 @@ import os
 from collections.abc import Mapping
 from functools import cache, cached_property
 from pathlib import Path
-from typing import TypeAlias
 
-from tilewright.dsl import check, limits, syntax
-from tilewright.dsl.definitions import ConstantDef, Definition, FunctionDef, KernelDef, LayoutDef
+from tilewright.dsl import ir, limits, syntax
+from tilewright.dsl.check import checker, driver, trials
+from tilewright.dsl.check.facts import Facts
+from tilewright.dsl.definitions import Constant, ConstantDef, Definition, FunctionDef, KernelDef, LayoutDef, Namespace
 from tilewright.dsl.diagnostics import (
     Label,
     ParseError,
@@ -21,22 +22,44 @@ from tilewright.dsl.diagnostics import (
     did_you_mean,
     warn_once,
 )
+from tilewright.dsl.signature import Choice, Machine, Signature
 from tilewright.dsl.syntax import Node
-
-__all__ = ["LIBRARY", "CheckedModule", "Constant", "FunctionDef", "KernelDef", "LayoutDef", "load_file", "load_text"]
-
-Constant: TypeAlias = "bool | int | float | tuple[Constant, ...]"
+from tilewright.dsl.types import Layout
 
 LIBRARY = (Path(__file__).parent.parent / "ops").resolve()
-_KINDS = {"constant": ConstantDef, "layout": LayoutDef, "function": FunctionDef, "kernel": KernelDef}
+
+_MOST_BYTES = 4 * (limits.SOURCE_CHARACTERS + 2)  # in the widest encoding, with a byte order mark and one to spare
 
 
-class CheckedModule:
-    def __init__(self, source: Source) -> None:
-        self.source = source
+class CheckedKernel(KernelDef):
+    """A kernel, with what a caller can ask of the checker."""
+
+    module: CheckedModule
+
+    @property
+    def signature(self) -> Signature:
+        return checker.signature_of(self)
+
+    def specialise(self, choice: Choice) -> ir.Kernel:
+        kernel, warnings = driver.specialise(self, choice)
+        warn_once(warnings, self.module.warned)
+        return kernel
+
+
+class CheckedLayout(LayoutDef):
+    def instantiate(self, *arguments: int, machine: Machine) -> Layout:
+        return driver.instantiate(self, arguments, machine)
+
+
+_KINDS = {"constant": ConstantDef, "layout": CheckedLayout, "function": FunctionDef, "kernel": CheckedKernel}
+
+
+class CheckedModule(Namespace):
+    def __init__(self, source: Source, tree: Node) -> None:
+        super().__init__(source, tree)
         self.doc: str | None = None
-        self.definitions: dict[str, Definition] = {}  # imports included
         self.imports: dict[str, str] = {}  # the text of every imported file outside the library, by dotted path
+        self.facts = Facts(self)
         self.warnings: list[TileWarning] = []  # found at load; those of a generic kernel depend on the call
         self.warned: set[Span] = set()  # the places of the warnings that have been issued
 
@@ -46,15 +69,15 @@ class CheckedModule:
 
     def possible_warnings(self) -> list[TileWarning]:
         """The warnings that some call may get. This takes much longer than a load."""
-        return check.possible_warnings(self)
+        return trials.possible_warnings(self)
 
     @cached_property
-    def names(self) -> dict[str, KernelDef | FunctionDef | LayoutDef | Constant]:
-        """What Python can see: all but the constants that depend on `lanes`, which have no one value."""
-        names: dict[str, KernelDef | FunctionDef | LayoutDef | Constant] = {}
-        constants = check.constant_values(self)
+    def names(self) -> dict[str, CheckedKernel | FunctionDef | CheckedLayout | Constant]:
+        """What Python can see: all but the constants that depend on the machine, which have no one value."""
+        names: dict[str, CheckedKernel | FunctionDef | CheckedLayout | Constant] = {}
+        constants = driver.constant_values(self)
         for name, definition in self.definitions.items():
-            if isinstance(definition, KernelDef | FunctionDef | LayoutDef):
+            if isinstance(definition, CheckedKernel | FunctionDef | CheckedLayout):
                 names[name] = definition
             elif name in constants:
                 names[name] = constants[name]
@@ -78,8 +101,8 @@ def load_text(
 
 def _read(path: Path) -> Source:
     with path.open("rb") as file:
-        data = file.read(4 * limits.SOURCE_CHARACTERS + 8)
-    if len(data) == 4 * limits.SOURCE_CHARACTERS + 8:
+        data = file.read(_MOST_BYTES)
+    if len(data) == _MOST_BYTES:
         raise ParseError(f"{path} is over the limit of {limits.SOURCE_CHARACTERS:,} characters")
     return Source(str(path), syntax.normalise(syntax.decode(data, str(path))))
 
@@ -101,7 +124,7 @@ class _Loader:
         self.loading: list[tuple[str, ...]] = []
 
     def load(self, source: Source, path: tuple[str, ...], remember: bool) -> CheckedModule:
-        module = CheckedModule(source)
+        module = CheckedModule(source, syntax.parse(source, remember))
         places: dict[str, Span] = {}
         errors: list[TileError] = []
 
@@ -112,19 +135,19 @@ class _Loader:
             places.setdefault(name.name, name.span)
 
         self.loading.append(path)
-        for node in syntax.parse(source, remember):
+        for node in module.tree:
             if node.kind == "import":
-                written, *items = node
-                other = self._find(written, path, module)
-                for name, alias in items:
-                    define(alias or name, self._imported(other, written, name))
+                other = self._find(node.first, path, module)
+                for item in node.imported:
+                    define(item.alias or item.identifier, self._imported(other, node.first, item.identifier))
             elif node.kind == "STRING":
                 module.doc = module.doc or node.value.strip()
             else:
-                define(node[0], _KINDS[node.kind](node, module))
+                define(node.identifier, _KINDS[node.kind](node, module))
         self.loading.pop()
         if not self.lazy:
-            errors += check.check_module(module)
+            found, module.warnings = trials.check_module(module, module.facts)
+            errors += found
         if errors:
             errors[0].others = tuple(errors[1 : limits.REPORTED_ERRORS])
             raise errors[0]
@@ -164,7 +187,7 @@ class _Loader:
             raise TileTypeError(f"cannot import {written.text}: {reason}", written.span, notes=[note]) from None
 
     def _imported(self, other: CheckedModule, written: Node, name: Node) -> Definition:
-        hides = written[0].name == "ops" and len(written.children) > 1 and not self.in_library
+        hides = written.first.name == "ops" and len(written.children) > 1 and not self.in_library
         if name.name not in other.definitions:
             public = [known for known in other.definitions if not known.startswith("_")]
             notes = did_you_mean(name.name, public) or [f"it defines {', '.join(public) or 'nothing'}"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator
+from functools import partial, reduce
 from typing import TypeAlias
 
 from tilewright.dsl import ir
@@ -12,20 +13,14 @@ from tilewright.dsl.types import DType
 # A sorted tuple of atoms, which stands for their product, to its non-zero coefficient.
 Polynomial: TypeAlias = dict[tuple[int, ...], int]
 
+# A product past any of these becomes an atom, since multiplying out can grow without end. Real sizes stay far below.
 _MOST_TERMS = 64
 _HIGHEST_DEGREE = 64
-
-
-def subexpressions(formula: ir.Expr) -> Iterator[ir.Expr]:
-    pending = [formula]
-    while pending:
-        expr = pending.pop()
-        yield expr
-        pending += expr.args if isinstance(expr, ir.Apply) else [expr.value] if isinstance(expr, ir.Cast) else []
+_LARGEST_COEFFICIENT = 2**128
 
 
 def variables(formula: ir.Expr) -> Iterator[ir.Var]:
-    return (expr.var for expr in subexpressions(formula) if isinstance(expr, ir.Read))
+    return (expr.var for expr in ir.expressions(formula) if isinstance(expr, ir.Read))
 
 
 def add(left: Polynomial, right: Polynomial, sign: int = 1) -> Polynomial:
@@ -76,12 +71,15 @@ class Algebra:
                 return self._atom((op, formula.dtype, *(frozenset(p.items()) for p in operands)), formula)
             case ir.Cast(value=value, to=to):
                 return self._atom((to, frozenset(self.expand(value).items())), formula)
-        return self._atom((formula.dtype, repr(formula.value)) if isinstance(formula, ir.Const) else formula, formula)
+            case ir.Const(value=number):
+                return self._atom((formula.dtype, repr(number)), formula)
+        return self._atom(formula, formula)
 
     def product(self, formulas: Iterable[ir.Expr], span: Span) -> Polynomial:
-        total: ir.Expr = ir.Const(DType.i64, (), span, 1)
+        build = ir.Builder(span)
+        total: ir.Expr = build.const(1)
         for formula in formulas:
-            total = ir.Apply(DType.i64, (), span, "mul", (total, formula))
+            total = build.apply("mul", total, formula)
         return self.expand(total)
 
     def difference(self, left: ir.Expr, right: ir.Expr) -> int | None:
@@ -105,10 +103,13 @@ class Algebra:
         offset: Polynomial = {}
         for term, coefficient in self.expand(formula).items():
             rest = tuple(atom for atom in term if atom != own)
-            hidden = any(unknown.var in variables(self._atoms[atom]) for atom in rest)
-            if hidden or len(term) - len(rest) > 1 or abs(coefficient) >= 2**63:
+            is_inside_an_atom = any(unknown.var in variables(self._atoms[atom]) for atom in rest)
+            if is_inside_an_atom or len(term) - len(rest) > 1 or abs(coefficient) >= 2**63:
                 return None
-            (slope if own in term else offset)[rest] = coefficient
+            if own in term:
+                slope[rest] = coefficient
+            else:
+                offset[rest] = coefficient
         return (self._formula(slope, formula.span), self._formula(offset, formula.span)) if slope else None
 
     def _atom(self, key: Hashable, formula: ir.Expr) -> Polynomial:
@@ -118,25 +119,30 @@ class Algebra:
         return {(self._numbers[key],): 1}
 
     def _formula(self, polynomial: Polynomial, span: Span) -> ir.Expr:
-        def join(op: str, parts: list[ir.Expr]) -> ir.Expr:
-            return parts[0] if len(parts) == 1 else ir.Apply(DType.i64, (), span, op, (join(op, parts[:-1]), parts[-1]))
-
+        build = ir.Builder(span)
         terms = []
-        for term, coefficient in (polynomial or {(): 0}).items():
-            scale: list[ir.Expr] = [ir.Const(DType.i64, (), span, coefficient)] if coefficient != 1 or not term else []
-            terms.append(join("mul", scale + [self._atoms[atom] for atom in term]))
-        return join("add", terms)
+        for term, coefficient in polynomial.items():
+            factors = [self._atoms[atom] for atom in term]
+            if coefficient != 1 or not factors:
+                factors.insert(0, build.const(coefficient))
+            terms.append(reduce(partial(build.apply, "mul"), factors))
+        return reduce(partial(build.apply, "add"), terms) if terms else build.const(0)
 
 
 def _ring_operation(op: str, operands: list[Polynomial]) -> Polynomial | None:
-    if op == "neg":
-        return add({}, operands[0], -1)
-    if op in ("add", "sub"):
-        return add(operands[0], operands[1], 1 if op == "add" else -1)
-    return multiply(operands[0], operands[1]) if op == "mul" else None
+    match op, operands:
+        case "neg", [operand]:
+            return add({}, operand, -1)
+        case "add", [left, right]:
+            return add(left, right)
+        case "sub", [left, right]:
+            return add(left, right, -1)
+        case "mul", [left, right]:
+            return multiply(left, right)
+    return None
 
 
 def _is_small(polynomial: Polynomial) -> bool:
-    return len(polynomial) <= _MOST_TERMS and all(
-        len(term) <= _HIGHEST_DEGREE and abs(coefficient) < 2**128 for term, coefficient in polynomial.items()
-    )
+    if len(polynomial) > _MOST_TERMS or any(len(term) > _HIGHEST_DEGREE for term in polynomial):
+        return False
+    return all(abs(coefficient) < _LARGEST_COEFFICIENT for coefficient in polynomial.values())

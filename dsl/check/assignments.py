@@ -15,7 +15,6 @@ from tilewright.dsl.check.values import (
     count,
     describe,
     mismatch,
-    read,
     type_text,
 )
 from tilewright.dsl.diagnostics import Label, RaceError, ShapeError, Span, TileTypeError
@@ -25,7 +24,7 @@ from tilewright.dsl.types import DType
 
 
 def assign(cx: Context, node: Node) -> None:
-    target, source, condition = node
+    target, source, condition = node.target, node.source, node.condition
     span = cx.span(node)
     if target.kind == "index":
         memory.Destination(cx, target, condition).store(cx.value(source), span)
@@ -47,8 +46,10 @@ def _evaluate_for(cx: Context, target: Node, source: Node, alone: bool = False) 
         return [_evaluate_for(cx, *pair) for pair in zip(target, source)]
     if source.kind != "call":
         return cx.evaluate(source)
-    targets = [_to_fill(cx, part.name) for part in (target if target.kind == "tuple" else [target])]
-    return expressions.call(cx, source, target.name, targets if alone else None)
+    parts = target.children if target.kind == "tuple" else [target]
+    meaning = expressions.call(cx, source, target.name, [_to_fill(cx, part.name) for part in parts] if alone else None)
+    cx.learn(source, meaning)
+    return meaning
 
 
 def _to_fill(cx: Context, name: str) -> TensorRef | None:
@@ -71,20 +72,22 @@ def _snapshots(cx: Context, meaning: Meaning) -> Meaning:
 def _unpack(cx: Context, target: Node, meaning: Meaning, source: Node, span: Span) -> None:
     if target.name:
         set_name(cx, target.name, meaning, source, cx.span(target), span)
+        cx.learn_name(target)
     elif target.kind == "index":
         memory.Destination(cx, target, None).store(cx.as_value(meaning, source), span)
     elif target.kind != "tuple":
         note = "the left of `=` is a name, a tensor with indices, or several of them"
         raise TileTypeError(f"`{target.text}` cannot be assigned", cx.span(target), notes=[note])
     elif isinstance(meaning, list) and len(meaning) == len(target.children):
-        paired = source.kind == "tuple"
+        sources = source.children if source.kind == "tuple" else [source] * len(meaning)
+        # In `a, b = b, a`, a tensor that is about to be filled is copied first.
         filled = {ref.root for part in target if (ref := _to_fill(cx, part.name))}
-        for position, item in enumerate(meaning):
-            own = _to_fill(cx, target[position].name)
+        for position, (part, item) in enumerate(zip(target, meaning)):
+            own = _to_fill(cx, part.name)
             if isinstance(item, TensorRef) and own and item.root in filled and item.tensor is not own.tensor:
                 meaning[position] = views.relayout(cx, item, item.layout or views.plain(len(item.sizes)), span)
-        for position, (part, item) in enumerate(zip(target, meaning)):
-            _unpack(cx, part, item, source[position] if paired else source, span)
+        for part, item, item_source in zip(target, meaning, sources):
+            _unpack(cx, part, item, item_source, span)
     else:
         raise mismatch(source.text, meaning, count(len(target.children), "value"), cx.span(source))
 
@@ -95,8 +98,7 @@ def set_name(cx: Context, name: str, meaning: Meaning, source: Node, place: Span
         binding = None
     if ref := _to_fill(cx, name):
         if not isinstance(meaning, TensorRef):
-            indices = ", ".join("ijklmnpq"[: len(ref.sizes)])
-            note = f"store into it with indices, {name}[{indices}] = ..., or give this value another name"
+            note = f"store into it with indices, {name}[{ref.sample_indices}] = ..., or give this value another name"
             raise TileTypeError(f"{name} is a tensor, and this is {describe(meaning)}", place, notes=[note])
         if binding and not binding.fixed:
             _check_no_alias(cx, name, ref, place)
@@ -104,12 +106,11 @@ def set_name(cx: Context, name: str, meaning: Meaning, source: Node, place: Span
         return
     _check_not_fixed(name, binding, place)
     if meaning is None and source.kind == "call":
-        raise TileTypeError(f"`{source[0].text}` gives no result to assign", cx.span(source))
+        raise TileTypeError(f"`{source.callee.text}` gives no result to assign", cx.span(source))
     old = binding.meaning if binding else None
     if isinstance(old, Value) and not old.axis:
-        old = start_variable(
-            cx, name, old, old.span, span
-        )  # a parameter or a loop variable, which the IR never assigns
+        # A parameter or a loop variable, which the IR never assigns.
+        old = start_variable(cx, name, old, old.span, span)
     if isinstance(old, Variable):
         reassign(cx, name, old, cx.as_value(meaning, source), place, span)
         return
@@ -117,10 +118,11 @@ def set_name(cx: Context, name: str, meaning: Meaning, source: Node, place: Span
     in_loop = binding and any(region.kind != "if" for region in cx.regions[binding.level :])
     if in_loop and not (is_axis and isinstance(old, Value)):
         assert not isinstance(old, Unusable)
-        note = "give the new value another name" + ", or declare it as `scratch`" * isinstance(old, TensorRef)
-        raise TileTypeError(
-            f"{name} is {describe(old)} from outside this loop, and cannot change in it", place, notes=[note]
-        )
+        note = "give the new value another name"
+        if isinstance(old, TensorRef):
+            note += ", or declare it as `scratch`"
+        message = f"{name} is {describe(old)} from outside this loop, and cannot change in it"
+        raise TileTypeError(message, place, notes=[note])
     if isinstance(meaning, Value) and not is_axis:
         start_variable(cx, name, meaning, place, span)
     elif isinstance(meaning, TensorRef):
@@ -169,8 +171,9 @@ def _set(cx: Context, name: str, variable: Variable, value: Value, span: Span, l
     var = variable.var
     cx.emit(ir.Assign(span, var, value.expr))
     formula = None if var.axes else value.formula
-    is_known = isinstance(formula, ir.Const) and not var.dtype.is_float
-    expr = formula if formula and is_known else read(var, span)
+    expr: ir.Expr = ir.Builder(span).read(var)
+    if isinstance(formula, ir.Const) and not var.dtype.is_float:
+        expr = formula
     exact = value.exact and bool(formula)
     known = Value(expr, formula, exact=exact, depends=value.depends, weight=value.weight, precision=value.precision)
     variable = variable._replace(value=known)
@@ -208,8 +211,8 @@ def reassign(cx: Context, name: str, variable: Variable, value: Value, place: Sp
 
 
 def update(cx: Context, node: Node) -> None:
-    target, operator, source, condition = node
-    symbol, span = operator.value[:-1], cx.span(node)
+    target, source, condition = node.target, node.source, node.condition
+    symbol, span = node.operator.value[:-1], cx.span(node)
     if target.kind == "index":
         destination = memory.Destination(cx, target, condition, atomic=node.kind == "atomic")
         change = destination.accumulate if node.kind == "atomic" else destination.update
@@ -233,23 +236,23 @@ def _ignores_f64(cx: Context, type_name: Node) -> bool:
 
 
 def declare(cx: Context, node: Node) -> None:
-    target, (type_name, shape, layout), source = node
+    target, type_name, layout = node.target, node.type.element, node.type.layout
     name, place, span = target.name, cx.span(target), cx.span(node)
     dtype = builtins.element_type(cx, type_name).compute
     if layout:
-        note = f"for a tensor, write `scratch {name}: {node[1].text}`"
+        note = f"for a tensor, write `scratch {name}: {node.type.text}`"
         raise TileTypeError("a tile has no layout", cx.span(layout), notes=[note])
     axes = []
-    for dimension in shape:
+    for dimension in node.type.shape:
         axis = cx.evaluate(dimension) if dimension.kind not in ("group", "derived") else None
         if not isinstance(axis, Value) or not axis.axis:
-            note = f"a tile's type lists axes, as in f32[i, j]; for a tensor, write `scratch {name}: {node[1].text}`"
+            note = f"a tile's type lists axes, as in f32[i, j]; for a tensor, write `scratch {name}: {node.type.text}`"
             raise mismatch(dimension.text, axis, "an axis", cx.span(dimension), note)
         if axis.axis in axes:
             raise ShapeError(f"the axis {dimension.text} is listed twice", axis.span)
         axes.append(axis.axis)
     var = ir.Var(name, dtype, ir.union(axes))
-    value = cx.value(source)
+    value = cx.value(node.source)
     if extra := [axis for axis in value.axes if axis not in var.axes]:
         raise memory.leftover_axes("the value", value, extra, name, var.axes, place)
     value = numbers.stored(cx, value, dtype, name)._replace(exact=False)
@@ -266,10 +269,11 @@ def declare(cx: Context, node: Node) -> None:
             cause = precision.declared(name, place, requested=not _ignores_f64(cx, type_name))
             value = value._replace(precision=precision.restated(value, cause))
         _set(cx, name, Variable(var, value, cx.level, place), value, span, cx.level)
+    cx.learn_name(target)
 
 
 def scratch(cx: Context, node: Node) -> None:
-    target, (type_name, shape, layout) = node
+    target, type_name, shape, layout = node.target, node.type.element, node.type.shape, node.type.layout
     name, span = target.name, cx.span(node)
     binding = cx.frame.find(name)
     if binding and binding.fixed != "scratch":
@@ -283,7 +287,7 @@ def scratch(cx: Context, node: Node) -> None:
     for dimension in shape:
         if dimension.kind == "derived":
             raise TileTypeError("only an output names a derived size", cx.span(dimension))
-        size = cx.value(dimension[0] if dimension.kind == "group" else dimension)
+        size = cx.value(dimension.identifier if dimension.kind == "group" else dimension)
         if size.axis:
             dimensions.append(size._replace(size_name=None))
             continue
@@ -295,3 +299,4 @@ def scratch(cx: Context, node: Node) -> None:
     if dtype.compute is DType.f32 and _ignores_f64(cx, type_name):
         cx.roundings.watch_scratch(ref.tensor, precision.declared(name, cx.span(target)))
     cx.bind(name, ref, "scratch")
+    cx.learn_name(target)

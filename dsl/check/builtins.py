@@ -60,7 +60,7 @@ def new_axis(cx: Context, name: str, span: Span, *bounds: Value) -> Value:
     axis = ir.Axis(name)
     cx.axis_levels[axis] = cx.level
     depends = frozenset().union(*(bound.depends for bound in bounds))
-    return Value(ir.Coord(DType.i64, (axis,), span, axis), depends=depends, axis=axis)
+    return Value(ir.Builder(span).coord(axis), depends=depends, axis=axis)
 
 
 def define_axis(cx: Context, name: str, start: Value, stop: Value, span: Span) -> Value:
@@ -70,8 +70,11 @@ def define_axis(cx: Context, name: str, start: Value, stop: Value, span: Span) -
 
 
 def axis_bounds(cx: Context, arguments: Sequence[Node], span: Span) -> tuple[Value, Value]:
-    *start, stop = (numbers.integer_scalar(cx, cx.value(argument), "an axis's bound") for argument in arguments)
-    return start[0] if start else constant(0, DType.i64, span), stop
+    bounds = [numbers.integer_scalar(cx, cx.value(argument), "an axis's bound") for argument in arguments]
+    if len(bounds) == 1:
+        bounds.insert(0, constant(0, DType.i64, span))
+    start, stop = bounds
+    return start, stop
 
 
 def axis(cx: Context, arguments: Sequence[Node], span: Span, name: str = "axis") -> Value:
@@ -123,9 +126,7 @@ def _reduce(cx: Context, name: Any, arguments: Sequence[Node], span: Span) -> Va
         name = "any" if name == "max" else "all"
     elif value.dtype is DType.bool:
         value = numbers.convert(cx, value, DType.i64 if name in ("sum", "prod") else DType.i32)
-    finds_place = name in ("argmax", "argmin")
-    axes = tuple(axis for axis in value.axes if axis not in over)
-    expr = ir.Reduce(DType.i64 if finds_place else value.dtype, axes, span, name, value.expr, over)
+    expr = ir.Builder(span).reduce(name, value.expr, over)
     return _reduced(expr, [value], weak and name in ("sum", "prod"))
 
 
@@ -134,7 +135,7 @@ def _cumsum(cx: Context, arguments: Sequence[Node], span: Span) -> Value:
     [over] = _axes_of(cx, "cumsum", [value], arguments[1:])
     if value.dtype is DType.bool:
         value = numbers.convert(cx, value, DType.i64)
-    return _reduced(ir.Scan(value.dtype, value.axes, span, "sum", value.expr, over), [value], weak)
+    return _reduced(ir.Builder(span).scan("sum", value.expr, over), [value], weak)
 
 
 def _dot(cx: Context, arguments: Sequence[Node], span: Span) -> Value:
@@ -143,8 +144,7 @@ def _dot(cx: Context, arguments: Sequence[Node], span: Span) -> Value:
     dtype, weak = numbers.common_type(operands, span)
     dtype = DType.i32 if dtype is DType.bool else dtype
     left, right = (numbers.convert(cx, operand, dtype) for operand in operands)
-    axes = tuple(axis for axis in ir.union(left.axes, right.axes) if axis not in over)
-    return _reduced(ir.Dot(dtype, axes, span, left.expr, right.expr, over), [left, right], weak)
+    return _reduced(ir.Builder(span).dot(left.expr, right.expr, over), [left, right], weak)
 
 
 def _where(cx: Context, arguments: Sequence[Node], span: Span) -> Value:
@@ -193,21 +193,31 @@ def element_type(cx: Context, node: Node) -> DType:
 
 def _bitcast(cx: Context, arguments: Sequence[Node], span: Span) -> Value:
     value, to = cx.value(arguments[0]), element_type(cx, arguments[1])
-    expr, source = value.expr, value.dtype
-    if value.weak and source.is_float:
-        source = DType.f64 if to.bits == 64 else DType.f32
-    elif value.weak:
-        source = DType[f"{'i' if (value.constant or 0) < 0 else 'u'}{to.bits}"]
-    elif source.bits != to.bits:
-        # A narrow value is held in 32 bits, but its load or cast tells what it was.
-        source = expr.tensor.dtype if isinstance(expr, ir.Load) else expr.to if isinstance(expr, ir.Cast) else source
-        if value.dtype is DType.i32 and source is DType.i32 and to.bits < 32:
-            source = DType[f"u{to.bits}"]
+    source = _type_of_bits(value, to.bits)
     if source.bits != to.bits or DType.bool in (source, to):
         message = f"bitcast needs two number types of one width, and got {source} and {to}"
         raise TileTypeError(message, span, notes=["cast first, as in bitcast(f16(v), u16) or bitcast(u32(v), f32)"])
     value = numbers.stored(cx, value, source, "this bitcast")
     return derived(ir.Bitcast(to.compute, value.axes, span, value.expr, source, to), [value])
+
+
+def _type_of_bits(value: Value, width: int) -> DType:
+    """The type whose bits a bitcast to this width takes from a value."""
+    if value.weak and value.dtype.is_float:
+        return DType.f64 if width == 64 else DType.f32
+    if value.weak:
+        return DType[f"i{width}"] if (value.constant or 0) < 0 else DType[f"u{width}"]
+    if value.dtype.bits == width:
+        return value.dtype
+    # A narrow value is held in 32 bits, but its load or cast tells what it was.
+    source = value.dtype
+    if isinstance(value.expr, ir.Load):
+        source = value.expr.tensor.dtype
+    elif isinstance(value.expr, ir.Cast):
+        source = value.expr.to
+    if source is DType.i32 and width < 32:
+        return DType[f"u{width}"]
+    return source
 
 
 def _lanes(cx: Context, arguments: Sequence[Node], span: Span) -> Value:
@@ -283,7 +293,7 @@ def _breakpoint(cx: Context, arguments: Sequence[Node], span: Span) -> None:
             visible[name] = meaning.axis
         elif isinstance(meaning, Value) and isinstance(meaning.expr, ir.Read):
             visible[name] = meaning.expr.var
-        elif isinstance(meaning, Value) and abs(meaning.constant or 0) < 2**63:
+        elif isinstance(meaning, Value) and meaning.fits_i64:
             visible[name] = var = ir.Var(name, meaning.dtype, meaning.axes)
             cx.emit(ir.Assign(span, var, meaning.expr))
     cx.emit(ir.Breakpoint(span, tuple(visible.items())))

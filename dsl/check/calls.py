@@ -32,7 +32,9 @@ def inline(
 
 def declared_layout(cx: Context, parameter: Parameter, declaration: Node) -> LayoutValue | None:
     """The layout that a tensor's `in` clause fixes or names by a variable."""
-    return constants.as_layout(cx, declaration[3][2]) if parameter.fixed_layout or parameter.layout_variable else None
+    if parameter.fixed_layout or parameter.layout_variable:
+        return constants.as_layout(cx, declaration.type.layout)
+    return None
 
 
 def element_type(cx: Context, parameter: Parameter) -> DType:
@@ -45,8 +47,8 @@ def element_type(cx: Context, parameter: Parameter) -> DType:
 class _Call:
     def __init__(self, cx: Context, kernel: KernelDef, arguments: Sequence[Node], span: Span) -> None:
         self.cx, self.kernel, self.span = cx, kernel, span
-        self.signature = signature = kernel.signature
-        self.declarations = signatures.declarations(kernel)
+        self.signature = signature = cx.signature_of(kernel)
+        self.declarations = kernel.declarations
         self.usage = f"it is declared as {signature.text}"
         defaults = {parameter.name: not parameter.required for parameter in signature.parameters}
         self.nodes = functions.match_arguments(kernel.name, defaults, arguments, span, signature.text)
@@ -81,14 +83,14 @@ class _Call:
                 [
                     Given(name, position, node, size._replace(size_name=None), self.places[name])
                     for name, ref in self.tensors.items()
-                    for position, (node, size) in enumerate(zip(self.declarations[name][3][1], ref.sizes))
+                    for position, (node, size) in enumerate(zip(self.declarations[name].type.shape, ref.sizes))
                 ]
             )
             for parameter in present:
                 name = parameter.name
                 ref = self.tensors[name].alias(name, "mut" if parameter.mutable else "input")
                 ref.sizes = [size._replace(size_name=shapes[name, n].size_name) for n, size in enumerate(ref.sizes)]
-                cx.bind(name, ref, "a tensor" * parameter.mutable)
+                cx.bind(name, ref, "a tensor" if parameter.mutable else "")
             output_shapes = solver.outputs()
             results: list[Meaning] = [
                 self._output(output, output_shapes[output.name], target)
@@ -97,7 +99,9 @@ class _Call:
             cx.run(self.kernel.body)
         for result in self.results:
             result.root.touched = True
-        return results[0] if len(results) == 1 else results or None
+        if len(results) == 1:
+            return results[0]
+        return results or None
 
     def _take_tensor(self, parameter: Parameter) -> bool:
         name = parameter.name
@@ -106,12 +110,16 @@ class _Call:
             return False
         text, place = self.nodes[name].text, self.places[name]
         if not isinstance(meaning, TensorRef):
-            notes = ["a kernel takes whole tensors; a `fn` takes tiles"] * isinstance(meaning, Value)
+            notes = ["a kernel takes whole tensors; a `fn` takes tiles"] if isinstance(meaning, Value) else []
             raise mismatch(text, meaning, f"a tensor for {name}", place, *notes, self.usage)
         dtype = parameter.dtype if isinstance(parameter.dtype, DType) else None
         self.tensors[name] = ref = views.whole(self.cx, meaning, place, dtype)
-        rank, grouped = len(ref.sizes), any(dimension.is_group for dimension in parameter.dims)
-        if rank < len(parameter.dims) - 1 if grouped else rank != len(parameter.dims):
+        rank = len(ref.sizes)
+        if any(dimension.is_group for dimension in parameter.dims):
+            rank_fits = rank >= len(parameter.dims) - 1
+        else:
+            rank_fits = rank == len(parameter.dims)
+        if not rank_fits:
             message = f"{self.kernel.name} takes {name}: {parameter.text}, but `{text}` has {count(rank, 'dimension')}"
             raise ShapeError(message, place, notes=[self.usage, "check the order of the arguments, or use reshape"])
         if parameter.mutable:
@@ -119,43 +127,53 @@ class _Call:
         return True
 
     def _bind_types(self, present: Sequence[Parameter], targets: Sequence[TensorRef | None]) -> None:
-        signature = self.signature
-        classes = dict(signature.type_variables)
-        found: dict[str, tuple[DType, str]] = {}
+        found = self._types_of_tensors(present)
+        for variable, kind in self.signature.type_variables:
+            dtype = found.get(variable) or self._open_type(variable, signatures.TYPE_CLASSES[kind], targets)
+            self.cx.bind(variable, dtype, "a type variable")
+
+    def _types_of_tensors(self, present: Sequence[Parameter]) -> dict[str, DType]:
+        """Checks each tensor's element type, and gives the type variables that the tensors fix."""
+        classes = dict(self.signature.type_variables)
+        fixed_by: dict[str, str] = {}  # the first tensor of each type variable
         for parameter in present:
-            name, dtype = parameter.name, self.tensors[parameter.name].dtype
-            wanted: object = parameter.dtype
-            if isinstance(variable := parameter.dtype, str):
-                first, source = found.setdefault(variable, (dtype, name))
-                if dtype is first and dtype in signatures.TYPE_CLASSES[classes[variable]]:
-                    continue
-                wanted = f"{classes[variable]}s" if dtype is first else f"{first}, like {source},"
-            if wanted is not dtype:
-                message = f"{self.kernel.name} needs {wanted} for {name}, but `{self.nodes[name].text}` holds {dtype}"
-                raise TileTypeError(message, self.places[name], notes=[self.usage])
-        # A type that no tensor argument fixes comes from the destination, or else from a scalar.
-        hints = [(output.dtype, ref.dtype) for output, ref in zip(signature.outputs, targets) if ref]
-        for parameter in signature.parameters:
-            if isinstance(value := self.given.get(parameter.name), Value):
-                hints.append(
-                    (
-                        parameter.dtype,
-                        numbers.settle(self.cx, value).dtype if isinstance(parameter.dtype, str) else value.dtype,
-                    )
-                )
-        for variable, kind in classes.items():
-            options = [dtype for owner, dtype in hints if owner == variable and dtype in signatures.TYPE_CLASSES[kind]]
-            if variable in found:
-                options = [found[variable][0]]
-            elif not options and any(output.dtype == variable for output in signature.outputs):
-                raise TileTypeError(f"nothing in this call fixes the type {variable}", self.span, notes=[self.usage])
-            self.cx.bind(variable, (*options, *signatures.TYPE_CLASSES[kind])[0], "a type variable")
+            name, declared = parameter.name, parameter.dtype
+            dtype = self.tensors[name].dtype
+            if not isinstance(declared, str):
+                if dtype is not declared:
+                    raise self._wrong_type(name, str(declared))
+                continue
+            first = fixed_by.setdefault(declared, name)
+            if dtype is not self.tensors[first].dtype:
+                raise self._wrong_type(name, f"{self.tensors[first].dtype}, like {first},")
+            if dtype not in signatures.TYPE_CLASSES[classes[declared]]:
+                raise self._wrong_type(name, f"{classes[declared]}s")
+        return {variable: self.tensors[name].dtype for variable, name in fixed_by.items()}
+
+    def _wrong_type(self, name: str, wanted: str) -> TileTypeError:
+        given = f"`{self.nodes[name].text}` holds {self.tensors[name].dtype}"
+        message = f"{self.kernel.name} needs {wanted} for {name}, but {given}"
+        return TileTypeError(message, self.places[name], notes=[self.usage])
+
+    def _open_type(self, variable: str, allowed: Sequence[DType], targets: Sequence[TensorRef | None]) -> DType:
+        """A type that no tensor argument fixes comes from the destination, or else from a scalar."""
+        outputs = self.signature.outputs
+        hints = [ref.dtype for output, ref in zip(outputs, targets) if ref and output.dtype == variable]
+        for parameter in self.signature.parameters:
+            if parameter.dtype == variable and isinstance(value := self.given.get(parameter.name), Value):
+                hints.append(numbers.settle(self.cx, value).dtype)
+        for dtype in hints:
+            if dtype in allowed:
+                return dtype
+        if any(output.dtype == variable for output in outputs):
+            raise TileTypeError(f"nothing in this call fixes the type {variable}", self.span, notes=[self.usage])
+        return allowed[0]
 
     def _bind_layout_variables(self, present: Sequence[Parameter]) -> None:
         for variable, axes in self.signature.layout_variables:
-            known = [
-                ref.layout for p in present if p.layout_variable == variable and (ref := self.tensors[p.name]).layout
-            ]
+            refs = [self.tensors[parameter.name] for parameter in present if parameter.layout_variable == variable]
+            known = [ref.layout for ref in refs if ref.layout]
+            # The best evidence first: a layout that is known, and among those one that the program states.
             known.sort(key=lambda value: (not value.layout, not value.declared))
             if known and (layout := known[0].layout):
                 value = LayoutValue(Layout(axes, layout.order, layout.name), axes, known[0].declared)
@@ -165,7 +183,7 @@ class _Call:
 
     def _bind_scalar(self, parameter: Parameter) -> None:
         cx, name = self.cx, parameter.name
-        node = self.nodes.get(name) or self.declarations[name][5]
+        node = self.nodes.get(name) or self.declarations[name].default
         meaning = self.given[name] if name in self.given else cx.evaluate(node)
         place = self.places.get(name) or cx.span(node)
         if meaning is None and parameter.optional:
@@ -198,8 +216,12 @@ class _Call:
         found = ref.layout.layout if ref.layout else None
         if found and views.fits(ref, wanted.layout):
             return
-        declared = wanted.declared and ref.layout is not None and ref.layout.declared
-        if (parameter.fixed_layout and (found or not self.cx.is_trial)) or (found and declared):
+        if found:
+            both_declared = wanted.declared and ref.layout is not None and ref.layout.declared
+            is_wrong = parameter.fixed_layout or both_declared
+        else:
+            is_wrong = parameter.fixed_layout and not self.cx.is_trial  # in a trial, the call may yet give it
+        if is_wrong:
             raise views.wrong_layout(f"{self.kernel.name} takes {name}", wanted.layout, text, found, place)
 
     def _check_overlap(self, present: Sequence[Parameter]) -> None:
@@ -224,13 +246,8 @@ class _Call:
                 f"{intro}it has {count(len(expected), 'axis', 'axes')} in {first} and {taken} in {parameter.name}", span
             )
         for number, (a, b) in enumerate(zip(expected, members)):
-            report: sizes.Message = [
-                f"{intro}its axis {number} is ",
-                a,
-                f" in {first} and ",
-                b,
-                f" in {parameter.name}",
-            ]
+            report: list[str | Value] = [f"{intro}its axis {number} is ", a, f" in {first} and "]
+            report += [b, f" in {parameter.name}"]
             sizes.require(cx, sizes.equal(cx, a, b, span), span, report)
         if taken == 1:
             return ref

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import lru_cache
 
 from tilewright.dsl import ir
@@ -16,9 +15,8 @@ from tilewright.dsl.diagnostics import Span
 from tilewright.dsl.syntax import Node
 
 
-def round_loop(cx: Context, name: str, ref: TensorRef, source: Node | None, span: Span) -> None:
-    """Before a loop with `t = step(t)`, gives a read-only `t` memory of its own for the calls to fill."""
-    called = source[0].name if source is not None and source.kind == "call" else ""
+def round_loop(cx: Context, name: str, ref: TensorRef, called: str, span: Span) -> None:
+    """Before a loop with `t = called(t)`, gives a read-only `t` memory of its own for the calls to fill."""
     if isinstance(cx.frame.definition.module.definitions.get(called), KernelDef) and not ref.writable:
         copy = views.relayout(cx, ref, ref.layout or views.plain(len(ref.sizes)), span)
         cx.bind(name, copy.alias(name, "result"))
@@ -90,16 +88,11 @@ def _derive_again(cx: Context, size: Value, subject: str, span: Span) -> Value:
     """A size that an arm derived, here."""
     again: dict[ir.Var, ir.Expr] = {}
 
-    def rewritten(expr: ir.Expr) -> ir.Expr:
-        match expr:
-            case ir.Apply():
-                return replace(expr, args=tuple(map(rewritten, expr.args)))
-            case ir.Cast():
-                return replace(expr, value=rewritten(expr.value))
-        return again.get(expr.var, expr) if isinstance(expr, ir.Read) else expr
+    def substitute(node: ir.Expr | ir.Stmt) -> ir.Expr | ir.Stmt:
+        return again.get(node.var, node) if isinstance(node, ir.Read) else node
 
     for var in _steps(cx, size.expr) or ():
-        formula = rewritten(cx.algebra.formulas[var])
+        formula = ir.rewrite(cx.algebra.formulas[var], substitute)
         again[var] = sizes.define_size(cx, var.name, Value(formula, formula), span, subject, hoist=False).expr
-    leaf = rewritten(size.expr)
+    leaf = ir.rewrite(size.expr, substitute)
     return size._replace(expr=leaf, formula=leaf)

@@ -5,11 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tilewright.dsl import ir, limits
-from tilewright.dsl.check import assignments, control, expressions, functions, names, numbers, sizes
-from tilewright.dsl.check.context import Context, Refused
+from tilewright.dsl.check import (
+    assignments,
+    branches,
+    control,
+    expressions,
+    functions,
+    loops,
+    names,
+    numbers,
+    signatures,
+    sizes,
+)
+from tilewright.dsl.check.context import Context, Refused, within_limits
 from tilewright.dsl.check.values import Binding, Meaning, TensorRef, Undecided, Unusable, Value, Variable, describe
 from tilewright.dsl.definitions import KernelDef
 from tilewright.dsl.diagnostics import AssertError, TileError, TileTypeError
+from tilewright.dsl.signature import Signature
 from tilewright.dsl.syntax import Node
 
 
@@ -17,9 +29,14 @@ class Checker(Context):
     def evaluate(self, node: Node) -> Meaning:
         self.step(node)
         try:
-            return expressions.RULES[node.kind](self, node)
+            meaning = expressions.RULES[node.kind](self, node)
         finally:
             self.nesting -= 1
+        self.learn(node, meaning)
+        return meaning
+
+    def signature_of(self, kernel: KernelDef) -> Signature:
+        return signature_of(kernel)
 
     def run(self, block: Node) -> None:
         recovers = self.is_trial and isinstance(self.frame.definition, KernelDef)
@@ -48,6 +65,14 @@ class Checker(Context):
                 self.frame.scopes[-1][name] = Binding(Unusable(), self.level)
 
 
+def signature_of(kernel: KernelDef) -> Signature:
+    """It is the same for every use of the kernel, so a checker of its own reads it, once."""
+    if kernel.known_signature is None:
+        with within_limits():
+            kernel.known_signature = signatures.read(Checker(kernel, guesses={}), kernel)
+    return kernel.known_signature
+
+
 def _shown_values(cx: Context, condition: Node) -> list[str | Value]:
     """` (C = 7, groups = 2)`: the scalars that a condition names."""
     pieces: list[str | Value] = []
@@ -55,8 +80,9 @@ def _shown_values(cx: Context, condition: Node) -> list[str | Value]:
         binding = cx.frame.find(name)
         meaning = binding.meaning if binding else None
         value = meaning.value if isinstance(meaning, Variable) else meaning
-        if isinstance(value, Value) and not value.axes and abs(value.constant or 0) < 2**63:
-            pieces += [f"{', ' if pieces else ' ('}{name} = ", numbers.settle(cx, value)]
+        if isinstance(value, Value) and not value.axes and value.fits_i64:
+            separator = ", " if pieces else " ("
+            pieces += [f"{separator}{name} = ", numbers.settle(cx, value)]
     return [*pieces, ")"] if pieces else []
 
 
@@ -67,21 +93,21 @@ def _require(cx: Context, node: Node) -> None:
         message = "`require` stands at the top level, or under a compile-time `if`"
         raise TileTypeError(message, span, notes=[instead])
     with cx.collect() as steps:
-        condition = numbers.boolean(cx.value(node[0]), "`require`")
-    if condition.axes or (
-        isinstance(frame.definition, KernelDef) and not cx.regions and not cx.is_early(condition.formula)
-    ):
+        condition = numbers.boolean(cx.value(node.condition), "`require`")
+    must_be_early = isinstance(frame.definition, KernelDef) and not cx.regions
+    if condition.axes or (must_be_early and not cx.is_early(condition.formula)):
         raise TileTypeError("`require` can only test sizes and parameters", condition.span, notes=[instead])
     if cx.is_trial and condition.constant is not None and not condition.constant and cx.can_hoist():
         raise Refused
     cx.block += steps
-    text = node[1].value if node[1] else f"{frame.definition.name} requires {node[0].text}"
-    sizes.require(cx, condition, span, [text, *_shown_values(cx, node[0])])
+    text = node.message.value if node.message else f"{frame.definition.name} requires {node.condition.text}"
+    sizes.require(cx, condition, span, [text, *_shown_values(cx, node.condition)])
 
 
 def _assert(cx: Context, node: Node) -> None:
-    condition = numbers.boolean(cx.value(node[0]), "`assert`")
-    pieces = [node[1].value if node[1] else f"assertion failed: {node[0].text}", *_shown_values(cx, node[0])]
+    condition = numbers.boolean(cx.value(node.condition), "`assert`")
+    text = node.message.value if node.message else f"assertion failed: {node.condition.text}"
+    pieces = [text, *_shown_values(cx, node.condition)]
     message = tuple(piece if isinstance(piece, str) else piece.expr for piece in pieces)
     if not condition.constant:
         cx.emit(ir.Require(cx.span(node), condition.expr, AssertError, message))
@@ -89,13 +115,16 @@ def _assert(cx: Context, node: Node) -> None:
 
 def _effect(cx: Context, node: Node) -> None:
     """An expression on a line of its own."""
-    meaning = cx.evaluate(node[0])
-    if node[0].kind == "STRING" or (node[0].kind == "call" and not isinstance(meaning, Value)):
+    expression = node.expression
+    meaning = cx.evaluate(expression)
+    if expression.kind == "STRING":
         return
-    if node[0].kind == "call" and isinstance(meaning, Value) and node[0][0].name not in names.BUILTINS:
-        functions.held(cx, meaning)
+    if expression.kind == "call" and not isinstance(meaning, Value):
         return
-    note = "`==` compares; assign with `=`" if node[0].kind == "comparison" else "assign it to a name, or store it"
+    if expression.kind == "call" and expression.callee.name not in names.BUILTINS:
+        functions.held(cx, meaning)  # its loads are still checked against their bounds
+        return
+    note = "`==` compares; assign with `=`" if expression.kind == "comparison" else "assign it to a name, or store it"
     kind = describe(meaning) if isinstance(meaning, Value | TensorRef) else "a value"
     raise TileTypeError(f"this computes {kind} and does nothing with it", cx.span(node), notes=[note])
 
@@ -106,11 +135,11 @@ _RULES: dict[str, Callable[[Context, Node], None]] = {
     "atomic": assignments.update,
     "declare": assignments.declare,
     "scratch": assignments.scratch,
-    "if": control.branch,
-    "while": control.loop_while,
-    "for": control.loop,
-    "parallel": control.loop,
-    "break": control.leave_loop,
+    "if": branches.branch,
+    "while": loops.loop_while,
+    "for": loops.loop,
+    "parallel": loops.loop,
+    "break": loops.leave_loop,
     "return": functions.leave,
     "require": _require,
     "assert": _assert,

@@ -1,7 +1,8 @@
-"""Top-level constants and layouts. They are evaluated for each use, since `lanes` depends on the target."""
+"""Top-level constants and layouts. They are evaluated for each use, since they may depend on the machine."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 
 from tilewright.dsl import ir, layouts, limits
@@ -34,7 +35,7 @@ def evaluate(cx: Context, definition: ConstantDef) -> Meaning:
     for earlier in _earlier_constants(cx, definition):
         evaluate(cx, earlier)
     with cx.inside(definition, None), cx.collect():
-        node = definition.node[1]
+        node = definition.node.source
         meaning = cx.evaluate(node)
         if isinstance(meaning, Value):
             meaning = _folded(cx, meaning, node)
@@ -51,7 +52,7 @@ def _earlier_constants(cx: Context, definition: ConstantDef) -> list[ConstantDef
     pending = [definition]
     while pending:
         user = pending.pop()
-        for node in user.node[1].walk():
+        for node in user.node.source.walk():
             used = user.module.definitions.get(node.name)
             if not isinstance(used, ConstantDef) or used in found or used in cx.constants:
                 continue
@@ -85,22 +86,23 @@ def table(cx: Context, node: Node) -> TensorRef:
         raise TileTypeError("there are no lists; a table is a constant", span, notes=[note])
     shape, items = [], [node]
     while items and items[0].kind == "table":
-        shape.append(len(items[0][0].children))
+        shape.append(len(items[0].items.children))
         for item in items:
-            if item.kind != "table" or len(item[0].children) != shape[-1]:
+            if item.kind != "table" or len(item.items.children) != shape[-1]:
                 raise ShapeError(f"this row of the table should have {count(shape[-1], 'item')}", cx.span(item))
-        items = [child for item in items for child in item[0]]
+        items = [child for item in items for child in item.items]
     if len(shape) > limits.RANK:
         raise ShapeError(f"this table has more dimensions than the limit of {limits.RANK}", span)
     numbers = []
     for item in items:
         if item.kind == "table":
             raise ShapeError("this should be a number, like the table's first item", cx.span(item))
-        if (found := item.value if item.kind == "NUMBER" else number(cx, item, "a table's item")) is None:
+        found = item.value if item.kind == "NUMBER" else number(cx, item, "a table's item")
+        if found is None:
             raise Undecided
         numbers.append(found)
     if any(isinstance(found, float) for found in numbers) or not numbers:
-        if any(isinstance(found, int) and found.bit_length() > 1023 for found in numbers):
+        if any(isinstance(found, int) and found.bit_length() >= sys.float_info.max_exp for found in numbers):
             raise TileTypeError("an item of this table does not fit in f64", span)
         dtype, numbers = DType.f64, [float(found) for found in numbers]
     elif all(isinstance(found, bool) for found in numbers):
@@ -117,7 +119,7 @@ def table(cx: Context, node: Node) -> TensorRef:
 
 def layout_arguments(cx: Context, definition: LayoutDef, node: Node) -> LayoutValue:
     """`Panels[64]`"""
-    arguments = [number(cx, argument, "a layout's argument") for argument in node[1]]
+    arguments = [number(cx, argument, "a layout's argument") for argument in node.indices]
     return instantiate(cx, definition, arguments, cx.span(node))
 
 
@@ -139,17 +141,17 @@ def instantiate(cx: Context, definition: LayoutDef, arguments: Sequence[object],
     if any(argument is None for argument in arguments):
         return LayoutValue(None, axes)
     with cx.inside(definition, span if parameters else None), cx.collect():
-        distinct_axes([*definition.node[1], *definition.node[2]])
+        distinct_axes([*definition.node.parameters, *definition.node.axes])
         for parameter, argument in zip(parameters, arguments):
             if type(argument) is not int or argument.bit_length() > 63:
                 raise LayoutError(f"{name} needs a 64-bit integer for {parameter}, and got {argument!r}", span)
             cx.bind(parameter, literal(argument, definition.span))
-        digits = [_digit(cx, entry, axes) for entry in definition.node[3]]
+        digits = [_digit(cx, entry, axes) for entry in definition.node.order]
         order = tuple(digit for digit in digits if digit)
         if len(order) < len(digits):
             return LayoutValue(None, axes)
         title = f"{name}[{', '.join(map(str, arguments))}]" if parameters else name
-        return LayoutValue(layouts.prove(Layout(axes, order, title), cx.span(definition.node[0])), axes)
+        return LayoutValue(layouts.prove(Layout(axes, order, title), cx.span(definition.node.identifier)), axes)
 
 
 def distinct_axes(nodes: Sequence[Node]) -> tuple[str, ...]:
@@ -169,11 +171,11 @@ def _digit(cx: Context, node: Node, axes: tuple[str, ...]) -> Digit | None:
     if node.name:
         notes = did_you_mean(node.name, axes) or [f"its axes are {', '.join(axes)}"]
         raise LayoutError(f"{node.name} is not an axis of this layout", cx.span(node), notes=notes)
-    if node.kind != "product" or any(op.value not in ("//", "%") for op in node.children[1::2]):
+    if node.kind != "product" or any(symbol not in ("//", "%") for symbol, _ in node.links):
         note = "an entry is an axis, perhaps split by `//` and `%`: c, c // 16, c // 4 % 4, c % 4"
         raise LayoutError(f"`{node.text}` cannot stand in a storage order", cx.span(node), notes=[note])
-    digit = _digit(cx, node[0], axes)
-    for op, operand in zip(node.children[1::2], node.children[2::2]):
+    digit = _digit(cx, node.first, axes)
+    for symbol, operand in node.links:
         if any(part.name in axes for part in operand.walk()):
             raise LayoutError("a block size is a constant, and cannot depend on an axis", cx.span(operand))
         size = number(cx, operand, "a block size")
@@ -183,7 +185,7 @@ def _digit(cx: Context, node: Node, axes: tuple[str, ...]) -> Digit | None:
             raise LayoutError(f"a block size is a positive integer, and this is {size}", cx.span(operand))
         elif digit.modulus is not None and digit.modulus % size:
             raise LayoutError(f"a block of {digit.modulus} cannot be split into blocks of {size}", cx.span(node))
-        elif op.value == "%":
+        elif symbol == "%":
             digit = digit._replace(modulus=size)
         else:
             digit = Digit(digit.axis, digit.divisor * size, digit.modulus and digit.modulus // size)

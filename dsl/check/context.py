@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Literal, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from tilewright.dsl import ir, limits
 from tilewright.dsl.check.algebra import Algebra, variables
@@ -15,15 +15,15 @@ from tilewright.dsl.check.values import (
     Dependencies,
     Meaning,
     TensorRef,
+    Unusable,
     Value,
     Variable,
     mismatch,
-    read,
     unchanging,
 )
-from tilewright.dsl.definitions import Definition
+from tilewright.dsl.definitions import Definition, KernelDef
 from tilewright.dsl.diagnostics import Span, TileError, TileTypeError, TileWarning
-from tilewright.dsl.signature import Machine
+from tilewright.dsl.signature import Machine, Signature
 from tilewright.dsl.syntax import Node
 from tilewright.dsl.types import DType
 
@@ -35,6 +35,15 @@ class Exhausted(Exception):
 
     def __init__(self, message: str, span: Span, note: str) -> None:
         self.error = TileTypeError(message, span, notes=[note])
+
+
+@contextmanager
+def within_limits() -> Iterator[None]:
+    """Turns a passed limit into an ordinary error, where there is no trial to go on after it."""
+    try:
+        yield
+    except Exhausted as limit:
+        raise limit.error from None
 
 
 class Refused(Exception):
@@ -55,6 +64,14 @@ class Region:
         self.siblings: dict[str, Binding] = {}  # in an `else`, what the arm before it bound
 
 
+class Return(NamedTuple):
+    """One `return` of a fn."""
+
+    span: Span
+    result: Meaning
+    taken: Value | None  # the test under which it is reached, if that is known before the kernel's body runs
+
+
 class Frame:
     """One use of a definition."""
 
@@ -64,7 +81,7 @@ class Frame:
         self.level = level  # regions around the call
         self.scopes: list[dict[str, Binding]] = [{}]
         self.sizes: list[Value] = []  # those with names
-        self.returns: dict[ir.Stmt, tuple[Meaning, Value | None]] = {}  # by placeholder: the result, and when
+        self.returns: list[Return] = []
 
     def find(self, name: str) -> Binding | None:
         for scope in reversed(self.scopes):
@@ -76,12 +93,15 @@ class Frame:
 class Context(ABC):
     """With `guesses`, this is a trial at load: what only a call fixes is guessed, or left unknown."""
 
-    def __init__(self, root: Definition, machine: Machine | None, guesses: Mapping[Hashable, int] | None) -> None:
+    def __init__(
+        self, root: Definition, machine: Machine | None = None, guesses: Mapping[Hashable, int] | None = None
+    ) -> None:
         self.machine = machine
         self.is_trial = guesses is not None
         self.guesses = guesses or {}
         self.questions: dict[Hashable, int] = {}  # what was guessed, and among how many options
         self.errors: list[TileError] = []  # a trial goes on after an error
+        self.learnt: dict[Node, Meaning] = {}  # in a trial, what each node first meant
 
         self.frame = Frame(root, None, 0)
         self.frames = [self.frame]
@@ -103,11 +123,28 @@ class Context(ABC):
         self.tables: dict[tuple[ir.Tensor, DType], ir.Tensor] = {}
         self.roundings = Roundings()
 
+    # The checker's recursion goes through these three.
+
     @abstractmethod
     def evaluate(self, node: Node) -> Meaning: ...
 
     @abstractmethod
     def run(self, block: Node) -> None: ...
+
+    @abstractmethod
+    def signature_of(self, kernel: KernelDef) -> Signature: ...
+
+    def learn(self, node: Node, meaning: Meaning) -> None:
+        if self.is_trial:
+            self.learnt.setdefault(node, meaning)
+
+    def learn_name(self, name: Node) -> None:
+        """For a name that is being bound, and so is not evaluated."""
+        if self.is_trial and (binding := self.frame.find(name.name)):
+            if isinstance(binding.meaning, Variable):
+                self.learn(name, binding.meaning.value)
+            elif not isinstance(binding.meaning, Unusable):
+                self.learn(name, binding.meaning)
 
     def value(self, node: Node) -> Value:
         return self.as_value(self.evaluate(node), node)
@@ -117,7 +154,7 @@ class Context(ABC):
             return meaning
         notes = []
         if isinstance(meaning, TensorRef):
-            indices = ", ".join("ijklmnpq"[: len(meaning.sizes)])
+            indices = meaning.sample_indices
             notes.append(f"index it to load a tile: {node.text}[{indices}], with an axis for each dimension")
         elif meaning is None and node.name:
             notes.append(f"use it under `if {node.name} is not None:`")
@@ -182,7 +219,8 @@ class Context(ABC):
     def step(self, node: Node) -> None:
         """Counts a node against the limits. The caller lowers `nesting` again when it is done with the node."""
         self.steps += 1
-        self.inlined_steps += self.frame.caller is not None
+        if self.frame.caller:
+            self.inlined_steps += 1
         if self.nesting >= limits.NESTING:
             message = f"this is nested more deeply than the limit of {limits.NESTING} levels"
             raise Exhausted(message, self.span(node), "blocks, brackets, `elif`s and inlined calls all count")
@@ -210,7 +248,7 @@ class Context(ABC):
         """Evaluates a value here and now."""
         var = ir.Var(name, value.dtype, value.axes)
         self.emit(ir.Assign(value.span, var, value.expr))
-        return value._replace(expr=read(var, value.span), loads=False, depth=1)
+        return value._replace(expr=ir.Builder(value.span).read(var), loads=False, depth=1)
 
     def can_hoist(self, *formulas: ir.Expr | None) -> bool:
         """Whether these could be evaluated in the prologue, and no run-time test guards the current statement."""
@@ -233,7 +271,10 @@ class Context(ABC):
         return unchanging(var, span)._replace(weak=dtype is DType.i64, exact=True)
 
     def is_unknown(self, value: Value) -> bool:
-        used = set(variables(value.formula)) if self.unknowns and value.formula else set()
+        """Whether this is a compile-time value that a trial does not have."""
+        if not self.unknowns or not value.formula:
+            return False
+        used = set(variables(value.formula))
         return bool(used) and used <= self.unknowns
 
     def decide(self, condition: Value) -> bool | None:
@@ -241,17 +282,21 @@ class Context(ABC):
         if condition.constant is not None:
             return bool(condition.constant)
         if condition.formula and self.is_unknown(condition):
-            return self.guess(_shape_of(condition.formula), (True, False))
+            return self.guess(_as_question(condition.formula), (True, False))
         return None
 
 
-def _shape_of(formula: ir.Expr) -> Hashable:
+def _as_question(formula: ir.Expr) -> Hashable:
     """The same for the same test, in any trial."""
-    match formula:
-        case ir.Apply():
-            return (formula.op, *map(_shape_of, formula.args))
-        case ir.Cast():
-            return (formula.to, _shape_of(formula.value))
-        case ir.Read():
-            return formula.var.name
-    return repr(formula.value) if isinstance(formula, ir.Const) else None
+    parts: list[Hashable] = []
+    for expr in ir.expressions(formula):
+        match expr:
+            case ir.Apply():
+                parts.append(expr.op)
+            case ir.Cast():
+                parts.append(expr.to)
+            case ir.Read():
+                parts.append(expr.var.name)
+            case ir.Const():
+                parts.append(repr(expr.value))
+    return tuple(parts)

@@ -28,14 +28,29 @@ from tilewright.dsl.types import DType, Layout
 
 
 def build(cx: Context, kernel: KernelDef, choice: Choice | None) -> ir.Kernel:
-    signature, declarations = kernel.signature, signatures.declarations(kernel)
     _bind_generics(cx, kernel, choice)
+    present, scalars = _bind_all_but_tensors(cx, kernel, choice)
+    solver = Solver(cx, kernel, None)
+    inputs = _bind_inputs(cx, kernel, present, solver, choice)
+    outputs = _bind_outputs(cx, kernel, solver)
+    for declaration in kernel.declarations.values() if cx.is_trial else ():
+        for name in (declaration.identifier, declaration.type.element, *names.used_names(declaration.type.shape)):
+            cx.learn_name(name)
+    cx.run(kernel.body)
+    tensors = tuple(ref.tensor for ref in inputs + outputs)
+    return ir.Kernel(kernel.name, kernel.span, tensors, tuple(scalars), tuple(cx.prologue), tuple(cx.block))
+
+
+def _bind_all_but_tensors(
+    cx: Context, kernel: KernelDef, choice: Choice | None
+) -> tuple[list[Parameter], list[ir.Var]]:
+    """Gives the tensor parameters that are present, and the run-time scalars."""
     present: list[Parameter] = []
     scalars: list[ir.Var] = []
-    for parameter in signature.parameters:
+    for parameter in cx.signature_of(kernel).parameters:
         name = parameter.name
         fixed = calls.KINDS.get(parameter.kind, "")
-        if parameter.optional and (name in choice.absent if choice else cx.guess((name, None), (False, True))):
+        if parameter.optional and _is_absent(cx, name, choice):
             cx.bind(name, None, fixed)
         elif parameter.kind == "tensor":
             present.append(parameter)
@@ -46,63 +61,74 @@ def build(cx: Context, kernel: KernelDef, choice: Choice | None) -> ir.Kernel:
                 value = value._replace(precision=precision.rounded_by(cause))
             cx.bind(name, value)
         elif choice:
-            cx.bind(name, _argument(cx, parameter, declarations[name], dict(choice.arguments).get(name)), fixed)
+            default = kernel.declarations[name].default
+            cx.bind(name, _argument(cx, parameter, default, dict(choice.arguments).get(name)), fixed)
         elif parameter.kind == "const":
             cx.bind(name, cx.unknown(name, calls.element_type(cx, parameter), parameter.span), fixed)
         else:
             cx.frame.scopes[0][name] = Binding(Unusable(), 0, fixed)
     cx.early.update(scalars)
+    return present, scalars
 
+
+def _is_absent(cx: Context, name: str, choice: Choice | None) -> bool:
+    return name in choice.absent if choice else cx.guess((name, None), (False, True))
+
+
+def _bind_inputs(
+    cx: Context, kernel: KernelDef, present: list[Parameter], solver: Solver, choice: Choice | None
+) -> list[TensorRef]:
     refs: list[TensorRef] = []
     extents: list[Given] = []
     named: set[str] = set()
     for parameter in present:
-        declaration = declarations[parameter.name]
+        declaration = kernel.declarations[parameter.name]
         layout = calls.declared_layout(cx, parameter, declaration) or _found_layout(parameter, choice)
         role: Any = "mut" if parameter.mutable else "input"
         tensor = ir.Tensor(parameter.name, calls.element_type(cx, parameter), (), role, layout and layout.layout)
         refs.append(TensorRef(tensor, [], layout, 0))
-        for position, (dimension, node) in enumerate(zip(parameter.dims, declaration[3][1])):
-            is_first = dimension.name and dimension.name not in named
-            var = ir.Var((dimension.name or "") if is_first else "", DType.i64)
+        for position, (dimension, node) in enumerate(zip(parameter.dims, declaration.type.shape)):
+            # Only the first dimension with a size name gives its variable that name.
+            var = ir.Var(dimension.name if dimension.name and dimension.name not in named else "", DType.i64)
             named.add(var.name)
             cx.prologue.append(ir.Size(node.span, var, ir.Extent(DType.i64, (), node.span, tensor, position)))
             cx.early.add(var)
             cx.algebra.sizes.add(var)
             extents.append(Given(parameter.name, position, node, unchanging(var, node.span), node.span))
 
-    solver = Solver(cx, kernel, None)
     shapes = solver.solve(extents)
     for parameter, ref in zip(present, refs):
         ref.sizes = [shapes[ref.name, position] for position in range(len(parameter.dims))]
         # An `Extent` names its tensor, so the tensor has to exist before its shape does.
         object.__setattr__(ref.tensor, "shape", tuple(size.expr for size in ref.sizes))
-        cx.bind(ref.name, ref, "a tensor" * parameter.mutable)
-    output_shapes = solver.outputs()
-    for output in signature.outputs:
-        shape = output_shapes[output.name]
-        layout = calls.declared_layout(cx, output, declarations[output.name])
+        cx.bind(ref.name, ref, "a tensor" if parameter.mutable else "")
+    return refs
+
+
+def _bind_outputs(cx: Context, kernel: KernelDef, solver: Solver) -> list[TensorRef]:
+    refs = []
+    shapes = solver.outputs()
+    for output in cx.signature_of(kernel).outputs:
+        shape = shapes[output.name]
+        layout = calls.declared_layout(cx, output, kernel.declarations[output.name])
         if layout is None and output.layout_axes:
             layout = LayoutValue(layouts.row_major(output.layout_axes), output.layout_axes)
         dimensions = tuple(size.expr for size in shape)
         tensor = ir.Tensor(output.name, calls.element_type(cx, output), dimensions, "output", layout and layout.layout)
         refs.append(TensorRef(tensor, shape, layout or views.plain(len(shape)), 0))
         cx.bind(output.name, refs[-1], "an output")
-
-    cx.run(kernel.body)
-    tensors = tuple(ref.tensor for ref in refs)
-    return ir.Kernel(kernel.name, kernel.span, tensors, tuple(scalars), tuple(cx.prologue), tuple(cx.block))
+    return refs
 
 
 def _bind_generics(cx: Context, kernel: KernelDef, choice: Choice | None) -> None:
-    for name, kind in kernel.signature.type_variables:
+    for name, kind in cx.signature_of(kernel).type_variables:
         options = signatures.TYPE_CLASSES[kind]
         dtype = dict(choice.types).get(name) if choice else cx.guess((name, kind), options)
         if dtype not in options:
             problem = f"cannot be {dtype}" if dtype else "is not fixed by any argument"
             raise TileTypeError(f"{kernel.name}'s type {name}: {kind} {problem}", kernel.span)
         cx.bind(name, dtype, "a type variable")
-    for name, axes in kernel.signature.layout_variables:
+    for name, axes in cx.signature_of(kernel).layout_variables:
         layout = None
         if choice:
             chosen = dict(choice.layouts).get(name) or layouts.row_major(axes)
@@ -122,13 +148,13 @@ def _found_layout(parameter: Parameter, choice: Choice | None) -> LayoutValue | 
     return LayoutValue(None, parameter.layout_axes, False) if parameter.layout_axes else None
 
 
-def _argument(cx: Context, parameter: Parameter, declaration: Node, given: Any) -> Meaning:
+def _argument(cx: Context, parameter: Parameter, default: Node, given: Any) -> Meaning:
     """The meaning of a `const` or `fn` argument from Python."""
     name, span = parameter.name, parameter.span
-    if given is None and declaration[5]:
-        meaning = cx.evaluate(declaration[5])
+    if given is None and default:
+        meaning = cx.evaluate(default)
         if isinstance(meaning, Value):
-            signatures.check_constant(cx, meaning, parameter, declaration[5].text)
+            signatures.check_constant(cx, meaning, parameter, default.text)
         return meaning
     if parameter.kind == "fn":
         if isinstance(given, FunctionDef):
@@ -139,7 +165,8 @@ def _argument(cx: Context, parameter: Parameter, declaration: Node, given: Any) 
         raise TileTypeError(
             f"{name} needs a `fn` from a .tile file or a builtin's name, and got {given!r}", span, notes=notes
         )
-    if not (given in (False, True) if parameter.dtype is DType.bool else hasattr(given, "__index__")):
+    is_valid = given in (False, True) if parameter.dtype is DType.bool else hasattr(given, "__index__")
+    if not is_valid:
         raise TileTypeError(f"{name} needs a {parameter.text}, and got {given!r}", span)
     if parameter.dtype is DType.bool:
         return literal(bool(given), span)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 from tilewright.dsl import ir
 from tilewright.dsl.check import builtins, calls, constants, functions, memory, names, numbers
@@ -17,7 +19,6 @@ from tilewright.dsl.check.values import (
     describe,
     literal,
     mismatch,
-    read,
 )
 from tilewright.dsl.definitions import FunctionDef, KernelDef, LayoutDef
 from tilewright.dsl.diagnostics import Span, TileTypeError
@@ -41,19 +42,19 @@ def _through(first: Span, last: Span) -> Span:
 
 def _partial_span(cx: Context, node: Node, operand: Node) -> Span:
     """The stretch of a chain of operators that ends with this operand."""
-    return cx.span(node) if operand is node[-1] else _through(cx.span(node), operand.span)
+    return cx.span(node) if operand is node.children[-1] else _through(cx.span(node), operand.span)
 
 
 def _binary(cx: Context, node: Node) -> Value:
-    value = cx.value(node[0])
-    for symbol, operand in zip(node.children[1::2], node.children[2::2]):
+    value = cx.value(node.first)
+    for symbol, operand in node.links:
         operands = [value, cx.value(operand)]
-        value = numbers.apply(cx, BINARY_OPERATORS[symbol.value], operands, _partial_span(cx, node, operand))
+        value = numbers.apply(cx, BINARY_OPERATORS[symbol], operands, _partial_span(cx, node, operand))
     return value
 
 
 def _unary(cx: Context, node: Node) -> Value:
-    symbol, value, span = node[0].value, cx.value(node[1]), cx.span(node)
+    symbol, value, span = node.operator.value, cx.value(node.operand), cx.span(node)
     if symbol == "+":
         return numbers.convert(cx, value, DType.i32) if value.dtype is DType.bool else value
     if symbol == "not":
@@ -73,55 +74,62 @@ def _short_circuit(cx: Context, op: str, left: Value, evaluate_right: Callable[[
     functions.check_axes_outlive(cx, right, span)
     left = numbers.share(cx, left)
     result = ir.Var("", DType.bool, right.axes)
-    arms: list[ir.Block] = [(*steps, ir.Assign(span, result, right.expr))]
-    arms.insert(op == "and", (ir.Assign(span, result, literal(op == "or", span).expr),))
-    cx.emit(ir.If(span, left.expr, *arms))
-    formula = (
-        ir.Apply(DType.bool, (), span, op, (left.formula, right.formula)) if left.formula and right.formula else None
-    )
-    value = derived(read(result, span), [left, right], formula if cx.is_early(formula) else None)
+    evaluated = (*steps, ir.Assign(span, result, right.expr))
+    skipped = (ir.Assign(span, result, literal(op == "or", span).expr),)
+    if op == "and":
+        cx.emit(ir.If(span, left.expr, evaluated, skipped))
+    else:
+        cx.emit(ir.If(span, left.expr, skipped, evaluated))
+    formula = None
+    if left.formula and right.formula:
+        formula = ir.Builder(span).apply(op, left.formula, right.formula)
+    value = derived(ir.Builder(span).read(result), [left, right], formula if cx.is_early(formula) else None)
     return value._replace(loads=False, depth=1)
 
 
 def _logical(cx: Context, node: Node) -> Value:
     op = "and" if node.kind == "conjunction" else "or"
-    value = numbers.boolean(cx.value(node[0]), f"`{op}`")
-    for operand in node.children[1:]:
 
-        def right(operand: Node = operand) -> Value:
-            return numbers.boolean(cx.value(operand), f"`{op}`")
+    def test(operand: Node) -> Value:
+        return numbers.boolean(cx.value(operand), f"`{op}`")
 
-        value = _short_circuit(cx, op, value, right, _partial_span(cx, node, operand))
+    first, *others = node
+    value = test(first)
+    for operand in others:
+        value = _short_circuit(cx, op, value, partial(test, operand), _partial_span(cx, node, operand))
     return value
 
 
 def _comparison(cx: Context, node: Node) -> Value:
     """`a < b < c` is `a < b and b < c`, with b evaluated once."""
-    span = cx.span(node)
+    span, links = cx.span(node), node.links
 
-    def chain(left: Meaning, position: int) -> Value:
-        symbol, operand = node.children[position : position + 2]
-        right, is_last = cx.evaluate(operand), operand is node[-1]
+    def chain(left: Meaning, left_node: Node, position: int) -> Value:
+        symbol, right_node = links[position]
+        right, is_last = cx.evaluate(right_node), position == len(links) - 1
         if isinstance(right, Value) and not is_last and (right.loads or not right.formula):
             right = numbers.share(cx, right)
         if isinstance(left, Value) and isinstance(right, Value):
-            test = numbers.apply(cx, BINARY_OPERATORS[symbol.value], [left, right], span)
+            test = numbers.apply(cx, BINARY_OPERATORS[symbol], [left, right], span)
         else:
-            test = _compare_static(cx, symbol.value, (left, node[position - 1]), (right, operand), span)
+            test = _compare_static(cx, symbol, _Side(left, left_node), _Side(right, right_node), span)
         if is_last:
             return test
         cx.step(node)
         try:
-            return _short_circuit(cx, "and", test, lambda: chain(right, position + 2), span)
+            return _short_circuit(cx, "and", test, lambda: chain(right, right_node, position + 1), span)
         finally:
             cx.nesting -= 1
 
-    return chain(cx.evaluate(node[0]), 1)
+    return chain(cx.evaluate(node.first), node.first, 0)
 
 
-def _compare_static(
-    cx: Context, symbol: str, left: tuple[Meaning, Node], right: tuple[Meaning, Node], span: Span
-) -> Value:
+class _Side(NamedTuple):
+    meaning: Meaning
+    node: Node
+
+
+def _compare_static(cx: Context, symbol: str, left: _Side, right: _Side, span: Span) -> Value:
     """`T == f32` and `L == NHWC`."""
     a, b = (
         constants.instantiate(cx, meaning, [], span) if isinstance(meaning, LayoutDef) else meaning
@@ -134,9 +142,9 @@ def _compare_static(
             if a.layout and b.layout:
                 same = a.layout.order == b.layout.order
             else:
-                same = len(a.axes) == len(b.axes) and cx.guess((left[1].text, right[1].text), (True, False))
+                same = len(a.axes) == len(b.axes) and cx.guess((left.node.text, right.node.text), (True, False))
             return literal(same == (symbol == "=="), span)
-        if left[1].kind == "NONE" or right[1].kind == "NONE":
+        if left.node.kind == "NONE" or right.node.kind == "NONE":
             raise TileTypeError(f"`{symbol}` does not test for None", span, notes=["write `is None` or `is not None`"])
     for meaning, node in (left, right):
         if isinstance(meaning, TensorRef) or meaning is None:
@@ -145,17 +153,18 @@ def _compare_static(
 
 
 def _is_none(cx: Context, node: Node) -> Value:
-    return literal((cx.evaluate(node[0]) is None) != bool(node[1]), cx.span(node))
+    is_none = cx.evaluate(node.operand) is None
+    return literal(not is_none if node.negated else is_none, cx.span(node))
 
 
 def _index(cx: Context, node: Node) -> Meaning:
-    base, span = cx.evaluate(node[0]), cx.span(node)
+    base, span = cx.evaluate(node.base), cx.span(node)
     if isinstance(base, TensorRef):
         return memory.load(cx, base, memory.indices(cx, base, node, excused=False), span)
     if isinstance(base, LayoutDef):
         return constants.layout_arguments(cx, base, node)
-    if isinstance(base, list) and len(node[1].children) == 1:
-        position = constants.number(cx, node[1][0], "an index into a tuple")
+    if isinstance(base, list) and len(node.indices.children) == 1:
+        position = constants.number(cx, node.indices.first, "an index into a tuple")
         if type(position) is not int or not -len(base) <= position < len(base):
             raise TileTypeError(f"this tuple has {count(len(base), 'item')}", span, notes=["unpack it: a, b = ..."])
         return base[position]
@@ -164,21 +173,21 @@ def _index(cx: Context, node: Node) -> Meaning:
         notes.append("a tile already has its axes, and combines with others by axis; to look up in it, use `scratch`")
     elif isinstance(base, KernelDef):
         notes.append("a kernel's types and layouts come from its arguments, and it needs no grid")
-    elif base is None and node[0].name:
-        notes.append(f"use it under `if {node[0].name} is not None:`")
-    raise mismatch(node[0].text, base, "a tensor to index", cx.span(node[0]), *notes)
+    elif base is None and node.base.name:
+        notes.append(f"use it under `if {node.base.name} is not None:`")
+    raise mismatch(node.base.text, base, "a tensor to index", cx.span(node.base), *notes)
 
 
 def _fallback(cx: Context, node: Node) -> Value:
-    load, span = node[0], cx.span(node)
+    load, span = node.load, cx.span(node)
     if load.kind != "index":
         raise TileTypeError("`else` takes one load on its left", span, notes=["write `x[i] else 0`"])
-    ref = cx.tensor(load[0])
-    return memory.load(cx, ref, memory.indices(cx, ref, load, excused=True), span, cx.value(node[1]))
+    ref = cx.tensor(load.base)
+    return memory.load(cx, ref, memory.indices(cx, ref, load, excused=True), span, cx.value(node.default))
 
 
 def _attribute(cx: Context, node: Node) -> Value:
-    base, name, span = cx.evaluate(node[0]), node[1].name, cx.span(node)
+    base, name, span = cx.evaluate(node.base), node.identifier.name, cx.span(node)
     if isinstance(base, Value) and base.axis and name in ("start", "stop"):
         cx.unobserved.discard(base.axis)
         return memory.bound(base.at(span), name)
@@ -186,14 +195,14 @@ def _attribute(cx: Context, node: Node) -> Value:
     if name in PRIMITIVES:
         notes = [f"builtins are functions: {PRIMITIVES[name].usage}"]
     elif isinstance(base, Value) and base.axis and not notes:
-        notes = [f"an axis has .start and .stop; its length is {node[0].text}.stop - {node[0].text}.start"]
-    message = f"`{node[0].text}` is {describe(base)}, and has no .{name}"
+        notes = [f"an axis has .start and .stop; its length is {node.base.text}.stop - {node.base.text}.start"]
+    message = f"`{node.base.text}` is {describe(base)}, and has no .{name}"
     raise TileTypeError(message, span, notes=notes or ["only an axis has attributes: .start and .stop"])
 
 
 def call(cx: Context, node: Node, name: str = "", targets: list[TensorRef | None] | None = None) -> Meaning:
     """`name` is what the result is about to be called, and `targets` the tensors that it is about to fill."""
-    callee, arguments, span = cx.evaluate(node[0]), node[1].children, cx.span(node)
+    callee, arguments, span = cx.evaluate(node.callee), node.arguments.children, cx.span(node)
     if isinstance(callee, Primitive):
         if callee.name == "axis" and name:
             builtins.check_arguments(callee, arguments, span)
@@ -201,7 +210,7 @@ def call(cx: Context, node: Node, name: str = "", targets: list[TensorRef | None
         return builtins.call(cx, callee, arguments, span)
     if isinstance(callee, DType):
         if len(arguments) != 1 or arguments[0].kind == "keyword":
-            raise TileTypeError(f"a cast takes one value: {node[0].text}(v)", span)
+            raise TileTypeError(f"a cast takes one value: {node.callee.text}(v)", span)
         return numbers.cast(cx, cx.value(arguments[0]), callee, span)
     if isinstance(callee, FunctionDef):
         return functions.inline(cx, callee, arguments, span)
@@ -209,10 +218,10 @@ def call(cx: Context, node: Node, name: str = "", targets: list[TensorRef | None
         return calls.inline(cx, callee, arguments, span, targets or [])
     notes = []
     if isinstance(callee, TensorRef | LayoutDef):
-        notes.append(f"use square brackets: {node[0].text}[...]")
-    elif node[0].name in PRIMITIVES:
-        notes.append(f"your own {node[0].name} hides the builtin; give it another name")
-    raise mismatch(node[0].text, callee, "something to call", cx.span(node[0]), *notes)
+        notes.append(f"use square brackets: {node.callee.text}[...]")
+    elif node.callee.name in PRIMITIVES:
+        notes.append(f"your own {node.callee.name} hides the builtin; give it another name")
+    raise mismatch(node.callee.text, callee, "something to call", cx.span(node.callee), *notes)
 
 
 RULES: dict[str, Callable[[Context, Node], Meaning]] = {

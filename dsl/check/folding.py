@@ -28,8 +28,10 @@ def fold_floats(op: str, operands: Sequence[Number]) -> Number | None:
 
 def fold_cast(number: Number, source: DType, to: DType) -> Number | None:
     if source.is_float:
-        if source is not DType.f64 or not to.is_integer:
-            return number if source is DType.f64 and to.bits >= 32 else None
+        if source is not DType.f64:  # an f32 constant is not rounded until it is used
+            return None
+        if not to.is_integer:
+            return number if to.bits >= 32 else None
         low, high = to.limits
         return 0 if math.isnan(number) else int(min(max(number, low), high))
     if to.is_integer:

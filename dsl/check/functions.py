@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from tilewright.dsl import ir
 from tilewright.dsl.check import numbers, precision
-from tilewright.dsl.check.algebra import subexpressions
-from tilewright.dsl.check.context import Context, Frame
-from tilewright.dsl.check.values import Meaning, TensorRef, Value, constant, count, describe, literal, read
+from tilewright.dsl.check.context import Context, Frame, Region, Return
+from tilewright.dsl.check.values import Meaning, TensorRef, Value, constant, count, describe, literal
 from tilewright.dsl.definitions import FunctionDef
 from tilewright.dsl.diagnostics import ShapeError, Span, TileTypeError, did_you_mean
 from tilewright.dsl.syntax import Node
 from tilewright.dsl.types import DType
+
+
+@dataclass(frozen=True, eq=False)
+class _Placeholder(ir.Stmt):
+    """Stands for a `return` until all have been seen, since only then is the result's type known."""
+
+    number: int  # in `Frame.returns`
+    in_loop: bool
 
 
 def match_arguments(
@@ -29,7 +36,7 @@ def match_arguments(
     named = False
     for position, argument in enumerate(arguments):
         if argument.kind == "keyword":
-            name, argument, named = argument[0].name, argument[1], True
+            name, argument, named = argument.identifier.name, argument.source, True
             if name not in parameters:
                 raise refuse(f"{callee} has no parameter {name}", *did_you_mean(name, parameters))
         elif named:
@@ -47,11 +54,10 @@ def match_arguments(
 
 
 def match_formals(function: FunctionDef, arguments: Sequence[Node], span: Span) -> dict[str, Node]:
-    formals = function.node[1]
+    formals = function.node.formals
     usage = f"fn {function.name}({', '.join(formal.text for formal in formals)})"
-    return match_arguments(
-        function.name, {name.name: bool(default) for name, default in formals}, arguments, span, usage
-    )
+    has_default = {formal.identifier.name: bool(formal.default) for formal in formals}
+    return match_arguments(function.name, has_default, arguments, span, usage)
 
 
 def held(cx: Context, meaning: Meaning, name: str = "") -> Meaning:
@@ -64,38 +70,44 @@ def held(cx: Context, meaning: Meaning, name: str = "") -> Meaning:
 def inline(cx: Context, function: FunctionDef, arguments: Sequence[Node], span: Span) -> Meaning:
     given = {name: held(cx, cx.evaluate(node), name) for name, node in match_formals(function, arguments, span).items()}
     with cx.inside(function, span) as frame:
-        for name, default in function.node[1]:
-            if name.name not in given:
-                given[name.name] = held(cx, cx.evaluate(default), name.name)
+        for formal in function.node.formals:
+            name = formal.identifier.name
+            if name not in given:
+                given[name] = held(cx, cx.evaluate(formal.default), name)
+            cx.learn(formal.identifier, given[name])
         for parameter, meaning in given.items():
             cx.bind(parameter, meaning.alias(parameter, "lent") if isinstance(meaning, TensorRef) else meaning)
         with cx.collect() as body:
             cx.run(function.body)
-        results = [result for result, _ in frame.returns.values()]
-        if not cx.stopped and any(result is not None for result in results):
+        if not cx.stopped and any(one.result is not None for one in frame.returns):
             message = f"{function.name} can reach its end without returning a value"
-            raise TileTypeError(message, cx.span(function.node[0]), notes=["end it with a `return`"])
+            raise TileTypeError(message, cx.span(function.node.identifier), notes=["end it with a `return`"])
         result = _finish(cx, frame, body, span)
     # A load keeps its own place, for the sake of bounds errors.
     return result.at(span) if isinstance(result, Value) and not isinstance(result.expr, ir.Load) else result
 
 
 def leave(cx: Context, node: Node) -> None:
-    """`return`. It leaves a placeholder, since the result's type is not known until every `return` has been seen."""
+    """`return`"""
     frame, span = cx.frame, cx.span(node)
     if not isinstance(frame.definition, FunctionDef):
         note = "store the result into an output: with `-> (y: f32[N])`, write y[i] = v"
         raise TileTypeError("a kernel does not return", span, notes=[note])
-    result = cx.evaluate(node[0]) if node[0] else None
-    taken: Value | None = constant(True, DType.bool, span)
-    for region in cx.regions[frame.level :]:
-        test = region.condition
-        early = taken and test and cx.is_early(test.formula)
-        taken = numbers.apply(cx, "and", [taken, formula_of(test)], span) if early and taken and test else None
-    placeholder = ir.Break(span)
-    frame.returns[placeholder] = result, taken
-    cx.emit(placeholder)
+    result = cx.evaluate(node.result) if node.result else None
+    regions = cx.regions[frame.level :]
+    cx.emit(_Placeholder(span, len(frame.returns), in_loop=any(region.kind != "if" for region in regions)))
+    frame.returns.append(Return(span, result, _all_entered(cx, regions, span)))
     cx.stopped = True
+
+
+def _all_entered(cx: Context, regions: Sequence[Region], span: Span) -> Value | None:
+    """The test under which these regions are entered, if that is known before the kernel's body runs."""
+    entered = constant(True, DType.bool, span)
+    for region in regions:
+        if not region.condition or not cx.is_early(region.condition.formula):
+            return None
+        entered = numbers.apply(cx, "and", [entered, formula_of(region.condition)], span)
+    return entered
 
 
 def formula_of(value: Value) -> Value:
@@ -104,23 +116,28 @@ def formula_of(value: Value) -> Value:
 
 
 def choose(cx: Context, test: Value, left: Value, right: Value, span: Span) -> Value:
-    """The formula for the outcome of an `if`. In a size, a zero divisor only counts in the arm that is taken."""
+    """The formula for the outcome of an `if`."""
+    test = formula_of(test)
+    arms = [_guard_divisors(left, test.expr, True, span), _guard_divisors(right, test.expr, False, span)]
+    return numbers.where(cx, test, arms[0], arms[1], span)
 
-    def guarded(expr: ir.Expr, taken: bool) -> ir.Expr:
-        if not isinstance(expr, ir.Apply):
-            return expr
-        operands = [guarded(operand, taken) for operand in expr.args]
-        if expr.op in ("floordiv", "mod") and expr.dtype.is_integer:
-            arms = (operands[1], ir.Const(expr.dtype, (), span, 1))[:: 1 if taken else -1]
-            if not isinstance(operands[1], ir.Const) or not operands[1].value:
-                operands[1] = ir.Apply(expr.dtype, (), span, "where", (formula_of(test).expr, *arms))
-        return replace(expr, args=tuple(operands))
 
-    arms = []
-    for arm, taken in ((left, True), (right, False)):
-        expr = guarded(formula_of(arm).expr, taken)
-        arms.append(arm._replace(expr=expr, formula=expr, depth=1, weight=sum(1 for _ in subexpressions(expr))))
-    return numbers.where(cx, formula_of(test), arms[0], arms[1], span)
+def _guard_divisors(arm: Value, test: ir.Expr, taken_if: bool, span: Span) -> Value:
+    """In a size, a zero divisor only counts in the arm that is taken. In the other, this makes each divisor 1."""
+    build = ir.Builder(span)
+
+    def guard(node: ir.Expr | ir.Stmt) -> ir.Expr | ir.Stmt:
+        if not (isinstance(node, ir.Apply) and node.op in ("floordiv", "mod") and node.dtype.is_integer):
+            return node
+        dividend, divisor = node.args
+        if isinstance(divisor, ir.Const) and divisor.value:
+            return node
+        one = build.const(1, node.dtype)
+        choices = (divisor, one) if taken_if else (one, divisor)
+        return replace(node, args=(dividend, build.apply("where", test, *choices)))
+
+    expr = ir.rewrite(formula_of(arm).expr, guard)
+    return arm._replace(expr=expr, formula=expr, depth=1, weight=sum(1 for _ in ir.expressions(expr)))
 
 
 def check_axes_outlive(cx: Context, value: Value, span: Span) -> None:
@@ -131,22 +148,27 @@ def check_axes_outlive(cx: Context, value: Value, span: Span) -> None:
 
 
 def _finish(cx: Context, frame: Frame, body: list[ir.Stmt], span: Span) -> Meaning:
+    """Emits a fn's body, and gives its result."""
     returns = frame.returns
-    if not returns or (len(returns) == 1 and body[-1] in returns):
-        cx.block += body[: len(body) - len(returns)]
-        return next((result for result, _ in returns.values()), None)
-    steps: dict[ir.Stmt, list[ir.Stmt]] = {placeholder: [] for placeholder in returns}
-    result = _join(cx, [result for result, _ in returns.values()], frame, steps, span)
+    if not returns:
+        cx.block += body
+        return None
+    if len(returns) == 1 and isinstance(body[-1], _Placeholder):
+        cx.block += body[:-1]
+        return returns[0].result
+    # The body becomes a loop that runs once, so that each `return` can be a `break`.
+    steps: list[list[ir.Stmt]] = [[] for _ in returns]
+    result = _join(cx, [one.result for one in returns], frame, steps, span)
     done = ir.Var("", DType.bool)
     cx.emit(ir.Assign(span, done, literal(False, span).expr))
-    block, _ = _expand(body, steps, done, False)
-    cx.emit(ir.Forever(span, block if block and isinstance(block[-1], ir.Break) else (*block, ir.Break(span))))
+    block = _with_breaks(tuple(body), steps, done)
+    if not isinstance(block[-1], ir.Break):
+        block += (ir.Break(span),)
+    cx.emit(ir.Forever(span, block))
     return result
 
 
-def _join(
-    cx: Context, results: list[Meaning], frame: Frame, steps: dict[ir.Stmt, list[ir.Stmt]], span: Span
-) -> Meaning:
+def _join(cx: Context, results: list[Meaning], frame: Frame, steps: list[list[ir.Stmt]], span: Span) -> Meaning:
     """One result for several `return`s. Adds to each one's `steps` what sets it."""
     values = [result for result in results if isinstance(result, Value)]
     tuples = [result for result in results if isinstance(result, list)]
@@ -160,49 +182,38 @@ def _join(
         raise TileTypeError(f"{frame.definition.name} returns {kinds}", span, notes=[note])
     dtype, weak = numbers.common_type(values, span)
     var = ir.Var("", dtype, ir.union(*(value.axes for value in values)))
-    joined = Value(read(var, span), weak=weak, depends=cx.parallel_variables)
+    joined = Value(ir.Builder(span).read(var), weak=weak, depends=cx.parallel_variables)
     check_axes_outlive(cx, joined, span)
     cx.emit(ir.Assign(span, var, numbers.cast(cx, literal(0, span), dtype, span).expr))
     values = [numbers.convert(cx, value, dtype) for value in values]
     joined = joined._replace(precision=precision.after_choice(values, span))
-    for placeholder, value in zip(steps, values):
-        steps[placeholder].append(ir.Assign(placeholder.span, var, value.expr))
+    for own_steps, one, value in zip(steps, frame.returns, values):
+        own_steps.append(ir.Assign(one.span, var, value.expr))
 
-    tests = [taken for _, taken in frame.returns.values() if taken]
+    tests = [one.taken for one in frame.returns if one.taken]
     if len(tests) < len(values) or not cx.is_early(*(value.formula for value in values + tests)):
         return joined
     choice = formula_of(values[-1])
-    for test, value in zip(tests[-2::-1], values[-2::-1]):
+    for test, value in reversed(list(zip(tests, values[:-1]))):
         if not choice.formula:
             return joined
         choice = choose(cx, test, value, choice, span)
     return joined._replace(formula=choice.formula, weight=choice.weight)
 
 
-def _expand(
-    block: Sequence[ir.Stmt], steps: dict[ir.Stmt, list[ir.Stmt]], done: ir.Var, in_loop: bool
-) -> tuple[ir.Block, bool]:
-    """Turns placeholders into breaks, which pass outwards through loops. Also tells whether there were any."""
-    expanded: list[ir.Stmt] = []
-    returns = False
-    for statement in block:
-        span = statement.span
-        if statement in steps:
-            flag = [ir.Assign(span, done, literal(True, span).expr)] * in_loop
-            expanded += [*steps[statement], *flag, statement]
-            returns = True
-        elif isinstance(statement, ir.If):
-            then, first = _expand(statement.then, steps, done, in_loop)
-            otherwise, second = _expand(statement.otherwise, steps, done, in_loop)
-            expanded.append(ir.If(span, statement.condition, then, otherwise))
-            returns |= first or second
-        elif isinstance(statement, ir.Loop | ir.Forever):
-            body, inside = _expand(statement.body, steps, done, True)
-            expanded += [
-                replace(statement, body=body),
-                *[ir.If(span, read(done, span), (ir.Break(span),), ())] * inside,
-            ]
-            returns |= inside
-        else:
-            expanded.append(statement)
-    return tuple(expanded), returns
+def _with_breaks(block: ir.Block, steps: list[list[ir.Stmt]], done: ir.Var) -> ir.Block:
+    """Turns each placeholder into its steps and a `break`. In a loop, `done` passes the break outwards."""
+
+    def sets_done(statement: ir.Stmt) -> bool:
+        return isinstance(statement, ir.Assign) and statement.var is done
+
+    def change(node: ir.Expr | ir.Stmt) -> ir.Expr | ir.Stmt | ir.Block:
+        span = node.span
+        if isinstance(node, _Placeholder):
+            flag = [ir.Assign(span, done, literal(True, span).expr)] if node.in_loop else []
+            return (*steps[node.number], *flag, ir.Break(span))
+        if isinstance(node, ir.Loop | ir.Forever) and any(map(sets_done, ir.statements(node.body))):
+            return node, ir.If(span, ir.Builder(span).read(done), (ir.Break(span),), ())
+        return node
+
+    return ir.rewrite(block, change)

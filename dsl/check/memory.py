@@ -24,7 +24,7 @@ _READ_ONLY = {
 
 def indices(cx: Context, ref: TensorRef, node: Node, excused: bool) -> list[Value]:
     """The indices in `x[...]`. `excused` lifts the rule that a bare axis matches its dimension's size name."""
-    written = node[1].children
+    written = node.indices.children
     if len(written) == 1 and written[0].kind == "tuple":
         written = written[0].children
     for index in written:
@@ -74,7 +74,7 @@ def load(cx: Context, ref: TensorRef, at: Sequence[Value], span: Span, fallback:
         return element
     tensor, weak = ref.tensor, ref.weak
     if fallback:
-        element = Value(ir.Const(ref.dtype.compute, (), span, 0), weak=weak, exact=weak)
+        element = Value(ir.Builder(span).const(0, ref.dtype.compute), weak=weak, exact=weak)
         dtype, weak = numbers.common_type([element, fallback], span)
         if ref.weak:
             tensor = numbers.table_as(cx, tensor, dtype, span)
@@ -82,9 +82,7 @@ def load(cx: Context, ref: TensorRef, at: Sequence[Value], span: Span, fallback:
             return _load_or_wider(cx, ref, at, span, fallback)
         fallback = numbers.convert(cx, fallback, dtype)
     operands = [*at, fallback] if fallback else at
-    axes = ir.union(*(operand.axes for operand in operands))
-    exprs = tuple(index.expr for index in at)
-    value = derived(ir.Load(tensor.dtype.compute, axes, span, tensor, exprs, fallback and fallback.expr), operands)
+    value = derived(ir.Builder(span).load(tensor, [index.expr for index in at], fallback and fallback.expr), operands)
     # Each iteration has its own scratch, which may hold anything.
     private = (v for region in cx.regions[: ref.root.level] if region.kind == "parallel" for v in region.variables)
     loaded = cx.roundings.load(ref.root.tensor, fallback)
@@ -117,7 +115,7 @@ def _zero(dtype: DType, span: Span) -> Value:
 
 def bound(axis: Value, side: str) -> Value:
     assert axis.axis
-    expr = ir.Bound(DType.i64, (), axis.span, axis.axis, "start" if side == "start" else "stop")
+    expr = ir.Builder(axis.span).bound(axis.axis, "start" if side == "start" else "stop")
     return Value(expr, depends=axis.depends)
 
 
@@ -133,10 +131,10 @@ class Destination:
         self.cx = cx
         self.span = cx.span(target)
         self.text = target.text
-        base = cx.evaluate(target[0])
+        base = cx.evaluate(target.base)
         if not isinstance(base, TensorRef):
             notes = ["a tile is a value: replace it whole, as in v = where(i == 0, 1, v), or use `scratch`"]
-            message = f"only a tensor can be stored into, and `{target[0].text}` is {describe(base)}"
+            message = f"only a tensor can be stored into, and `{target.base.text}` is {describe(base)}"
             raise TileTypeError(message, self.span, notes=notes if isinstance(base, Value) else [])
         self.ref = base
         check_writable(base, self.span)
@@ -175,7 +173,11 @@ class Destination:
 
     def accumulate(self, symbol: str, value: Value, span: Span) -> None:
         dtype = self.ref.dtype
-        allowed = ["+", "-", "*"] * (dtype is not DType.bool) + ["&", "|", "^"] * (not dtype.is_float)
+        allowed = []
+        if dtype is not DType.bool:
+            allowed += ["+", "-", "*"]
+        if not dtype.is_float:
+            allowed += ["&", "|", "^"]
         if symbol not in allowed:
             note = f"on {dtype} it takes {' '.join(f'{op}=' for op in allowed)}, whose order does not matter"
             raise TileTypeError(f"`atomic` cannot use `{symbol}=` here", span, notes=[note])
@@ -213,7 +215,7 @@ def leftover_axes(what: str, value: Value, extra: list[ir.Axis], target: str, ax
     if any(axis.name == other.name for axis in extra for other in axes):
         note = "these are two axes with one name: every axis() and tiles() makes a new one"
     labels = [Label(span, f"axes: {axes_text(axes) or 'none'}"), Label(value.span, f"axes: {axes_text(value.axes)}")]
-    if value.span[:2] != span[:2]:
+    if not value.span.is_on_line_of(span):
         labels.pop()
     noun = "axis" if len(extra) == 1 else "axes"
     return ShapeError(f"{what} has the {noun} {listed}, which {target} lacks", span, labels, [note])

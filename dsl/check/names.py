@@ -9,7 +9,7 @@ from functools import lru_cache
 from tilewright.dsl.check import constants
 from tilewright.dsl.check.context import Context
 from tilewright.dsl.check.values import LayoutValue, Meaning, TensorRef, Undecided, Unusable, Value, Variable, literal
-from tilewright.dsl.definitions import ConstantDef, Definition
+from tilewright.dsl.definitions import ConstantDef, Definition, Routine
 from tilewright.dsl.diagnostics import Span, TileTypeError, did_you_mean
 from tilewright.dsl.layouts import BUILTIN_LAYOUTS
 from tilewright.dsl.primitives import PRIMITIVES
@@ -73,7 +73,7 @@ def _lookup_global(cx: Context, name: str, span: Span) -> Meaning:
         return BUILTINS[name]
     if name in _FLOATS:
         return literal(_FLOATS[name], span)
-    if name in local_names(owner.node):
+    if isinstance(owner, Routine) and name in local_names(owner.node):
         note = "a name lives from its first assignment to the end of that loop body; set it earlier, or further out"
         raise TileTypeError(f"{name} has no value here", span, notes=[note])
     raise undefined(name, span, owner, [known for scope in cx.frame.scopes for known in scope])
@@ -97,39 +97,46 @@ def used_names(node: Node) -> Iterator[Node]:
     skipped = set()
     for part in node.walk():
         if part.kind in ("attribute", "keyword"):
-            skipped.add(part[part.kind == "attribute"])
+            skipped.add(part.identifier)
         elif part.name and part not in skipped:
             yield part
 
 
 def assignments(node: Node) -> Iterator[tuple[str, Node | None]]:
-    """Each name that is assigned in a statement, with the expression that it is set to where there is a plain one."""
+    """Each name that is assigned in a statement, with the expression that `=` sets it to, if there is one."""
     if node.kind in ("block", "if", "while", "for", "parallel"):
         for child in node:
             yield from assignments(child)
-    elif node.kind in ("assign", "update", "declare", "scratch"):
-        targets = [node[0]]
-        values: list[Node | None] = [node[1] if node.kind in ("assign", "scratch") else None]
-        if node[0].kind == "tuple":
-            targets = [part for part in _leaves(node[0])]
-            paired = _leaves(node[1]) if node.kind == "assign" else []
-            values = [*paired] if len(paired) == len(targets) else values * len(targets)
-        yield from ((target.name, value) for target, value in zip(targets, values) if target.name)
+    elif node.kind in ("update", "declare", "scratch"):
+        yield from ((target.name, None) for target in leaves(node.target) if target.name)
+    elif node.kind == "assign":
+        targets, sources = leaves(node.target), leaves(node.source)
+        if node.target.kind != "tuple" or len(sources) != len(targets):
+            sources = [node.source] * len(targets)
+        yield from ((target.name, source) for target, source in zip(targets, sources) if target.name)
 
 
-def _leaves(node: Node) -> list[Node]:
-    return [leaf for part in node for leaf in _leaves(part)] if node.kind == "tuple" else [node]
+def leaves(node: Node) -> list[Node]:
+    """The items of a tuple and of the tuples in it. Any other node is its own only leaf."""
+    if node.kind != "tuple":
+        return [node]
+    return [leaf for item in node for leaf in leaves(item)]
+
+
+def called_name(node: Node | None) -> str:
+    """`f`, if this is `f(...)`."""
+    return node.callee.name if node and node.kind == "call" else ""
 
 
 @lru_cache(maxsize=64)
 def local_names(definition: Node) -> frozenset[str]:
     """Every name that a definition's body binds anywhere."""
-    loops = {node[0].name for node in definition.walk() if node.kind == "range"}
-    return frozenset(loops | {name for name, _ in assignments(definition[-1])})
+    loops = {node.identifier.name for node in definition.walk() if node.kind == "range"}
+    return frozenset(loops | {name for name, _ in assignments(definition.body)})
 
 
 @lru_cache(maxsize=64)
 def required_together(definition: Node) -> list[frozenset[str]]:
     """The names in each `require`."""
-    conditions = (node[0] for node in definition.walk() if node.kind == "require")
+    conditions = (node.condition for node in definition.walk() if node.kind == "require")
     return [frozenset(name.name for name in used_names(condition)) for condition in conditions]

@@ -11,7 +11,7 @@ from tilewright.dsl.check.context import Context
 from tilewright.dsl.check.folding import fold_cast, fold_floats, fold_integers
 from tilewright.dsl.check.values import Value, constant, derived, describe, literal
 from tilewright.dsl.diagnostics import Label, Span, TileTypeError
-from tilewright.dsl.primitives import BITWISE_OPS, BOOL_RESULT_OPS, FLOAT_OPS, SYMBOLS
+from tilewright.dsl.primitives import APPLY_OPS, BITWISE_OPS, BOOL_RESULT_OPS, FLOAT_OPS, SYMBOLS
 from tilewright.dsl.types import DType
 
 _DEEPEST_EXPRESSION = 40  # deeper ones are cut at a temporary, so that no pass recurses far
@@ -37,7 +37,9 @@ def common_type(values: Sequence[Value], span: Span, floating: bool = False) -> 
         floats = [value.dtype for value in typed if value.dtype.is_float]
         if floats:
             return max(floats, key=lambda dtype: dtype.bits), False
-        return (DType.f64, True) if all(value.exact or value.weak for value in values) else (DType.f32, False)
+        if all(value.exact or value.weak for value in values):
+            return DType.f64, True
+        return DType.f32, False
     if not typed:
         return DType.i64, True
     dtype = typed[0].dtype
@@ -47,7 +49,9 @@ def common_type(values: Sequence[Value], span: Span, floating: bool = False) -> 
             message = f"{dtype} and {value.dtype} do not mix: neither holds all the values of the other"
             raise TileTypeError(message, span, labels, [f"cast one of them: {dtype}(v) or {value.dtype}(v)"])
         dtype = met
-    return DType.i32 if dtype is DType.bool and len(typed) < len(values) else dtype, False
+    if dtype is DType.bool and len(typed) < len(values):  # a bool with an integer literal
+        return DType.i32, False
+    return dtype, False
 
 
 def check_fit(number: ir.Number, dtype: DType, span: Span) -> None:
@@ -63,7 +67,11 @@ def convert(cx: Context, value: Value, to: DType) -> Value:
         return value
     change = _retype if value.weak else _cast
     expr = change(cx, value.expr, to)
-    formula = expr if value.formula is value.expr else value.formula and change(cx, value.formula, to)
+    formula = None
+    if value.formula is value.expr:
+        formula = expr
+    elif value.formula:
+        formula = change(cx, value.formula, to)
     if isinstance(expr, ir.Const):
         formula = expr
     return Value(
@@ -80,7 +88,9 @@ def convert(cx: Context, value: Value, to: DType) -> Value:
 
 def settle(cx: Context, value: Value) -> Value:
     """Gives a value that has met no type the default one."""
-    return convert(cx, value, DType.f32 if value.dtype.is_float else DType.i64) if value.weak else value
+    if not value.weak:
+        return value
+    return convert(cx, value, DType.f32 if value.dtype.is_float else DType.i64)
 
 
 def cast(cx: Context, value: Value, to: DType, span: Span) -> Value:
@@ -112,7 +122,9 @@ def stored(cx: Context, value: Value, dtype: DType, target: str) -> Value:
         raise TileTypeError(f"{target} holds {dtype}, and a float needs a cast to become one", value.span, notes=[note])
     if dtype.is_integer and value.weak and value.constant is not None:
         check_fit(value.constant, dtype, value.span)
-    return convert(cx, value, dtype if dtype.is_float and value.dtype is not dtype.compute else dtype.compute)
+    if dtype.is_float and value.dtype is not dtype.compute:
+        return convert(cx, value, dtype)  # by way of f32, it would be rounded twice
+    return convert(cx, value, dtype.compute)
 
 
 def share(cx: Context, value: Value, name: str = "") -> Value:
@@ -126,36 +138,45 @@ def share(cx: Context, value: Value, name: str = "") -> Value:
 
 def apply(cx: Context, op: str, operands: Sequence[Value], span: Span) -> Value:
     """Any `Apply` op but `where`."""
-    if not all(operand.exact for operand in operands) and all(operand.weak for operand in operands):
-        floating = op in FLOAT_OPS or any(operand.dtype.is_float for operand in operands)
-        operands = [convert(cx, operand, DType.f32) if floating else operand for operand in operands]
-    negative_power = op == "pow" and all(operand.weak for operand in operands) and (operands[1].constant or 0) < 0
-    dtype, weak = common_type(operands, span, op in FLOAT_OPS or negative_power)
+    all_weak = all(operand.weak for operand in operands)
+    floating = op in FLOAT_OPS or any(operand.dtype.is_float for operand in operands)
+    if floating and all_weak and not all(operand.exact for operand in operands):
+        # Only what is made of constants is computed in f64, and not literals that a run-time `where` has chosen.
+        operands = [convert(cx, operand, DType.f32) for operand in operands]
+    negative_power = op == "pow" and all_weak and (operands[1].constant or 0) < 0
+    dtype, weak = common_type(operands, span, floating or negative_power)
     if dtype is DType.bool:
         op = {"minimum": "and", "maximum": "or"}.get(op, op)
-        dtype = dtype if op in BITWISE_OPS or op in ("eq", "ne") else DType.i32
-    if dtype.is_float and (op in BITWISE_OPS or op in ("shl", "shr")):
+        if op not in BITWISE_OPS and op not in ("eq", "ne"):
+            dtype = DType.i32
+    if dtype.is_float and APPLY_OPS[op].rule in ("bitwise", "shift"):
         note = "comparisons bind less tightly, so write (a > 0) & (b > 0); for a float's bits, use bitcast(v, u32)"
         raise TileTypeError(f"`{SYMBOLS.get(op, '~')}` needs integers or bools, not floats", span, notes=[note])
-    result = DType.bool if op in BOOL_RESULT_OPS else dtype
     exact = all(operand.exact for operand in operands) and (weak or not dtype.is_float)
-    weak = weak and result is dtype
+    weak = weak and op not in BOOL_RESULT_OPS
+    return _compute(cx, op, operands, dtype, weak, span)._replace(weak=weak, exact=exact)
 
+
+def _compute(cx: Context, op: str, operands: Sequence[Value], dtype: DType, weak: bool, span: Span) -> Value:
+    """An operation whose operands meet in `dtype`, in its simplest form."""
+    # Integer constants that have met no type are folded exactly, so they need not fit one.
     if not (weak and dtype.is_integer and all(operand.constant is not None for operand in operands)):
         operands = [convert(cx, operand, dtype) for operand in operands]
     if (number := _fold(op, operands, dtype, weak, span)) is not None:
-        value = constant(number, result, span)
-    elif (kept := _without_identity(op, operands)) is not None:
-        value = kept._replace(axis=None, size_name=None)
-    elif op == "pow" and operands[1].constant in (2, 3, 4):
-        value = base = share(cx, convert(cx, operands[0], dtype))
-        for _ in range(int(operands[1].constant or 0) - 1):
-            value = _node(cx, "mul", [value, base], result, span)
-    elif op == "pow" and operands[1].constant == 0.5:  # as in NumPy, which shows at -0.0 and -inf
-        value = _node(cx, "sqrt", [convert(cx, operands[0], dtype)], result, span)
-    else:
-        value = _node(cx, op, [convert(cx, operand, dtype) for operand in operands], result, span)
-    return value._replace(weak=weak, exact=exact)
+        return constant(number, DType.bool if op in BOOL_RESULT_OPS else dtype, span)
+    if (kept := _without_identity(op, operands)) is not None:
+        return kept._replace(axis=None, size_name=None)
+
+    operands = [convert(cx, operand, dtype) for operand in operands]
+    exponent = operands[1].constant if op == "pow" else None
+    if exponent in (2, 3, 4):
+        value = base = share(cx, operands[0])
+        for _ in range(int(exponent) - 1):
+            value = _node(cx, "mul", [value, base], span)
+        return value
+    if exponent == 0.5:  # as in NumPy, which shows at -0.0 and -inf
+        return _node(cx, "sqrt", operands[:1], span)
+    return _node(cx, op, operands, span)
 
 
 def where(cx: Context, condition: Value, left: Value, right: Value, span: Span) -> Value:
@@ -168,7 +189,7 @@ def where(cx: Context, condition: Value, left: Value, right: Value, span: Span) 
         kept, dropped = arms if condition.constant else reversed(arms)
         if not dropped.loads and set(dropped.axes) <= set(kept.axes):
             value = kept._replace(axis=None, size_name=None)
-    value = value or _node(cx, "where", [condition, *arms], dtype, span)
+    value = value or _node(cx, "where", [condition, *arms], span)
     return value._replace(weak=weak, exact=exact)
 
 
@@ -188,15 +209,16 @@ def integer_scalar(cx: Context, value: Value, what: str) -> Value:
     return convert(cx, value, DType.i64)
 
 
-def _node(cx: Context, op: str, operands: Sequence[Value], dtype: DType, span: Span) -> Value:
+def _node(cx: Context, op: str, operands: Sequence[Value], span: Span) -> Value:
     operands = [share(cx, operand) if operand.depth >= _DEEPEST_EXPRESSION else operand for operand in operands]
-    axes = ir.union(*(operand.axes for operand in operands))
-    expr = ir.Apply(dtype, axes, span, op, tuple(operand.expr for operand in operands))
-    formulas = tuple(operand.formula for operand in operands if operand.formula)
+    build = ir.Builder(span)
+    expr = build.apply(op, *(operand.expr for operand in operands))
+    formulas = [operand.formula for operand in operands if operand.formula]
     if len(formulas) < len(operands):
         return derived(expr, operands)
-    same = all(formula is operand for formula, operand in zip(formulas, expr.args))
-    return derived(expr, operands, expr if same else ir.Apply(dtype, (), span, op, formulas))
+    if all(operand.formula is operand.expr for operand in operands):
+        return derived(expr, operands, expr)
+    return derived(expr, operands, build.apply(op, *formulas))
 
 
 def _fold(op: str, operands: Sequence[Value], dtype: DType, weak: bool, span: Span) -> ir.Number | None:
@@ -228,8 +250,8 @@ def _cast(cx: Context, expr: ir.Expr, to: DType) -> ir.Expr:
     if expr.dtype is to:
         return expr
     if isinstance(expr, ir.Const) and (number := fold_cast(expr.value, expr.dtype, to)) is not None:
-        return ir.Const(to.compute, (), expr.span, number)
-    return ir.Cast(to.compute, expr.axes, expr.span, expr, to)
+        return ir.Builder(expr.span).const(number, to.compute)
+    return ir.Builder(expr.span).cast(expr, to)
 
 
 def _fits(expr: ir.Expr, to: DType) -> bool:
@@ -249,16 +271,15 @@ def _retype(cx: Context, expr: ir.Expr, to: DType) -> ir.Expr:
     """Gives a weak expression its type. The literals in it take that type directly."""
     if to.bits < 32 or (expr.dtype.is_float and not to.is_float):
         return _cast(cx, _retype(cx, expr, expr.dtype), to)
+    build = ir.Builder(expr.span)
     match expr:
         case ir.Const():
-            return ir.Const(to, (), expr.span, _typed_number(expr.value, to, expr.span))
+            return build.const(_typed_number(expr.value, to, expr.span), to)
         case ir.Apply(op="where", args=(condition, left, right)):
-            return ir.Apply(
-                to, expr.axes, expr.span, "where", (condition, _retype(cx, left, to), _retype(cx, right, to))
-            )
+            return build.apply("where", condition, _retype(cx, left, to), _retype(cx, right, to))
         case ir.Load(tensor=ir.Tensor(role="table")):
             fallback = expr.fallback and _retype(cx, expr.fallback, to)
-            return ir.Load(to, expr.axes, expr.span, table_as(cx, expr.tensor, to, expr.span), expr.indices, fallback)
+            return build.load(table_as(cx, expr.tensor, to, expr.span), expr.indices, fallback)
     return _cast(cx, expr, to)
 
 

@@ -26,21 +26,21 @@ class Given(NamedTuple):
 
     @property
     def origin(self) -> str:
-        return (
-            f"{self.parameter}'s {self.node.text}"
-            if self.node.kind == "group"
-            else f"dimension {self.position} of {self.parameter}"
-        )
+        if self.node.kind == "group":
+            return f"{self.parameter}'s {self.node.text}"
+        return f"dimension {self.position} of {self.parameter}"
 
 
 def size_names(node: Node, kernel: KernelDef) -> list[str]:
     """The size names that a dimension uses. What is called, and a type or fn that is passed to it, is not a size."""
     if node.kind == "derived":
-        node = node[1]
+        node = node.source
     skipped = set()
-    for callee, arguments in (part for part in node.walk() if part.kind == "call"):
-        skipped.add(callee)
-        skipped.update(part for part in arguments if part.name in names.TYPES or part.name in kernel.module.definitions)
+    for call in (part for part in node.walk() if part.kind == "call"):
+        skipped.add(call.callee)
+        for argument in call.arguments:
+            if argument.name in names.TYPES or argument.name in kernel.module.definitions:
+                skipped.add(argument)
     used = (part.name for part in names.used_names(node) if part not in skipped)
     return list(dict.fromkeys(name for name in used if signatures.is_size_name(name, kernel)))
 
@@ -52,9 +52,10 @@ class Solver:
         self.cx, self.kernel, self.call = cx, kernel, call
         self.names: dict[Node, list[str]] = {}  # the size names in each dimension
         self.origins: dict[str, Given | None] = {}
-        tensors = [f"{p.name}: {p.text}" for p in kernel.signature.parameters if p.kind == "tensor"]
-        listed = " and ".join([", ".join(tensors[:-1]), tensors[-1]] if len(tensors) > 1 else tensors)
-        self.notes = [f"{kernel.name} takes {listed}"]
+        tensors = [f"{p.name}: {p.text}" for p in cx.signature_of(kernel).parameters if p.kind == "tensor"]
+        if len(tensors) > 1:
+            tensors = [", ".join(tensors[:-1]), tensors[-1]]
+        self.notes = [f"{kernel.name} takes {' and '.join(tensors)}"]
 
     def solve(self, arguments: Sequence[Given]) -> dict[tuple[str, int], Value]:
         """Returns each dimension in terms of the size names."""
@@ -75,7 +76,7 @@ class Solver:
     def outputs(self) -> dict[str, list[Value]]:
         """The shape of each output. Binds the derived sizes, in whatever order they need each other."""
         cx = self.cx
-        shapes = {node[1].name: node[3][1].children for node in self.kernel.node[3]}
+        shapes = {node.identifier.name: node.type.shape.children for node in self.kernel.node.outputs}
         found: dict[Node, Value] = {}
         pending = [node for shape in shapes.values() for node in shape]
         first = len(cx.prologue)
@@ -86,16 +87,16 @@ class Solver:
                 note = f"use {name} in a parameter's shape, make it an `int` parameter, or derive it: {name} = ..."
                 raise ShapeError(f"nothing gives the size {name} a value", cx.span(pending[0]), notes=[note])
             pending.remove(node)
-            name = node[0].name if node.kind == "derived" else ""
+            name = node.identifier.name if node.kind == "derived" else ""
             value = self._evaluate(node)
             subject = f"{self.kernel.name}'s output size `{node.text}`"
             size = sizes.define_size(cx, name, value, cx.span(node), subject)
-            found[node] = self._name(node[0], size, None) if name else size._replace(size_name=value.size_name)
+            found[node] = self._name(node.identifier, size, None) if name else size._replace(size_name=value.size_name)
         cx.output_checks.update(cx.prologue[first:])
         return {output: [found[node] for node in shape] for output, shape in shapes.items()}
 
     def _bare(self, node: Node) -> str:
-        name = node[0].name if node.kind == "group" else node.name
+        name = node.identifier.name if node.kind == "group" else node.name
         return name if name and signatures.is_size_name(name, self.kernel) else ""
 
     def _unknowns(self, node: Node) -> list[str]:
@@ -116,7 +117,11 @@ class Solver:
 
     def _evaluate(self, node: Node) -> Value:
         cx = self.cx
-        written = node[-1] if node.kind in ("group", "derived") else node
+        written = node
+        if node.kind == "group":
+            written = node.identifier
+        elif node.kind == "derived":
+            written = node.source
         with cx.collect():
             value = numbers.integer_scalar(cx, cx.value(written), "a size")
         if value.formula is None:
@@ -131,12 +136,12 @@ class Solver:
         if not unknowns:
             size = self._evaluate(node)
             self._check(given, size)
-            return self._name(node[0], given.size, given) if node.kind == "derived" else size
+            return self._name(node.identifier, given.size, given) if node.kind == "derived" else size
         if self._bare(node):
             return self._name(unknowns[0], given.size, given)
         if len(unknowns) > 1 or not self._solve_linear(given, unknowns[0]):
             return None
-        return self._name(node[0], given.size, given) if node.kind == "derived" else self._evaluate(node)
+        return self._name(node.identifier, given.size, given) if node.kind == "derived" else self._evaluate(node)
 
     def _check(self, given: Given, size: Value) -> None:
         cx, kernel, span = self.cx, self.kernel.name, self.call or given.place
@@ -207,14 +212,13 @@ class Solver:
 
     def _mark_absent(self) -> None:
         """A size that only an absent argument would give has no value."""
-        derived = {
-            dimension[0].name for node in self.kernel.node[3] for dimension in node[3][1] if dimension.kind == "derived"
-        }
-        for node in self.kernel.node[2]:
-            for dimension in node[3][1]:
+        header = self.kernel.node
+        sizes_of_outputs = (dimension for output in header.outputs for dimension in output.type.shape)
+        derived = {dimension.identifier.name for dimension in sizes_of_outputs if dimension.kind == "derived"}
+        for parameter in header.parameters:
+            absent = parameter.identifier.name
+            for dimension in parameter.type.shape:
                 for name in set(self._unknowns(dimension)) - derived:
-                    parameter = node[1].name
-                    reason = Unusable(
-                        f"{name} has no value, since {parameter} is None", f"use it under `if {parameter} is not None:`"
-                    )
+                    note = f"use it under `if {absent} is not None:`"
+                    reason = Unusable(f"{name} has no value, since {absent} is None", note)
                     self.cx.frame.scopes[-1][name] = Binding(reason, self.cx.level, "a size")

@@ -24,24 +24,20 @@ TYPE_CLASSES: dict[str, tuple[DType, ...]] = {
 TYPE_CLASSES["number"] = TYPE_CLASSES["float"] + TYPE_CLASSES["integer"]
 
 
-def declarations(kernel: KernelDef) -> dict[str, Node]:
-    """The syntax of each parameter and output."""
-    return {node[1].name: node for node in (*kernel.node[2], *kernel.node[3])}
-
-
 def read(cx: Context, kernel: KernelDef) -> Signature:
-    _, generics, parameters, outputs, _ = kernel.node
+    generics, parameters, outputs = kernel.node.generics, kernel.node.parameters, kernel.node.outputs
     if len(generics.children) + len(parameters.children) + len(outputs.children) > limits.PARAMETERS:
         raise TileTypeError(f"{kernel.name} has more parameters than the limit of {limits.PARAMETERS}", kernel.span)
     seen = set()
-    for name in (*(generic[0] for generic in generics), *(node[1] for node in (*parameters, *outputs))):
+    for name in (node.identifier for node in (*generics, *parameters, *outputs)):
         if name.name in seen:
             raise TileTypeError(f"{kernel.name} declares {name.name} twice", name.span, notes=["rename one of them"])
         seen.add(name.name)
 
     types: dict[str, Literal["float", "integer", "number"]] = {}
     layouts: dict[str, tuple[str, ...]] = {}
-    for name, kind, axes in generics:
+    for generic in generics:
+        name, kind, axes = generic.identifier, generic.bound, generic.axes
         if kind.name == "layout" and axes:
             layouts[name.name] = constants.distinct_axes(axes.children)
         elif kind.name in TYPE_CLASSES and not axes:
@@ -59,16 +55,19 @@ def read(cx: Context, kernel: KernelDef) -> Signature:
             if group not in groups:
                 note = f"an output's {group} copies the shape of a parameter's {group}"
                 raise ShapeError(f"no parameter has the group {group}", output.span, notes=[note])
-    text = kernel.name + (f"[{', '.join(generic.text for generic in generics)}]" if generics else "")
+    text = kernel.name
+    if generics:
+        text += f"[{', '.join(generic.text for generic in generics)}]"
     text += f"({', '.join(node.text for node in parameters)})"
-    text += f" -> ({', '.join(node.text for node in outputs)})" if results else ""
+    if results:
+        text += f" -> ({', '.join(node.text for node in outputs)})"
     type_variables, layout_variables = tuple(types.items()), tuple(layouts.items())
     return Signature(kernel.name, kernel.span, text, kernel.doc, type_variables, layout_variables, inputs, results)
 
 
 def is_open_layout(clause: Node) -> bool:
     """`in layout(o, i, h, w)`"""
-    return clause.kind == "call" and clause[0].name == "layout"
+    return names.called_name(clause) == "layout"
 
 
 def function_argument(meaning: Meaning, text: str, span: Span) -> Hashable:
@@ -83,7 +82,8 @@ def check_constant(cx: Context, value: Value, parameter: Parameter, text: str) -
         note = f"pass a literal or a constant, or drop `const` from {parameter.name}"
         message = f"{parameter.name} must be known at compile time, and `{text}` is not"
         raise TileTypeError(message, value.span, notes=[note])
-    if not (value.dtype is DType.bool if parameter.dtype is DType.bool else value.dtype.is_integer):
+    has_the_type = value.dtype is DType.bool if parameter.dtype is DType.bool else value.dtype.is_integer
+    if not has_the_type:
         raise mismatch(text, value, f"{parameter.name}: {parameter.text}", value.span)
 
 
@@ -92,21 +92,25 @@ class _Reader:
         self.cx, self.kernel, self.types, self.layouts = cx, kernel, types, layouts
 
     def parameter(self, node: Node, is_output: bool) -> Parameter:
-        mutable, name, const, written, optional, default = node
-        type_name, shape, layout = written
+        name, written, default = node.identifier, node.type, node.default
+        mutable, const, optional = bool(node.mutable), bool(node.const), bool(node.optional)
+        type_name, shape, layout = written.element, written.shape, written.layout
 
         def refuse(message: str, note: str) -> TileTypeError:
             return TileTypeError(message, node.span, notes=[note])
 
         if name.name in ("out", "backend") and not is_output:
             raise refuse(f"a parameter cannot be called {name.name}", f"every call takes `{name.name}=`; rename it")
-        text = "const " * bool(const) + written.text + " | None" * bool(optional)
-        parameter = Parameter(name.name, name.span, text, "scalar", mutable=bool(mutable), optional=bool(optional))
+        text = f"const {written.text}" if const else written.text
+        if optional:
+            text += " | None"
+        parameter = Parameter(name.name, name.span, text, "scalar", mutable=mutable, optional=optional)
         if type_name.name == "fn" and not shape:
             parameter = parameter._replace(kind="fn")
+        elif const:
+            parameter = parameter._replace(kind="const", dtype=self._dtype(type_name))
         else:
-            kind: Literal["tensor", "const", "scalar"] = "const" if const else "tensor" if shape else "scalar"
-            parameter = parameter._replace(kind=kind, dtype=self._dtype(type_name))
+            parameter = parameter._replace(kind="tensor" if shape else "scalar", dtype=self._dtype(type_name))
         if const and (shape or parameter.dtype not in (DType.i64, DType.bool)):
             raise refuse("a `const` parameter is an int or a bool", f"drop `const`: {name.name}: {written.text}")
         if is_output and (parameter.kind != "tensor" or mutable or optional or default):
@@ -130,12 +134,7 @@ class _Reader:
         raise TileTypeError(f"{node.name} is not an element type", node.span, notes=notes or ["try f32[N] or int"])
 
     def _tensor(self, parameter: Parameter, shape: Node, layout: Node) -> Parameter:
-        dims = tuple(
-            Dimension(
-                node.text, self._size_name(node[0] if node.kind in ("group", "derived") else node), node.kind == "group"
-            )
-            for node in shape
-        )
+        dims = tuple(self._dimension(node) for node in shape)
         groups = [node for node in shape if node.kind == "group"]
         if len(groups) > 1:
             raise ShapeError("a shape can have only one `*` group", groups[1].span)
@@ -145,11 +144,11 @@ class _Reader:
         if not layout:
             return parameter
         if is_open_layout(layout):
-            parameter = parameter._replace(layout_axes=constants.distinct_axes(layout[1].children))
+            parameter = parameter._replace(layout_axes=constants.distinct_axes(layout.arguments.children))
         elif layout.name in self.layouts:
             parameter = parameter._replace(layout_axes=self.layouts[layout.name], layout_variable=layout.name)
         else:
-            meaning = self.cx.evaluate(layout[0] if layout.kind == "index" else layout)
+            meaning = self.cx.evaluate(layout.base if layout.kind == "index" else layout)
             if not isinstance(meaning, LayoutValue | LayoutDef):
                 raise mismatch(layout.text, meaning, "a layout", layout.span, "name one, such as NHWC, without quotes")
             parameter = parameter._replace(layout_axes=meaning.axes, fixed_layout=True)
@@ -159,18 +158,20 @@ class _Reader:
             raise LayoutError(f"{message} {count(len(axes), 'axis', 'axes')} ({', '.join(axes)})", layout.span)
         return parameter
 
-    def _size_name(self, node: Node) -> str | None:
-        return node.name if node.name and is_size_name(node.name, self.kernel) else None
+    def _dimension(self, node: Node) -> Dimension:
+        name = node.identifier.name if node.kind in ("group", "derived") else node.name
+        is_size = name and is_size_name(name, self.kernel)
+        return Dimension(node.text, name if is_size else None, is_group=node.kind == "group")
 
     def _default(self, parameter: Parameter, node: Node) -> Hashable:
-        """None also stands for a default that depends on the call, through `lanes` or a type variable."""
+        """None also stands for a default that depends on the call, through the machine or a type variable."""
         if node.kind == "NONE" and parameter.optional:
             return None
         if node.kind == "NONE" or parameter.kind == "tensor":
             note = f"write {parameter.name}: {parameter.text.removesuffix(' | None')} | None = None"
-            problem = (
-                "is not optional, so it cannot default to None" if node.kind == "NONE" else "can only default to None"
-            )
+            problem = "can only default to None"
+            if node.kind == "NONE":
+                problem = "is not optional, so it cannot default to None"
             raise TileTypeError(f"{parameter.name} {problem}", node.span, notes=[note])
         if any(used.name in self.types for used in names.used_names(node)) and parameter.kind == "const":
             return None

@@ -10,7 +10,7 @@ from tilewright.dsl import ir
 from tilewright.dsl.check.algebra import variables
 from tilewright.dsl.check.context import Context
 from tilewright.dsl.check.numbers import apply, convert, settle
-from tilewright.dsl.check.values import Value, constant, read, unchanging
+from tilewright.dsl.check.values import Value, constant, unchanging
 from tilewright.dsl.diagnostics import ShapeError, Span
 from tilewright.dsl.ir.sizes import allowed_in_size
 from tilewright.dsl.primitives import SYMBOLS
@@ -59,7 +59,7 @@ def _exact_part(cx: Context, expr: ir.Expr, block: list[ir.Stmt]) -> ir.Expr:
         return expr
     var = ir.Var("", expr.dtype)
     block.append(ir.Assign(expr.span, var, expr))
-    return read(var, expr.span)
+    return ir.Builder(expr.span).read(var)
 
 
 def require(

@@ -10,43 +10,49 @@ import itertools
 from collections import deque
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from tilewright.dsl import limits
 from tilewright.dsl.check import builtins, constants, entry, functions, names, shapes
-from tilewright.dsl.check.checker import Checker
+from tilewright.dsl.check.checker import Checker, signature_of
 from tilewright.dsl.check.context import Context, Exhausted, Refused
+from tilewright.dsl.check.facts import Facts
 from tilewright.dsl.check.values import Undecided
-from tilewright.dsl.definitions import ConstantDef, Definition, FunctionDef, KernelDef, LayoutDef, Routine
+from tilewright.dsl.definitions import ConstantDef, Definition, FunctionDef, KernelDef, LayoutDef, Namespace, Routine
 from tilewright.dsl.diagnostics import Span, TileError, TileTypeError, TileWarning
 from tilewright.dsl.primitives import PRIMITIVES
 from tilewright.dsl.syntax import Node
 
-if TYPE_CHECKING:
-    from tilewright.dsl.module import CheckedModule
-
+# These bound the time that a wrong kernel takes to load. A right one nearly always passes its first trial.
 _MOST_TRIALS = 64
 _MOST_STEPS = 50_000  # no further trial starts after so many nodes
+_MOST_ERRORS = 4 * limits.REPORTED_ERRORS  # leaves room for those that turn out to be duplicates
+_MOST_LAYOUT_SAMPLES = 256
+_USUAL_BLOCKS = range(2, 129)
 
 
-def check_module(module: CheckedModule) -> list[TileError]:
-    own = [definition for definition in module.definitions.values() if definition.module is module]
+def check_module(module: Namespace, facts: Facts) -> tuple[list[TileError], list[TileWarning]]:
+    """Also leaves what it learns in `facts`."""
+    own = module.own_definitions
     errors = list(_recursion(own))
     if errors or not own:
-        return errors
-    shared = Checker(own[0], None, {})  # so that each constant is evaluated once
+        return errors, []
+    warnings: list[TileWarning] = []
+    shared = Checker(own[0], guesses={})  # so that each constant is evaluated once
     try:
         for definition in own:
-            errors += _check(definition, shared)
-            if len(errors) >= 4 * limits.REPORTED_ERRORS:
+            if isinstance(definition, KernelDef):
+                errors += _check_kernel(definition, facts, warnings)
+            else:
+                errors += _check_other(definition, shared)
+            if len(errors) >= _MOST_ERRORS:
                 break
     except Exhausted as limit:
         errors.append(limit.error)
     # A mistake in a callee is found again by each caller, and one in a name by each pass.
     unique: dict[Hashable, TileError] = {}
     for error in errors:
-        unique.setdefault(error.span[:2] if error.span else error, error)
-    return sorted(unique.values(), key=_line_in_module)
+        unique.setdefault((error.span.source, error.span.line) if error.span else error, error)
+    return sorted(unique.values(), key=_line_in_module), warnings
 
 
 def _line_in_module(error: TileError) -> int:
@@ -56,15 +62,31 @@ def _line_in_module(error: TileError) -> int:
     return span.line if span else 0
 
 
-def _check(definition: Definition, shared: Checker) -> list[TileError]:
+def _check_kernel(kernel: KernelDef, facts: Facts, warnings: list[TileWarning]) -> list[TileError]:
+    try:
+        signature = signature_of(kernel)
+    except TileError as error:
+        return [error]
+    except (Undecided, Refused):
+        return []
+    trials = _Trials(kernel)
+    failures: list[list[TileError]] = []
+    for cx in trials:
+        if not cx.errors:
+            facts.keep(cx)
+            if not signature.type_variables:  # or they would hold only for the types that were guessed
+                warnings += cx.warnings()
+            return list(_name_errors(kernel))
+        failures.append(cx.errors)
+    return _certain_errors(failures, tried_all=not trials.pending) + list(_name_errors(kernel))
+
+
+def _check_other(definition: Definition, shared: Checker) -> list[TileError]:
     try:
         if isinstance(definition, ConstantDef):
             constants.evaluate(shared, definition)
         elif isinstance(definition, LayoutDef):
             _check_layout(definition, shared)
-        elif isinstance(definition, KernelDef):
-            definition.signature  # noqa: B018
-            return _try_kernel(definition) + list(_name_errors(definition))
         elif isinstance(definition, FunctionDef):
             return list(_name_errors(definition))
     except TileError as error:
@@ -78,11 +100,13 @@ def _check_layout(definition: LayoutDef, cx: Checker) -> None:
     """A layout with parameters is proved for each use. Here it only has to work for some arguments."""
     written = [node.value for node in definition.node.walk() if node.kind == "NUMBER" and type(node.value) is int]
     rank = len(definition.parameters)
-    sizes = dict.fromkeys([16, *written, 4, 64, *(range(2, 129) if rank == 1 else ())])
-    sizes.pop(1, None)
+    likely = [16, *written, 4, 64]
+    if rank == 1:
+        likely += _USUAL_BLOCKS
+    sizes = [size for size in dict.fromkeys(likely) if size != 1]  # blocks of one would prove nothing
     first = None
     samples = itertools.chain(((size,) * rank for size in sizes), itertools.product(sizes, repeat=rank))
-    for arguments in itertools.islice(samples, 256 if rank else 1):
+    for arguments in itertools.islice(samples, _MOST_LAYOUT_SAMPLES if rank else 1):
         try:
             constants.instantiate(cx, definition, arguments, None)
             return
@@ -105,7 +129,7 @@ class _Trials:
         for _ in range(_MOST_TRIALS):
             if not self.pending or steps > _MOST_STEPS:
                 return
-            cx = Checker(self.kernel, None, self.pending.popleft())
+            cx = Checker(self.kernel, guesses=self.pending.popleft())
             if self._run(cx):
                 yield cx
             steps += cx.steps
@@ -130,19 +154,12 @@ class _Trials:
             self.pending += [{**cx.guesses, question: option} for option in range(1, cx.questions[question])]
 
 
-def _try_kernel(kernel: KernelDef) -> list[TileError]:
-    trials = _Trials(kernel)
-    failures: list[list[TileError]] = []
-    for cx in trials:
-        if not cx.errors:
-            if not kernel.signature.type_variables:
-                kernel.module.warnings += cx.warnings()
-            return []
-        failures.append(cx.errors)
+def _certain_errors(failures: list[list[TileError]], tried_all: bool) -> list[TileError]:
+    """What to report when no trial has passed. `failures` has the errors of each."""
     if not failures:
         return []
     common = [error for error in failures[0] if all(_shares_a_line(error, errors) for errors in failures)]
-    if common or trials.pending:  # a guess that was not tried may pass
+    if common or not tried_all:
         return common
     return failures[0]
 
@@ -151,11 +168,11 @@ def _shares_a_line(error: TileError, others: list[TileError]) -> bool:
     return any(error.span and other.span and error.span.is_on_line_of(other.span) for other in others)
 
 
-def possible_warnings(module: CheckedModule) -> list[TileWarning]:
+def possible_warnings(module: Namespace) -> list[TileWarning]:
     """One for each place that gets a warning in any trial that passes."""
     found: dict[Span, TileWarning] = {}
-    for kernel in module.definitions.values():
-        if isinstance(kernel, KernelDef) and kernel.module is module:
+    for kernel in module.own_definitions:
+        if isinstance(kernel, KernelDef):
             # Other guesses may pass a limit. That is an error for the calls that make them.
             with suppress(Exhausted):
                 for cx in _Trials(kernel):
@@ -166,13 +183,13 @@ def possible_warnings(module: CheckedModule) -> list[TileWarning]:
 
 def _declared_names(routine: Routine) -> set[str]:
     if not isinstance(routine, KernelDef):
-        return {formal[0].name for formal in routine.node[1]}
-    _, _, parameters, outputs, _ = routine.node
+        return {formal.identifier.name for formal in routine.node.formals}
     declared = set(routine.declared_names)
-    for dimension in (dimension for node in (*parameters, *outputs) for dimension in node[3][1]):
-        declared.update(
-            shapes.size_names(dimension, routine), [dimension[0].name] if dimension.kind == "derived" else []
-        )
+    for declaration in (*routine.node.parameters, *routine.node.outputs):
+        for dimension in declaration.type.shape:
+            declared.update(shapes.size_names(dimension, routine))
+            if dimension.kind == "derived":
+                declared.add(dimension.identifier.name)
     return declared
 
 
@@ -181,8 +198,8 @@ def _name_errors(routine: Routine) -> Iterator[TileError]:
     local = _declared_names(routine) | names.local_names(routine.node)
     parts = [routine.body]
     if isinstance(routine, FunctionDef):
-        formals = [formal[0] for formal in routine.node[1]]
-        parts += [formal[1] for formal in routine.node[1]]
+        formals = [formal.identifier for formal in routine.node.formals]
+        parts += [formal.default for formal in routine.node.formals]
         for position, formal in enumerate(formals):
             if any(other.name == formal.name for other in formals[:position]):
                 yield TileTypeError(f"{routine.name} declares {formal.name} twice", formal.span)
@@ -191,7 +208,7 @@ def _name_errors(routine: Routine) -> Iterator[TileError]:
     for node in itertools.islice(missing, limits.REPORTED_ERRORS):
         yield names.undefined(node.name, node.span, routine, local)
     for node in routine.body.walk():
-        if node.kind == "call" and node[0].name and node[0].name not in local:
+        if (called := names.called_name(node)) and called not in local:
             try:
                 _check_call(routine, node)
             except TileError as error:
@@ -199,22 +216,23 @@ def _name_errors(routine: Routine) -> Iterator[TileError]:
 
 
 def _check_call(routine: Routine, node: Node) -> None:
-    name = node[0].name
+    name = node.callee.name
     callee = routine.module.definitions.get(name)
     if isinstance(callee, FunctionDef):
-        functions.match_formals(callee, node[1].children, node.span)
+        functions.match_formals(callee, node.arguments.children, node.span)
     elif callee is None and name in PRIMITIVES:
-        builtins.check_arguments(PRIMITIVES[name], node[1].children, node.span)
+        builtins.check_arguments(PRIMITIVES[name], node.arguments.children, node.span)
 
 
 def _recursion(definitions: list[Definition]) -> Iterator[TileError]:
-    """Calls that lead back to their caller."""
+    """Calls that lead back to their caller, found by a depth-first search that needs no stack of Python's."""
 
     def calls(routine: Routine) -> Iterator[tuple[Routine, Node]]:
         local = _declared_names(routine) | names.local_names(routine.node)
         for node in routine.body.walk():
-            callee = routine.module.definitions.get(node[0].name) if node.kind == "call" else None
-            if isinstance(callee, Routine) and node[0].name not in local and callee.module is routine.module:
+            called = names.called_name(node)
+            callee = routine.module.definitions.get(called)
+            if isinstance(callee, Routine) and called not in local and callee.module is routine.module:
                 yield callee, node
 
     seen: set[Routine] = set()
@@ -224,7 +242,8 @@ def _recursion(definitions: list[Definition]) -> Iterator[TileError]:
         seen.add(root)
         path = {root: calls(root)}
         while path:
-            callee, node = next(path[next(reversed(path))], (None, None))
+            innermost = next(reversed(path))
+            callee, node = next(path[innermost], (None, None))
             if callee is None or node is None:
                 path.popitem()
             elif callee in path:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from tilewright.dsl import ir
 from tilewright.dsl.check.precision import NOTHING_LOST, Precision, after_operation
-from tilewright.dsl.definitions import Definition, FunctionDef, KernelDef, LayoutDef
+from tilewright.dsl.definitions import ConstantDef, Definition, FunctionDef, KernelDef, LayoutDef
 from tilewright.dsl.diagnostics import Span, TileTypeError
 from tilewright.dsl.primitives import Primitive
 from tilewright.dsl.types import DType, Layout
@@ -53,6 +53,11 @@ class Value(NamedTuple):
     def is_leaf(self) -> bool:
         return isinstance(self.expr, ir.Const | ir.Read | ir.Coord | ir.Bound)
 
+    @property
+    def fits_i64(self) -> bool:
+        """False for a constant that is too large to exist at run time, where it could be shown."""
+        return abs(self.constant or 0) < 2**63
+
     def at(self, span: Span) -> Value:
         """The value of a name, where the name is used."""
         fields: dict[str, Any] = vars(self.expr) | {"span": span}
@@ -61,22 +66,19 @@ class Value(NamedTuple):
 
 
 def constant(number: ir.Number, dtype: DType, span: Span) -> Value:
-    expr = ir.Const(dtype, (), span, number)
+    expr = ir.Builder(span).const(number, dtype)
     return Value(expr, expr, exact=not dtype.is_float)
 
 
 def literal(number: ir.Number, span: Span) -> Value:
     if isinstance(number, bool):
         return constant(number, DType.bool, span)
-    return constant(number, DType.f64 if isinstance(number, float) else DType.i64, span)._replace(weak=True, exact=True)
-
-
-def read(var: ir.Var, span: Span) -> ir.Read:
-    return ir.Read(var.dtype, var.axes, span, var)
+    dtype = DType.f64 if isinstance(number, float) else DType.i64
+    return constant(number, dtype, span)._replace(weak=True, exact=True)
 
 
 def unchanging(var: ir.Var, span: Span) -> Value:
-    expr = read(var, span)
+    expr = ir.Builder(span).read(var)
     return Value(expr, expr)
 
 
@@ -139,6 +141,11 @@ class TensorRef:
     def writable(self) -> bool:
         return self.role in ("mut", "output", "scratch", "result")
 
+    @property
+    def sample_indices(self) -> str:
+        """For a message: `i, j`."""
+        return ", ".join("ijklmnpq"[: len(self.sizes)])
+
     def alias(self, name: str, role: str) -> TensorRef:
         other = TensorRef(self.tensor, self.sizes, self.layout, self.level)
         other.name, other.role, other.root, other.viewed, other.weak = name, role, self.root, self.viewed, self.weak
@@ -192,9 +199,13 @@ def describe(meaning: Meaning) -> str:
             return "a kernel"
         case FunctionDef() | Primitive():
             return "a function"
+        case ConstantDef():
+            return "a constant"
         case list():
             return f"a tuple of {len(meaning)}"
-    return "a string" if isinstance(meaning, str) else "None"
+        case str():
+            return "a string"
+    return "None"
 
 
 def mismatch(text: str, meaning: Meaning, wanted: str, span: Span, *notes: str) -> TileTypeError:
@@ -202,4 +213,6 @@ def mismatch(text: str, meaning: Meaning, wanted: str, span: Span, *notes: str) 
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
-    return f"{number} {noun if number == 1 else plural or noun + 's'}"
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number} {plural or noun + 's'}"

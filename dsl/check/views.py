@@ -43,8 +43,10 @@ def spread(value: LayoutValue, group: int, rank: int, name: str, span: Span) -> 
     for digit in value.layout.order:
         if digit.axis == group:
             order += [Digit(group + n) for n in range(rank)]
+        elif digit.axis > group:
+            order.append(digit._replace(axis=digit.axis + rank - 1))
         else:
-            order.append(digit._replace(axis=digit.axis + (rank - 1) * (digit.axis > group)))
+            order.append(digit)
     return LayoutValue(Layout(axes, tuple(order)), axes, value.declared)
 
 
@@ -159,8 +161,10 @@ def reshape(cx: Context, source: TensorRef, shape: Sequence[Value], span: Span) 
         head.append((len(before), len(after)))
         have, want = (sizes.product(cx, rest[::-1], span) for rest in (before, after))
         report: sizes.Message = [f"reshape cannot make {source.name}'s ", have, " elements into ", want]
-        note = ["dimensions that are the same on both sides are left out of these counts"] * (len(head + tail) > 1)
-        sizes.require(cx, sizes.equal(cx, have, want, span), span, report, notes=note)
+        notes = []
+        if len(head + tail) > 1:
+            notes.append("dimensions that are the same on both sides are left out of these counts")
+        sizes.require(cx, sizes.equal(cx, have, want, span), span, report, notes=notes)
     groups = (*head, *tail)
     first = 0
     for taken, made in groups:
@@ -187,7 +191,8 @@ def _matching_groups(cx: Context, before: list[Value], after: list[Value], span:
     return groups
 
 
-def _is_even(ref: TensorRef, layout: Layout, dimensions: range) -> bool:
+def _is_one_run(ref: TensorRef, layout: Layout, dimensions: range) -> bool:
+    """Whether a layout stores these dimensions next to each other, in order and without blocks."""
     order = _significant(ref, layout)
     places = [place for place, digit in enumerate(order) if digit.axis in dimensions]
     run = order[places[0] : places[-1] + 1] if places else []
@@ -198,7 +203,7 @@ def _check_evenly_strided(ref: TensorRef, dimensions: range, span: Span) -> None
     """What cannot be known here is checked against the argument's strides at the call."""
     known = ref.layout and (ref.layout.declared or ref.root.tensor.role == "scratch")
     if known and ref.layout and (layout := ref.layout.layout):
-        if _is_even(ref, layout, dimensions):
+        if _is_one_run(ref, layout, dimensions):
             return
         axes = ", ".join(layout.axes[axis] for axis in dimensions)
         example = {2: "RowMajor", 4: "NCHW"}.get(len(ref.sizes), "a row-major layout")
@@ -220,6 +225,7 @@ def _check_evenly_strided(ref: TensorRef, dimensions: range, span: Span) -> None
 
 
 def _view_layout(source: TensorRef, groups: Groups, rank: int) -> LayoutValue | None:
+    """The layout of a view, if the source's is known and the view has one."""
     if not source.layout or not (layout := source.layout.layout):
         return None
     result = layouts.row_major(rank)
@@ -232,7 +238,7 @@ def _view_layout(source: TensorRef, groups: Groups, rank: int) -> LayoutValue | 
             old = range(first, first + taken)
             if (taken, made) == (1, 1):
                 replacements |= {digit: [digit._replace(axis=position)] for digit in layout.digits(first)}
-            elif not _is_even(source, layout, old):
+            elif not _is_one_run(source, layout, old):
                 return None
             elif longer := [axis for axis in old if source.sizes[axis].constant != 1]:
                 replacements[Digit(longer[0])] = digits

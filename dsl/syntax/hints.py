@@ -8,6 +8,7 @@ import unicodedata
 from tilewright.dsl import limits
 from tilewright.dsl.diagnostics import Label, ParseError, Span
 
+_CONTEXT = 200  # characters on each side of a mistake that the patterns see, so that a long line is not slow
 _KERNEL = "write `kernel name(x: f32[N]) -> (y: f32[N]):`"
 _ELSE = "`else` takes one load on its left and one operand on its right"
 
@@ -91,22 +92,26 @@ def bad_character(span: Span) -> ParseError:
 
 def bad_token(kind: str, span: Span, expected: set[str], bracket: Span | None) -> ParseError:
     """`bracket` is the innermost one that is still open."""
-    if bracket and (kind in ("$END", "_DEDENT") or (bracket.line < span.line and _starts_line(span))):
+    ends_block = kind in ("$END", "_DEDENT")
+    if bracket:
         message = f"this `{bracket.line_text[bracket.column - 1]}` is not closed"
-        if kind in ("$END", "_DEDENT"):
+        if ends_block:
             return ParseError(message, bracket)
-        return ParseError(f"{message}, or a comma is missing", bracket, [Label(span, "it is still open here")])
+        if bracket.line < span.line and _starts_line(span):
+            return ParseError(f"{message}, or a comma is missing", bracket, [Label(span, "it is still open here")])
     if "_INDENT" in expected:
-        place = span if kind not in ("$END", "_DEDENT") else _point(span)
+        place = _point(span) if ends_block else span
         return ParseError("expected an indented block", place, notes=["indent the lines after a `:`"])
     if kind == "_INDENT":
         return ParseError("this line is indented too far", _next_line(span), notes=["line it up with the one before"])
-    if kind in ("_NL", "$END", "_DEDENT"):
+    if kind == "_NL" or ends_block:
         code = span.line_text[: span.column - 1]
-        code = code if '"' in code or "'" in code else code.partition("#")[0]
+        if '"' not in code and "'" not in code:  # in a string, `#` starts no comment
+            code = code.partition("#")[0]
         span, found = _point(span._replace(column=len(code.rstrip()) + 1)), "the end of the line"
     else:
-        found = f"`{span.line_text[span.column - 1 : span.end_column - 1 if span.end_line == span.line else None]}`"
+        stop = span.end_column - 1 if span.end_line == span.line else None
+        found = f"`{span.line_text[span.column - 1 : stop]}`"
     if error := _habit(span):
         return error
     if kind == "_NL" and "COLON" in expected:
@@ -129,7 +134,8 @@ def too_deep(span: Span) -> ParseError:
 
 def _habit(span: Span) -> ParseError | None:
     line, at = span.line_text, span.column - 1
-    marked = f"{line[:at][-200:]}§{line[at:].partition('#')[0][:200].rstrip()}"
+    before, after = line[:at], line[at:].partition("#")[0]
+    marked = f"{before[-_CONTEXT:]}§{after[:_CONTEXT].rstrip()}"
     for pattern, cause, fix in _HABITS:
         if match := re.search(pattern, marked):
             return ParseError(cause.format(*match.groups()), span, notes=[fix])

@@ -80,7 +80,8 @@ def parse_packed(source: Source) -> Packed:
             if not errors:
                 return packed
             break
-        rest = _DEFINITION.search(text, len("\n".join(text.split("\n")[: errors[-1].line])))
+        lines_read = text.split("\n")[: errors[-1].line]
+        rest = _DEFINITION.search(text, len("\n".join(lines_read)))
         if not rest:
             break
         text = "\n" * text.count("\n", 0, rest.start()) + text[rest.start() :]
@@ -117,7 +118,9 @@ def _span(place: Any, source: Source) -> Span:
 
 def _bad_name(token: lark.Token, source: Source) -> ParseError:
     """The grammar takes anything outside ASCII for a letter, and leaves the rest to Python's rule for names."""
-    offset = next(n for n, character in enumerate(token) if not ("_" * bool(n) + character).isidentifier())
+    offset = 0
+    if token[0].isidentifier():
+        offset = next(n for n, character in enumerate(token) if not f"_{character}".isidentifier())
     span = _span(token, source)
     return hints.bad_character(span._replace(column=span.column + offset, end_column=span.column + offset + 1))
 

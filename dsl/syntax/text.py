@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 
 from tilewright.dsl.diagnostics import ParseError, Source, Span
 
 
 def decode(data: bytes, name: str) -> str:
-    encoding = _encoding(data)
+    # A program starts with an ASCII character, as JSON does, so JSON's rule for finding the encoding holds for it.
+    encoding = json.detect_encoding(data)
     try:
         return data.decode(encoding)
     except UnicodeDecodeError as error:
-        lines = _unix_lines(data[: error.start].decode(encoding, "replace")).split("\n")
+        lines = _unix_lines(error.object[: error.start].decode(encoding, "replace")).split("\n")
         source = Source(name, _unix_lines(data.decode(encoding, "replace")))
         column = len(lines[-1]) + 1
         span = Span(source, len(lines), column, len(lines), column + 1)
-        raise ParseError(f"this is not {encoding.upper()} text", span, notes=["save the file as UTF-8"]) from None
+        message = f"this is not {encoding.removesuffix('-sig').upper()} text"
+        raise ParseError(message, span, notes=["save the file as UTF-8"]) from None
 
 
 def normalise(text: str) -> str:
@@ -31,14 +33,3 @@ def normalise(text: str) -> str:
 
 def _unix_lines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _encoding(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    # A program starts with an ASCII character, so UTF-16 shows even without a mark.
-    if data[1:2] == b"\0":
-        return "utf-16-le"
-    return "utf-16-be" if data[:1] == b"\0" else "utf-8"

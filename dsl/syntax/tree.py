@@ -1,15 +1,55 @@
-"""The syntax tree. A node's kind and children are those of its rule in the grammar."""
+"""The syntax tree. A node's kind and children are those of its rule in the grammar, and `FIELDS` names them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tilewright.dsl.diagnostics import Source, Span
 
 # (kind, value, children, line, column, end line, end column): plain data, which marshals quickly.
 Packed: TypeAlias = tuple[str, Any, tuple["Packed", ...], int, int, int, int]
+
+# The children of each rule that has a fixed number, in order: a call has `node.callee` and `node.arguments`. The other
+# rules are lists, but for `if`, `import` and chains of operators, which `Node` has properties for.
+FIELDS = {
+    # Definitions
+    "imported": ("identifier", "alias"),
+    "constant": ("identifier", "source"),
+    "layout": ("identifier", "parameters", "axes", "order"),
+    "function": ("identifier", "formals", "body"),
+    "formal": ("identifier", "default"),
+    "kernel": ("identifier", "generics", "parameters", "outputs", "body"),
+    "generic": ("identifier", "bound", "axes"),
+    "parameter": ("mutable", "identifier", "const", "type", "optional", "default"),
+    "type": ("element", "shape", "layout"),
+    "group": ("identifier",),
+    "derived": ("identifier", "source"),
+    # Statements
+    "while": ("condition", "body"),
+    "for": ("ranges", "body"),
+    "parallel": ("unchecked", "ranges", "body"),
+    "range": ("identifier", "source"),
+    "assign": ("target", "source", "condition"),
+    "update": ("target", "operator", "source", "condition"),
+    "atomic": ("target", "operator", "source", "condition"),
+    "declare": ("target", "type", "source"),
+    "scratch": ("target", "type"),
+    "require": ("condition", "message"),
+    "assert": ("condition", "message"),
+    "return": ("result",),
+    "effect": ("expression",),
+    # Expressions
+    "fallback": ("load", "default"),
+    "unary": ("operator", "operand"),
+    "is_none": ("operand", "negated", "none"),
+    "call": ("callee", "arguments"),
+    "keyword": ("identifier", "source"),
+    "index": ("base", "indices"),
+    "attribute": ("base", "identifier"),
+    "table": ("items",),
+}
 
 
 class Node:
@@ -21,8 +61,8 @@ class Node:
     __slots__ = ("_children", "_packed", "kind", "span", "value")
 
     def __init__(self, packed: Packed, source: Source) -> None:
-        self.kind, self.value, self._packed = packed[:3]
-        self.span = Span(source, *packed[3:])
+        self.kind, self.value, self._packed, line, column, end_line, end_column = packed
+        self.span = Span(source, line, column, end_line, end_column)
         self._children: list[Node] | None = None
 
     @property
@@ -38,8 +78,34 @@ class Node:
     def __iter__(self) -> Iterator[Node]:
         return iter(self.children)
 
-    def __getitem__(self, index: int) -> Node:
-        return self.children[index]
+    if TYPE_CHECKING:  # for the properties that are added below
+
+        def __getattr__(self, field: str) -> Node: ...
+
+    @property
+    def first(self) -> Node:
+        """The first item of a list, the first operand of a chain, or the path of an `import`."""
+        return self.children[0]
+
+    @property
+    def links(self) -> list[tuple[str, Node]]:
+        """The rest of a chain such as `a + b - c`: each operator, with the operand after it."""
+        return [(operator.value, operand) for operator, operand in zip(self.children[1::2], self.children[2::2])]
+
+    @property
+    def arms(self) -> list[tuple[Node, Node]]:
+        """The test and the block of an `if`, and those of each `elif`."""
+        return list(zip(self.children[:-1:2], self.children[1::2]))
+
+    @property
+    def otherwise(self) -> Node:
+        """The `else` block of an `if`."""
+        return self.children[-1]
+
+    @property
+    def imported(self) -> list[Node]:
+        """The names that an `import` lists."""
+        return self.children[1:]
 
     @property
     def name(self) -> str:
@@ -64,6 +130,15 @@ class Node:
             node = pending.pop()
             yield node
             pending.extend(reversed(node.children))
+
+
+def _field(name: str) -> property:
+    positions = {kind: fields.index(name) for kind, fields in FIELDS.items() if name in fields}
+    return property(lambda node: node.children[positions[node.kind]])
+
+
+for _name in {name for fields in FIELDS.values() for name in fields}:
+    setattr(Node, _name, _field(_name))
 
 
 @lru_cache(maxsize=8)

@@ -14,7 +14,7 @@ from tilewright.dsl.diagnostics import TileError
 from tilewright.dsl.ir.printer import format_kernel
 from tilewright.dsl.ir.verifier import verify
 from tilewright.dsl.layouts import BUILTIN_LAYOUTS
-from tilewright.dsl.module import KernelDef, load_text
+from tilewright.dsl.module import CheckedKernel, load_text
 from tilewright.dsl.primitives import BINARY_OPERATORS, PRIMITIVES
 from tilewright.dsl.signature import Choice
 from tilewright.dsl.types import DType
@@ -137,7 +137,7 @@ def count_valid_kernels(text, rng):
     try:
         module = load_text(text, folder=TESTS / "programs")
         for kernel in module.names.values():
-            if isinstance(kernel, KernelDef):
+            if isinstance(kernel, CheckedKernel):
                 ir = kernel.specialise(any_choice(kernel.signature, rng))
                 verify(ir)
                 valid += format_kernel(ir).startswith("kernel") and kernel.name != "other"

@@ -14,8 +14,9 @@ from tilewright.calls import settings
 from tilewright.calls.identity import identity_of
 from tilewright.calls.kernel import Kernel
 from tilewright.dsl import ir, syntax
+from tilewright.dsl.definitions import FunctionDef
 from tilewright.dsl.diagnostics import TileTypeError, did_you_mean
-from tilewright.dsl.module import LIBRARY, CheckedModule, FunctionDef, KernelDef, LayoutDef, load_file, load_text
+from tilewright.dsl.module import LIBRARY, CheckedKernel, CheckedLayout, CheckedModule, load_file, load_text
 from tilewright.dsl.signature import Choice
 from tilewright.tensors import layouts
 from tilewright.tensors.layouts import Layout
@@ -51,8 +52,8 @@ class _Manual:
         public = [(name, one) for name, one in checked.definitions.items() if not name.startswith("_")]
         entries = [checked.doc]
         for name, one in public:
-            if isinstance(one, KernelDef | FunctionDef):
-                heading = f"kernel {one.signature.text}" if isinstance(one, KernelDef) else f"fn {name}"
+            if isinstance(one, CheckedKernel | FunctionDef):
+                heading = f"kernel {one.signature.text}" if isinstance(one, CheckedKernel) else f"fn {name}"
                 entries.append("\n    ".join([heading, *(one.doc or "").splitlines()]))
         return "\n\n".join(filter(None, entries))
 
@@ -68,11 +69,11 @@ class Module:
             raise AttributeError(name)
         checked = self.__checked
         value: Any = checked.definitions.get(name)
-        if isinstance(value, KernelDef):
+        if isinstance(value, CheckedKernel):
             value = Kernel(_WrittenTemplate(value), name, pickled_as=(getattr, (self, name)))
         elif isinstance(value, FunctionDef):
             value = Function(value, self, name)
-        elif isinstance(value, LayoutDef):
+        elif isinstance(value, CheckedLayout):
             value = LayoutFamily(value, self, name) if value.parameters else _instantiate(value)
         elif name in checked.names:
             value = checked.names[name]
@@ -113,7 +114,7 @@ def _from_library(file: str) -> Module:
 class _WrittenTemplate:
     """The `Template` of a kernel that is written in tile source."""
 
-    def __init__(self, definition: KernelDef) -> None:
+    def __init__(self, definition: CheckedKernel) -> None:
         self.definition = definition
         self.signature = definition.signature
 
@@ -151,7 +152,7 @@ class Function:
 class LayoutFamily:
     """A layout with parameters: `mod.Panels[64]` is a layout."""
 
-    def __init__(self, definition: LayoutDef, module: Module, name: str) -> None:
+    def __init__(self, definition: CheckedLayout, module: Module, name: str) -> None:
         self._definition = definition
         self._module = module
         self._name = name
@@ -174,5 +175,5 @@ class LayoutFamily:
         return f"<layout {self._name}[{', '.join(self._definition.parameters)}]>"
 
 
-def _instantiate(definition: LayoutDef, *arguments: int) -> Layout:
+def _instantiate(definition: CheckedLayout, *arguments: int) -> Layout:
     return layouts.public(definition.instantiate(*arguments, machine=settings.machine("numpy")))
