@@ -46,8 +46,6 @@ BACK_EDGES = {
 }
 # Parts whose files may still import each other.
 TANGLED = [
-    "dsl.check",
-    "dsl.definitions",
     "backends.c.graph",
 ]
 

@@ -84,7 +84,7 @@ class Frame:
         self.returns: list[Return] = []
 
     def find(self, name: str) -> Binding | None:
-        for scope in reversed(self.scopes):
+        for scope in self.scopes[::-1]:
             if name in scope:
                 return scope[name]
         return None

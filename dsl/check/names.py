@@ -131,12 +131,12 @@ def called_name(node: Node | None) -> str:
 @lru_cache(maxsize=64)
 def local_names(definition: Node) -> frozenset[str]:
     """Every name that a definition's body binds anywhere."""
-    loops = {node.identifier.name for node in definition.walk() if node.kind == "range"}
+    loops = {node.identifier.name for node in definition.body.walk() if node.kind == "range"}
     return frozenset(loops | {name for name, _ in assignments(definition.body)})
 
 
 @lru_cache(maxsize=64)
 def required_together(definition: Node) -> list[frozenset[str]]:
     """The names in each `require`."""
-    conditions = (node.condition for node in definition.walk() if node.kind == "require")
+    conditions = (node.condition for node in definition.body.walk() if node.kind == "require")
     return [frozenset(name.name for name in used_names(condition)) for condition in conditions]

@@ -137,7 +137,7 @@ def after_operation(op: str, dtype: DType, operands: Sequence[Operand], span: Sp
 
     floats = [operand.precision for operand in operands if operand.expr.dtype is DType.f32]
     causes = [own.cause for own in floats if own.cause and own.cause is not _CONVERTED]
-    inputs = frozenset[Cause]().union(*(own.inputs for own in floats))
+    inputs = frozenset().union(*(own.inputs for own in floats))
     if not all(own.cause for own in floats):  # f32 was asked for
         return Precision(inputs=inputs if op in _SELECTIONS else inputs.union(causes))
 
@@ -155,11 +155,11 @@ def after_choice(arms: Sequence[Operand], span: Span) -> Precision:
 
 
 def _after_other_operation(op: str, operands: Sequence[Operand]) -> Precision:
-    roundings = _roundings_of(operand.precision for operand in operands)
+    precisions = [operand.precision for operand in operands if operand.precision.roundings]
     if op == "where":
         arms = [operand for operand in operands if operand.expr.dtype is operands[-1].expr.dtype]
-        return Precision(roundings=roundings, grid=grids.after(op, [grid_of(arm) for arm in arms]))
-    return Precision(roundings=roundings) if roundings else NOTHING_LOST
+        return Precision(roundings=_roundings_of(precisions), grid=grids.after(op, [grid_of(arm) for arm in arms]))
+    return Precision(roundings=_roundings_of(precisions)) if precisions else NOTHING_LOST
 
 
 def named(value: Operand, cause: Cause | None) -> Precision:
@@ -182,7 +182,7 @@ def unknown_in_loop(var: ir.Var, before: Precision) -> Precision:
 
 
 def _roundings_of(precisions: Iterable[Precision]) -> frozenset[Cause | Holder]:
-    return frozenset[Cause | Holder]().union(*(own.roundings for own in precisions))
+    return frozenset().union(*(own.roundings for own in precisions))
 
 
 def _blaming(roundings: frozenset[Cause | Holder], cause: Cause | None) -> frozenset[Cause | Holder]:

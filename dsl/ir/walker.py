@@ -12,6 +12,11 @@ Node: TypeAlias = ir.Expr | ir.Stmt | ir.Range | ir.Tiles
 
 def operands(node: Node) -> list[ir.Expr]:
     """The expressions that a node holds directly, in the order of its fields. A loop holds those of its ranges."""
+    # Most nodes are of these three kinds, and searching their fields would slow every load.
+    if isinstance(node, (ir.Const, ir.Read)):
+        return []
+    if isinstance(node, ir.Apply):
+        return list(node.args)
     found: list[ir.Expr] = []
     for field in vars(node).values():
         _collect(field, found)

@@ -58,12 +58,14 @@ class Node:
     A token's kind is its terminal, such as NAME, and its `value` is the name, number, string or operator.
     """
 
-    __slots__ = ("_children", "_packed", "kind", "span", "value")
+    __slots__ = ("_children", "_packed", "_walked", "kind", "name", "span", "value")
 
     def __init__(self, packed: Packed, source: Source) -> None:
         self.kind, self.value, self._packed, line, column, end_line, end_column = packed
         self.span = Span(source, line, column, end_line, end_column)
+        self.name: str = self.value if self.kind == "NAME" else ""  # if this node is just a name
         self._children: list[Node] | None = None
+        self._walked: list[Node] | None = None
 
     @property
     def children(self) -> list[Node]:
@@ -108,11 +110,6 @@ class Node:
         return self.children[1:]
 
     @property
-    def name(self) -> str:
-        """The name, if this node is just a name."""
-        return self.value if self.kind == "NAME" else ""
-
-    @property
     def text(self) -> str:
         """The source of this node on one line, without comments."""
         span = self.span
@@ -123,13 +120,15 @@ class Node:
             return lines[0]
         return " ".join(line.partition("#")[0].strip(" \t\\") for line in lines)
 
-    def walk(self) -> Iterator[Node]:
-        """This node and all below it, in source order."""
-        pending = [self]
-        while pending:
-            node = pending.pop()
-            yield node
-            pending.extend(reversed(node.children))
+    def walk(self) -> list[Node]:
+        """This node and all below it, in source order. The list is kept, since a load walks each body many times."""
+        if self._walked is None:
+            walked, pending = [], [self]
+            while pending:
+                walked.append(pending.pop())
+                pending += reversed(walked[-1].children)
+            self._walked = walked
+        return self._walked
 
 
 def _field(name: str) -> property:

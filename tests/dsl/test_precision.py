@@ -1,6 +1,7 @@
 """An f32 value that quietly limits an f64 result gets a TileWarning, and no other does."""
 
 import pickle
+import random
 import warnings
 
 import numpy as np
@@ -140,6 +141,34 @@ def test_f32_in_a_generic_kernel(body, expected):
 def test_the_f32_parameter_of_a_callee(argument, count):
     module = load_text(HEADER.format(generics="", type="f64") + f"    y = scaled(x, {argument})\n")
     assert sum(warning.span.caller is not None for warning in module.warnings) == count
+
+
+def random_expression(rng, names, depth):
+    """It is both tile source and NumPy code, and every value in it is positive."""
+    if depth == 0 or rng.random() < 0.25:
+        return rng.choice([*names, "x[i]", "n[i]", "pixel[i]", "N", "3", "4", "0.5", "0.1", "1e-3"])
+    a, b = (random_expression(rng, names, depth - 1) for _ in range(2))
+    forms = ["({} + {})", "({} * {})", "({} / {})", "sqrt({} + {})", "maximum({}, {})", "where(i > 1, {}, {})"]
+    return rng.choice(forms).format(a, b)
+
+
+def test_without_a_warning_a_result_has_the_precision_of_f64():
+    rng = random.Random(0)
+    data = {"x": np.array([0.3, 1.7, 2.9]), "n": np.array([7, 11, 13]), "pixel": np.array([3, 77, 255], np.uint8)}
+    silent = 0
+    for _ in range(150):
+        first, last = random_expression(rng, [], 1), random_expression(rng, ["a"] * 4, 2)
+        lines = ["i = axis(N)", f"a = {first}", f"y[i] = {last}"]
+        source = "kernel f(x: f64[N], n: i64[N], pixel: u8[N]) -> (y: f64[N]):\n    " + "\n    ".join(lines)
+        if load_text(source).warnings:
+            continue
+        silent += 1
+        scope = vars(np) | {name: array.astype(np.float64) for name, array in data.items()}
+        scope |= {"i": np.arange(3), "N": 3}
+        scope["a"] = eval(first, scope)
+        result = tw.compile(source).f(**data, backend="numpy")
+        np.testing.assert_allclose(result, np.broadcast_to(eval(last, scope), 3), rtol=1e-14, err_msg=source)
+    assert silent > 50
 
 
 SOURCE = """\

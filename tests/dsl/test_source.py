@@ -8,10 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from tilewright.dsl.diagnostics import ParseError, ShapeError
+from tilewright.dsl.diagnostics import ParseError, ShapeError, Source
 from tilewright.dsl.ir.printer import format_kernel
 from tilewright.dsl.module import load_file, load_text
 from tilewright.dsl.signature import Choice
+from tilewright.dsl.syntax import parse
+from tilewright.dsl.syntax.tree import FIELDS
 
 PROGRAMS = Path(__file__).parent.parent / "programs"
 SOURCE = '''# Größen
@@ -33,6 +35,8 @@ SAVED_AS = {
     "utf-16": SOURCE.replace("\n", "\r\n").encode("utf-16"),
     "utf-16 big-endian": codecs.BOM_UTF16_BE + SOURCE.encode("utf-16-be"),
     "utf-16 without a mark": SOURCE.encode("utf-16-le"),
+    "utf-16 big-endian without a mark": SOURCE.encode("utf-16-be"),
+    "utf-32": SOURCE.encode("utf-32"),
     "tabs": SOURCE.replace("    ", "\t").encode(),
     "one space": SOURCE.replace("    ", " ").encode(),
     "no last newline": SOURCE.rstrip().encode(),
@@ -55,12 +59,30 @@ def test_every_form_gives_the_same_kernel(form, tmp_path):
     assert load_file(path).names["f"].signature.doc == "Doubles."
 
 
-def test_another_encoding_is_refused_at_its_line(tmp_path):
+@pytest.mark.parametrize(
+    ("data", "encoding"),
+    [
+        ("\n\n# Größen\n".encode("latin-1"), "UTF-8"),
+        (codecs.BOM_UTF8 + "\r\n\r\n# Größen\n".encode("latin-1"), "UTF-8"),
+        ("\n\n# Grö".encode("utf-16")[:-1], "UTF-16"),
+    ],
+)
+def test_bytes_that_are_not_text_are_refused_at_their_place(data, encoding, tmp_path):
     path = tmp_path / "latin.tile"
-    path.write_bytes("\n\n# Größen\n".encode("latin-1"))
-    with pytest.raises(ParseError, match="UTF-8") as error:
+    path.write_bytes(data)
+    with pytest.raises(ParseError, match=f"this is not {encoding} text") as error:
         load_file(path)
-    assert error.value.line == 3
+    assert (error.value.line, error.value.span.column) == (3, 5)
+
+
+def test_the_fields_of_the_tree_are_those_of_the_grammar():
+    rare = "from a import b as c\nfn f(v):\n    while v[0].start: assert -v\n    atomic v[0] += [1]\n"
+    rare += "    require v\nconst C = 1\n"
+    texts = [rare, *(path.read_text(encoding="utf-8") for path in PROGRAMS.glob("*.tile"))]
+    nodes = [node for text in texts for node in parse(Source("", text)).walk() if node.kind in FIELDS]
+    assert {node.kind for node in nodes} == set(FIELDS)
+    for node in nodes:
+        assert [getattr(node, field) for field in FIELDS[node.kind]] == node.children
 
 
 @pytest.mark.parametrize("text", ["", "\n\n", "# nothing", '"""Only a docstring."""'])

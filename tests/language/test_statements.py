@@ -9,6 +9,18 @@ import tilewright as tw
 pytestmark = pytest.mark.usefixtures("backend")
 
 
+def test_an_unchecked_scatter():
+    permute = kernel("""
+        kernel permute(x: f32[N], order: i64[N]) -> (y: f32[N]):
+            unchecked parallel i in tiles(N):
+                y[order[i]] = x[i]
+    """)
+    x, order = floats(5000), np.random.default_rng(0).permutation(5000)
+    same(permute(x, order), x[np.argsort(order)])
+    with pytest.raises(tw.RaceError):
+        permute(x, order // 2, backend="numpy")
+
+
 def test_parallel_nests_stands_in_a_for_and_ends_in_a_barrier():
     steps = kernel("""
         kernel steps(mut x: i32[R, C], count: int) -> (runs: i64[1]):

@@ -16,7 +16,7 @@ from tilewright.calls.kernel import Kernel
 from tilewright.calls.module import LayoutFamily, Module, checked_module
 from tilewright.cli import files
 from tilewright.dsl.diagnostics import TileTypeError, did_you_mean
-from tilewright.dsl.module import load_text
+from tilewright.dsl.module import CheckedKernel, load_text
 from tilewright.dsl.primitives import PRIMITIVES
 from tilewright.dsl.signature import Parameter
 from tilewright.dsl.types import DType
@@ -87,7 +87,7 @@ class Sample:
         self.signature = signature = kernel._signature
         # The names in an imported kernel's signature are those of its own file.
         definition = checked_module(module).definitions.get(kernel.__name__)
-        self._scope = checked_module(module) if definition is None else definition.module
+        self._scope = definition.module if isinstance(definition, CheckedKernel) else checked_module(module)
         self.parameters = {one.name: one for one in signature.parameters}
         self.tensors = {one.name: one for one in signature.parameters if one.kind == "tensor"}
 
