@@ -81,6 +81,9 @@ FORWARD_MODES = {
     "jvp": lambda function, x: torch.func.jvp(function, (x,), (x,)),
     "jacfwd": lambda function, x: torch.func.jacfwd(function)(x),
     "jvp of vmap": lambda function, x: torch.func.jvp(torch.vmap(function), (x[None],), (x[None],)),
+    "outer jvp": lambda function, x: torch.func.jvp(
+        lambda x: torch.func.jvp(lambda y: (function(x), y)[1], (x,), (x,))[1], (x,), (x,)
+    ),
     "dual": with_dual,
     "dual under no_grad": torch.no_grad()(with_dual),
 }
@@ -105,7 +108,7 @@ def test_a_tangent_is_refused(mode, call):
 
 
 def test_forward_mode_passes_a_call_that_has_no_tangent():
-    x, w = torch.randn(3), torch.randn(2000)
+    x, w = torch.randn(3), torch.randn(20000)
     _, tangent = torch.func.jvp(lambda x: x * times(w, w)[:3] * ops.relu(w)[:3], (x,), (x,))
     assert_close(tangent, x * (w * w * w.relu())[:3])
 

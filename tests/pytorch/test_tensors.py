@@ -200,7 +200,7 @@ def test_a_subclass_that_holds_its_values_is_read(interpreter):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("batch", [1, 200])  # small results are copied, and large ones come from a pool
+@pytest.mark.parametrize("batch", [1, 600])  # small results are copied, and large ones come from a pool
 @pytest.mark.parametrize("call", [MOD.twice, lambda x: ops.add(x, x)])
 def test_arguments_and_results_stay_resizable(interpreter, call, batch, dtype):
     x = torch.ones(batch, 3, 4, 5, dtype=dtype)
@@ -227,7 +227,7 @@ KEEPERS = {
 
 @pytest.mark.parametrize("keeper", KEEPERS)
 def test_a_results_memory_is_used_again_only_once_nothing_holds_it(interpreter, keeper):
-    x = torch.ones(200 + len(keeper), 3, 4, 7)
+    x = torch.ones(600 + len(keeper), 3, 4, 7)
     address = MOD.twice(x).data_ptr()
     y = MOD.twice(x)
     assert y.data_ptr() == address
@@ -239,7 +239,7 @@ def test_a_results_memory_is_used_again_only_once_nothing_holds_it(interpreter, 
 
 
 def test_a_result_that_was_shared_or_resized_is_not_used_again(interpreter):
-    x = torch.ones(200, 3, 4, 6)
+    x = torch.ones(600, 3, 4, 6)
     MOD.twice(x).share_memory_()
     MOD.twice(x).untyped_storage().resize_(0)
     y = MOD.twice(x)

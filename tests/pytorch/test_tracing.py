@@ -87,7 +87,7 @@ def test_a_size_is_not_traced_as_a_constant():
 
 
 def test_a_plain_call_is_refused_in_fake_mode_and_works_in_modes_that_record_nothing():
-    x = torch.ones(2000)
+    x = torch.ones(20000)
     with FakeTensorMode(allow_non_fake_inputs=True), pytest.raises(tw.TileTypeError, match="tracing"):
         MOD.scale(x)
     with FlopCounterMode(display=False), torch.device("meta"):

@@ -40,13 +40,16 @@ def call_converted(function: Callable[..., Any], tensors: Mapping[str, Any], as_
     finally:
         pool.CURRENT.reset(token)
 
-    def convert(result: Any) -> Any:
-        for array, given in zip(arrays, tensors.values()):
-            if result is array:
-                return given
-        return torch_memory.to_tensor(result) if as_torch and isinstance(result, np.ndarray) else result
+    if type(returned) is tuple:
+        return tuple([_for_caller(one, arrays, tensors, as_torch) for one in returned])
+    return _for_caller(returned, arrays, tensors, as_torch)
 
-    return tuple(map(convert, returned)) if type(returned) is tuple else convert(returned)
+
+def _for_caller(result: Any, arrays: list[Any], tensors: Mapping[str, Any], as_torch: bool) -> Any:
+    for array, given in zip(arrays, tensors.values()):
+        if result is array:
+            return given
+    return torch_memory.to_tensor(result) if as_torch and isinstance(result, np.ndarray) else result
 
 
 _call_untraced = torch_tensors.untraced(call_converted)

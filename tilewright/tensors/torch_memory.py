@@ -6,6 +6,7 @@ ways: an argument is read through its address, and a large result is computed in
 
 from __future__ import annotations
 
+import ctypes
 import os
 import sys
 from typing import Any
@@ -15,33 +16,27 @@ import numpy as np
 from tilewright.backends.geometry import Array
 from tilewright.tensors import pool
 
-
-class _Owner:
-    """Describes memory to NumPy, which keeps this object as the `base` of the array."""
-
-    __slots__ = ("__array_interface__", "base")
-    base: Any  # the tensor or storage that holds the memory
-    __array_interface__: dict[str, Any]
+_COPIED_BYTES = 64 << 10  # a smaller result is copied sooner than a storage is found and attached
 
 
-def _array(base: Any, shape: tuple[int, ...], strides: tuple[int, ...] | None, dtype: np.dtype[Any]) -> Array:
-    owner = _Owner()
-    owner.base = base
-    owner.__array_interface__ = {
-        "version": 3,
-        "data": (base.data_ptr(), False),
-        "shape": shape,
-        "strides": strides,
-        "typestr": dtype.str,
-    }
-    array = np.asarray(owner)
-    return array.view(dtype) if dtype.kind == "V" else array  # a type string cannot spell bfloat16
+class _Memory(ctypes.Array[ctypes.c_char]):
+    """The bytes from an address onwards, as the `base` of an array, whose shape and strides select those it needs."""
+
+    _type_ = ctypes.c_char
+    _length_ = sys.maxsize // 2
+    base: Any  # the tensor or storage that owns them
+
+
+def _array(owner: Any, shape: tuple[int, ...], strides: list[int] | None, dtype: np.dtype[Any]) -> Array:
+    memory = _Memory.from_address(owner.data_ptr())
+    memory.base = owner
+    return np.ndarray(shape, dtype, memory, 0, strides)
 
 
 def view(tensor: Any, dtype: np.dtype[Any]) -> Array:
     """An array over a dense CPU tensor. It must not be used once the tensor has been resized."""
     size = dtype.itemsize
-    return _array(tensor, tensor.shape, tuple([stride * size for stride in tensor.stride()]), dtype)
+    return _array(tensor, tensor.shape, [stride * size for stride in tensor.stride()], dtype)
 
 
 def owner_of(array: Array) -> Any:
@@ -78,13 +73,20 @@ class StorageBuffer:
         return _array(self.storage, shape, None, dtype)
 
 
-POOL = pool.Pool(buffer_type=StorageBuffer)
+class StoragePool(pool.Pool):
+    def take(self, shape: tuple[int, ...], dtype: np.dtype[Any], size: int) -> Array:
+        if size < _COPIED_BYTES:
+            return pool.POOL.take(shape, dtype, size)
+        return super().take(shape, dtype, size)
+
+
+POOL = StoragePool(buffer_type=StorageBuffer)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=POOL.clear)
 
 
 def to_tensor(array: Array) -> Any:
-    """A result as a tensor that can be resized. It is copied unless it came from `POOL`, as all large ones do."""
+    """A result as a tensor that can be resized. It is copied unless it lies in a storage, as all large ones do."""
     torch = sys.modules["torch"]
     if array.dtype.kind == "V":  # bfloat16, which `from_numpy` does not take
         return to_tensor(array.view(np.int16)).view(torch.bfloat16)
