@@ -1,7 +1,8 @@
 """Arrays over the memory of PyTorch's tensors, and tensors over the memory of results.
 
 `Tensor.numpy()` and `torch.from_numpy` both leave a tensor that can never be resized, so calls share memory in other
-ways: an argument is read through its address, and a large result is computed in memory that PyTorch allocated.
+ways: an argument is read through its address, a large result is computed in memory that PyTorch allocated, and a small
+one is copied.
 """
 
 from __future__ import annotations
@@ -28,7 +29,7 @@ class _Memory(ctypes.Array[ctypes.c_char]):
 
 
 def _array(owner: Any, shape: tuple[int, ...], strides: list[int] | None, dtype: np.dtype[Any]) -> Array:
-    memory = _Memory.from_address(owner.data_ptr())
+    memory: Any = _Memory.from_address(owner.data_ptr())
     memory.base = owner
     return np.ndarray(shape, dtype, memory, 0, strides)
 

@@ -243,12 +243,16 @@ def _rows(value: Tensor) -> Tensor:
 
 def _matmul_backward(ctx: Any, dy: Tensor) -> Gradients:
     (a, b), needs = ctx.saved_tensors, ctx.needs_input_grad
-    right, dy = (b, dy) if b.ndim > 1 else (b.unsqueeze(-1), dy.unsqueeze(-1))
-    left, dy = (a, dy) if a.ndim > 1 else (a.unsqueeze(0), dy.unsqueeze(-2))
+    left, right = a, b
+    if b.ndim == 1:  # a vector is a matrix of one column here, and of one row on the left
+        right, dy = b.unsqueeze(-1), dy.unsqueeze(-1)
+    if a.ndim == 1:
+        left, dy = a.unsqueeze(0), dy.unsqueeze(-2)
     da = _sum_to(_matmul(dy, right.mT), left.shape).reshape(a.shape) if needs[0] else None
     if right.ndim == 2:  # the product itself can sum over the batch
         left, dy = _rows(left), _rows(dy)
-    return da, _sum_to(_matmul(left.mT, dy), right.shape).reshape(b.shape) if needs[1] else None
+    db = _sum_to(_matmul(left.mT, dy), right.shape).reshape(b.shape) if needs[1] else None
+    return da, db
 
 
 def _linear_backward(ctx: Any, dy: Tensor) -> Gradients:
