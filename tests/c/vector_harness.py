@@ -147,9 +147,8 @@ class Program:
             f"{self.vectors.element(dtype)} *{name} = (void *)arrays[{index}]; "
             for index, (name, dtype) in enumerate(arrays.items())
         )
-        self.snippets.append(
-            f"static void snippet{number}(char **arrays, int64_t m, int64_t n) {{ {pointers}{setup}{c.show(expression)}; }}"
-        )
+        body = f"{pointers}{setup}{c.show(expression)};"
+        self.snippets.append(f"static void snippet{number}(char **arrays, int64_t m, int64_t n) {{ {body} }}")
         return lambda *values, m=0, n=0, at_end=True: self._call(number, values, m, n, at_end)
 
     def elementwise(self, expression, result, *operands):

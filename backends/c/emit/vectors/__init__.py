@@ -6,6 +6,9 @@ bool in memory is a byte. No lane's value can cause undefined behaviour, so padd
 
 In memory operations `dtype` is the tensor's element type, perhaps narrow, and pointers need only its alignment.
 A `count` from 1 to `lanes` limits the access to the first lanes. Lanes that are not accessed load as 0.
+
+A primitive is spelled by a template in one of the `.h` files, or by a rule in the Python file of the same name.
+`templates.py` explains their notation, and `instructions.h` holds all that is special to a CPU.
 """
 
 from __future__ import annotations
@@ -13,35 +16,37 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilewright.backends.c.emit import c
-from tilewright.backends.c.emit.vectors import arithmetic, casts, memory, rearrange  # noqa: F401 (they register rules)
+from tilewright.backends.c.emit.vectors import arithmetic, casts, lanes, memory, rearrange
 from tilewright.backends.c.emit.vectors.constants import literal
-from tilewright.backends.c.emit.vectors.unit import Unit, Vec
+from tilewright.backends.c.emit.vectors.definitions import Definitions
+from tilewright.backends.c.emit.vectors.templates import Parameter
+from tilewright.backends.c.emit.vectors.vec import Vec
 from tilewright.backends.c.machine import Target
 from tilewright.dsl.types import DType
 
 __all__ = ["Vectors"]
 
-_MATH = frozenset({"exp", "exp_nonpositive", "exp2", "expm1", "log", "log2", "log1p", "sin", "cos", "tanh", "sigmoid"})
-_SHUFFLED_STRIDES = (-1, 2, 3, 4)
+_RULES = arithmetic.RULES | casts.RULES | lanes.RULES | memory.RULES | rearrange.RULES
+_SHUFFLED_STRIDES = (2, 3, 4)  # each vector is then shuffled together from at most four whole loads
 
 
 class Vectors:
     def __init__(self, target: Target) -> None:
         self.target = target
-        self._unit = Unit()
+        self._definitions = Definitions(_RULES)
 
     def render(self) -> str:
         """The definitions used so far. The program must be linked with libm."""
-        return self._unit.render()
+        return self._definitions.render()
 
     # Types and values
 
     def ctype(self, dtype: DType, lanes: int = 1) -> str:
-        return self._unit.ctype(Vec(dtype, lanes).value)
+        return self._definitions.ctype(Vec(dtype, lanes).value)
 
     def element(self, dtype: DType) -> str:
         """The C type of an element in memory."""
-        return self._unit.ctype(Vec(dtype, 1).raw)
+        return self._definitions.ctype(Vec(dtype, 1).raw)
 
     def constant(self, value: bool | int | float, dtype: DType) -> c.Expr:
         return literal(value, dtype.compute)
@@ -70,8 +75,6 @@ class Vectors:
         """
         if dtype.is_float and op in arithmetic.INFIX:
             return c.binary(arithmetic.INFIX[op], *args)
-        if lanes == 1 and (op in _MATH or (op == "erf" and dtype is DType.f32)):
-            return c.call(self._use("scalar", dtype, 1, op), args[0])
         return self._call(op, dtype, lanes, *args)
 
     def cast(self, x: c.Operand, source: DType, to: DType, lanes: int) -> c.Expr:
@@ -115,7 +118,9 @@ class Vectors:
             return self.load(pointer, dtype, lanes, count)
         if count is not None:
             return self._call("load_strided_first", dtype, lanes, pointer, stride, count)
-        if stride in _SHUFFLED_STRIDES:
+        if stride == -1:
+            return self._call("load_backwards", dtype, lanes, pointer)
+        if isinstance(stride, int) and stride in _SHUFFLED_STRIDES:
             return c.call(self._use("load_every", dtype, lanes, stride), pointer)
         return self._call("load_strided", dtype, lanes, pointer, stride)
 
@@ -173,8 +178,8 @@ class Vectors:
         """Combines an element with a scalar by a binary op, with relaxed ordering."""
         return c.call(self._use("atomic", dtype, 1, op), pointer, value)
 
-    def _use(self, name: str, dtype: DType, lanes: int, parameter: object) -> str:
-        return self._unit.use(name, Vec(dtype, lanes), parameter)
+    def _use(self, name: str, dtype: DType, lanes: int, parameter: Parameter) -> str:
+        return self._definitions.use(name, Vec(dtype, lanes), parameter)
 
     def _call(self, name: str, dtype: DType, lanes: int, *arguments: c.Operand) -> c.Expr:
-        return c.call(self._unit.use(name, Vec(dtype, lanes)), *arguments)
+        return self._definitions.call(name, Vec(dtype, lanes), *arguments)

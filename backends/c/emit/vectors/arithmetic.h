@@ -1,4 +1,20 @@
-/* Elementwise primitives that read the same for scalars and vectors. unit.py explains the notation. */
+/* The exact elementwise primitives, for scalars and vectors. templates.py explains the notation. */
+
+//: select in scalar
+TW_INLINE $V $self($I mask, $V a, $V b) { return mask ? a : b; }
+
+//: select
+/* Chooses by the result of a C comparison of values as wide as these. */
+TW_INLINE $V $self($I mask, $V a, $V b) { return ($V)((mask & ($I)a) | (~mask & ($I)b)); }
+
+//: where
+TW_INLINE $V $self($M mask, $V a, $V b) { return $select($wide_mask(mask), a, b); }
+
+//: not bool in scalar
+TW_INLINE $V $self($V a) { return !a; }
+
+//: not
+TW_INLINE $V $self($V a) { return ~a; }
 
 //: bits
 TW_INLINE $U $self($V a) { $U b; __builtin_memcpy(&b, &a, sizeof b); return b; }
@@ -27,6 +43,53 @@ TW_INLINE $V $self($V a) { return a; }
 //: isnan
 TW_INLINE $M $self($V a) { return $ne(a, a); }
 
+//: bound:max
+/* The greater of two floats, in one instruction. It is NaN if b is, and a must not be. */
+TW_INLINE $V $self($V a, $V b) { return $select(a > b, a, b); }
+
+//: bound:min
+TW_INLINE $V $self($V a, $V b) { return $select(a < b, a, b); }
+
+//: extreme in scalar
+TW_INLINE $V $self($V a, $V b) {
+    $V chosen = $bound:op(a, b);
+    return a != a ? a : chosen;
+}
+
+//: extreme
+/* Like `bound`, but NaN if either is. A mask of ones is a NaN. */
+TW_INLINE $V $self($V a, $V b) { return ($V)(($I)$bound:op(a, b) | ($I)(a != a)); }
+
+//: maximum f
+TW_INLINE $V $self($V a, $V b) { return $extreme:max(a, b); }
+
+//: maximum i u
+TW_INLINE $V $self($V a, $V b) { return $select(a > b, a, b); }
+
+//: maximum bool
+TW_INLINE $V $self($V a, $V b) { return a | b; }
+
+//: minimum f
+TW_INLINE $V $self($V a, $V b) { return $extreme:min(a, b); }
+
+//: minimum i u
+TW_INLINE $V $self($V a, $V b) { return $select(a < b, a, b); }
+
+//: minimum bool
+TW_INLINE $V $self($V a, $V b) { return a & b; }
+
+//: fma
+TW_INLINE $V $self($V a, $V b, $V c) { return $ternary_libm:fma(a, b, c); }
+
+//: muladd f if defined(TW_HAS_FMA)
+TW_INLINE $V $self($V a, $V b, $V c) { return $fma(a, b, c); }
+
+//: muladd f
+TW_INLINE $V $self($V a, $V b, $V c) { return a * b + c; }
+
+//: muladd
+TW_INLINE $V $self($V a, $V b, $V c) { return $add($mul(a, b), c); }
+
 //: shl
 TW_INLINE $V $self($V a, $V b) { return $select(($U)b < $BITS, ($V)(($U)a << (($U)b & ($BITS - 1))), $splat(0)); }
 
@@ -50,27 +113,39 @@ TW_INLINE $V $self($V a, $V b) { return $select(b == 0, b, a / $select(b == 0, $
 //: mod i u
 TW_INLINE $V $self($V a, $V b) { return $select(b == 0, b, $sub(a, $mul($floordiv(a, b), b))); }
 
-//: floordiv_lane
+//: floordiv f in scalar
 TW_OUTLINE $V $self($V a, $V b) {
     if (b == 0) return a / b;
-    $V rest = $fmod(a, b), quotient = (a - rest) / b;
+    $V rest = $binary_libm:fmod(a, b), quotient = (a - rest) / b;
     if (rest != 0 && (rest < 0) != (b < 0)) quotient -= 1;
     if (quotient == 0) return $copysign(0, a / b);
     $V whole = $floor(quotient); /* the division may have rounded to just under an integer */
     return quotient - whole > 0.5f ? whole + 1 : whole;
 }
 
-//: mod_lane
+//: mod f in scalar
 TW_OUTLINE $V $self($V a, $V b) {
-    $V rest = $fmod(a, b);
+    $V rest = $binary_libm:fmod(a, b);
     if (rest == 0) return $copysign(0, b);
     return (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-//: pow_lane i
-TW_INLINE $V $self($V a, $V b) { return b < 0 && a != 1 && a != -1 ? 0 : ($V)$pow_lane.U(($U)a, ($U)b); }
+//: floordiv f
+TW_INLINE $V $self($V a, $V b) { return $lane_by_lane:floordiv(a, b); }
 
-//: pow_lane u
+//: mod f
+TW_INLINE $V $self($V a, $V b) { return $lane_by_lane:mod(a, b); }
+
+//: pow f
+TW_INLINE $V $self($V a, $V b) { return $binary_libm:pow(a, b); }
+
+//: pow i u in vector
+TW_INLINE $V $self($V a, $V b) { return $lane_by_lane:pow(a, b); }
+
+//: pow i
+TW_INLINE $V $self($V a, $V b) { return b < 0 && a != 1 && a != -1 ? 0 : ($V)$pow.U(($U)a, ($U)b); }
+
+//: pow u
 TW_INLINE $V $self($V a, $V b) {
     $V power = 1;
     for (; b; b >>= 1, a *= a)
@@ -78,20 +153,23 @@ TW_INLINE $V $self($V a, $V b) {
     return power;
 }
 
-//: portable_round
+//: round
 TW_INLINE $V $self($V a) {
     $V size = $abs(a);
     return $select(size < $WHOLE, $copysign((size + $WHOLE) - $WHOLE, a), a);
 }
 
-//: portable_floor
+//: floor
 TW_INLINE $V $self($V a) {
-    $V nearest = $portable_round(a);
+    $V nearest = $round(a);
     return $select(nearest > a, nearest - 1, nearest);
 }
 
-//: portable_ceil
-TW_INLINE $V $self($V a) { return -$portable_floor(-a); }
+//: ceil
+TW_INLINE $V $self($V a) { return -$floor(-a); }
+
+//: sqrt
+TW_INLINE $V $self($V a) { return $libm:sqrt(a); }
 
 //: rsqrt
 TW_INLINE $V $self($V a) { return 1 / $sqrt(a); }

@@ -1,153 +1,84 @@
-"""Rules for the elementwise primitives that differ between scalars and vectors. `arithmetic.h` has the others."""
+"""Rules for C's operators, for polynomials, and for functions that go a lane at a time."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 
-from tilewright.backends.c.emit.vectors.coefficients import HALF_PI, SERIES
-from tilewright.backends.c.emit.vectors.constants import spelled
-from tilewright.backends.c.emit.vectors.instructions import HAS_FMA, choices, guarded, has_builtin
-from tilewright.backends.c.emit.vectors.unit import RULES, Unit, Vec, from_lanes, function, rule
+from tilewright.backends.c.emit import c
+from tilewright.backends.c.emit.vectors.definitions import Definitions, Rule
+from tilewright.backends.c.emit.vectors.lanes import from_lanes, lanes_of
+from tilewright.backends.c.emit.vectors.statements import assign, declare, function, returns
+from tilewright.backends.c.emit.vectors.vec import Vec
 from tilewright.dsl.types import DType
 
 INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
 _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
-_ROUNDINGS = (("round", 0, "roundeven"), ("floor", 1, "floor"), ("ceil", 2, "ceil"))  # with x86's mode and Arm's name
+
+_LONGEST_CHAIN = 8  # with more terms, Horner's rule waits on its own latency, so it is run as two chains
+
+A, B, C, X = map(c.Token, "abcx")
 
 
-def _infix(symbol: str, unit: Unit, vec: Vec) -> str:
-    wraps = vec.dtype.kind == "i" and symbol in "+-*"
-    return function("$V", "$V a, $V b", f"return ($V)(($U)a {symbol} ($U)b);" if wraps else f"return a {symbol} b;")
+def _infix(operator: str, definitions: Definitions, vec: Vec) -> str:
+    result = c.binary(operator, A, B)
+    if vec.dtype.kind == "i" and operator in ("+", "-", "*"):
+        # Only unsigned integers are sure to wrap.
+        result = c.cast("$V", c.binary(operator, c.cast("$U", A), c.cast("$U", B)))
+    return function("$V", "$V a, $V b", returns(result))
 
 
-def _comparison(symbol: str, unit: Unit, vec: Vec) -> str:
-    test = f"a {symbol} b"
+def _comparison(operator: str, definitions: Definitions, vec: Vec) -> str:
+    test = c.binary(operator, A, B)
     if vec.lanes > 1 and vec.dtype is DType.bool:
-        test = f"b {symbol} a"  # true is -1
+        test = c.binary(operator, B, A)  # true is -1
     elif vec.lanes > 1 and vec.dtype.bits == 64:
-        test = f"$convert.I:i32(($I)({test}))"
-    return function("$M", "$V a, $V b", f"return {test};")
+        test = c.call("$convert.I:i32", c.cast("$I", test))
+    return function("$M", "$V a, $V b", returns(test))
 
 
-def _series(name: str, unit: Unit, vec: Vec) -> str:
-    """Horner's rule. A long series runs its odd and even terms side by side, but for the two that decide the error."""
-    terms = [f"$splat({spelled(term, vec.dtype)})" for term in SERIES[name, vec.dtype.bits]]
-
-    def horner(y: str, x: str, run: list[str]) -> list[str]:
-        return [f"$V {y} = {run[-1]};", *(f"{y} = $muladd({y}, {x}, {term});" for term in reversed(run[:-1]))]
-
-    lines = []
-    if len(terms) > 8:
-        lines = ["$V square = x * x;", *horner("even", "square", terms[2::2]), *horner("odd", "square", terms[3::2])]
-        terms[2:] = ["$muladd(odd, x, even)"]
-    return function("$V", "$V x", *lines, *horner("y", "x", terms), "return y;")
-
-
-def _libm(name: str, operands: str, unit: Unit, vec: Vec) -> str:
-    arguments = ", ".join(f"{operand}[@]" if vec.lanes > 1 else operand for operand in operands)
-    lane = f"__builtin_{name}{'f' if vec.dtype is DType.f32 else ''}({arguments})"
-    options = []
-    if name in ("fma", "sqrt") and vec.lanes > 1:
-        generic = f"__builtin_elementwise_{name}"  # has replaced the others in recent versions of clang
-        options = [*choices(name, vec), (has_builtin(generic), f"return {generic}({', '.join(operands)});")]
-    parameters = ", ".join(f"$V {operand}" for operand in operands)
-    return function("$V", parameters, *guarded(options, f"return {from_lanes(vec, lane)};"))
+def _polynomial(definitions: Definitions, vec: Vec, count: int) -> str:
+    """`c0 + c1 x + c2 x^2 ...`, with `count` terms."""
+    coefficients = [c.Token(f"c{power}") for power in range(count)]
+    terms = [c.call("$splat", coefficient) for coefficient in coefficients]
+    y, square, even, odd = map(c.Token, ("y", "square", "even", "odd"))
+    body = []
+    if count > _LONGEST_CHAIN:
+        # The first two terms decide the rounding error, so they stay in one chain.
+        body = [declare("$V", square, X * X), *_horner(even, square, terms[2::2]), *_horner(odd, square, terms[3::2])]
+        terms[2:] = [c.call("$muladd", odd, X, even)]
+    parameters = ", ".join(f"$S {coefficient.text}" for coefficient in coefficients)
+    return function("$V", f"$V x, {parameters}", *body, *_horner(y, X, terms), returns(y))
 
 
-def _lane_by_lane(name: str, unit: Unit, vec: Vec) -> str:
-    """For a binary op whose template is `<name>_lane`."""
-    lane = unit.use(f"{name}_lane", vec.by(1)) + ("(a[@], b[@])" if vec.lanes > 1 else "(a, b)")
-    return function("$V", "$V a, $V b", f"return {from_lanes(vec, lane)};")
+def _horner(y: c.Token, x: c.Token, terms: Sequence[c.Expr]) -> list[str]:
+    steps = [assign(y, c.call("$muladd", y, x, term)) for term in reversed(terms[:-1])]
+    return [declare("$V", y, terms[-1]), *steps]
 
 
-def _rounding(op: str, mode: int, arm_name: str, unit: Unit, vec: Vec) -> str:
-    options = choices("round", vec, mode=str(mode | 8), op=arm_name)  # 8 keeps the inexact flag quiet
-    return function("$V", "$V a", *guarded(options, f"return $portable_{op}(a);"))
+def _libm(operands: Sequence[c.Token], definitions: Definitions, vec: Vec, name: str) -> str:
+    """Calls the C library for each lane."""
+    suffix = "f" if vec.dtype is DType.f32 else ""
+    return _for_each_lane(f"__builtin_{name}{suffix}", operands, vec)
 
 
-def _bound(op: str, unit: Unit, vec: Vec) -> str:
-    """The greater or lesser of two floats in one instruction. It is NaN if b is, and a must not be."""
-    options = choices("x86_extreme", vec, op=op) + choices("arm_extreme", vec, op=op)
-    return function("$V", "$V a, $V b", *guarded(options, f"return $select(a {'>' if op == 'max' else '<'} b, a, b);"))
+def _lane_by_lane(definitions: Definitions, vec: Vec, op: str) -> str:
+    """Calls the scalar definition of a binary op for each lane."""
+    return _for_each_lane(definitions.use(op, vec.by(1)), [A, B], vec)
 
 
-def _extreme(op: str, unit: Unit, vec: Vec) -> str:
-    test = f"a {'>' if op == 'max' else '<'} b"
-    if vec.dtype is DType.bool:
-        lines = [f"return a {'|' if op == 'max' else '&'} b;"]
-    elif not vec.dtype.is_float:
-        lines = [f"return $select({test}, a, b);"]
-    elif vec.lanes == 1:
-        lines = [f"$V chosen = {test} ? a : b;", "return a != a ? a : chosen;"]
-    else:
-        # A mask of ones is a NaN.
-        lines = guarded(choices("arm_extreme", vec, op=op), f"return ($V)(($I)${op}_bound(a, b) | ($I)(a != a));")
-    return function("$V", "$V a, $V b", *lines)
+def _for_each_lane(callee: str, operands: Sequence[c.Token], vec: Vec) -> str:
+    lanes = [c.call(callee, *arguments) for arguments in zip(*(lanes_of(operand, vec) for operand in operands))]
+    parameters = ", ".join(f"$V {operand.text}" for operand in operands)
+    return function("$V", parameters, returns(from_lanes("$V", lanes)))
 
 
-RULES.update({name: partial(_infix, symbol) for name, symbol in INFIX.items()})
-RULES.update({name: partial(_comparison, symbol) for name, symbol in _COMPARISONS.items()})
-RULES.update({f"{name}_series": partial(_series, name) for name, _ in SERIES})
-RULES.update({name: partial(_libm, name, "a") for name in ("sqrt", "erf")})
-RULES.update({name: partial(_lane_by_lane, name) for name in ("floordiv", "mod", "pow")})
-RULES.update({f"libm_{name}": partial(_libm, name, "a") for name in ("sin", "cos")})
-RULES.update(fma=partial(_libm, "fma", "abc"), pow_lane=partial(_libm, "pow", "ab"), fmod=partial(_libm, "fmod", "ab"))
-RULES.update({row[0]: partial(_rounding, *row) for row in _ROUNDINGS})
-RULES.update(max_bound=partial(_bound, "max"), min_bound=partial(_bound, "min"))
-RULES.update(maximum=partial(_extreme, "max"), minimum=partial(_extreme, "min"))
-
-
-@rule
-def select(unit: Unit, vec: Vec) -> str:
-    """Chooses by the result of a C comparison of values as wide as these."""
-    chosen = "($V)((mask & ($I)a) | (~mask & ($I)b))" if vec.lanes > 1 else "mask ? a : b"
-    return function("$V", "$I mask, $V a, $V b", f"return {chosen};")
-
-
-@rule
-def where(unit: Unit, vec: Vec) -> str:
-    mask = "$convert.i32:i64(mask)" if vec.dtype.bits == 64 and vec.lanes > 1 else "mask"
-    return function("$V", "$M mask, $V a, $V b", f"return $select({mask}, a, b);")
-
-
-@rule
-def not_(unit: Unit, vec: Vec) -> str:
-    return function("$V", "$V a", "return !a;" if vec == Vec(DType.bool, 1) else "return ~a;")
-
-
-@rule
-def muladd(unit: Unit, vec: Vec) -> str:
-    options = [(HAS_FMA, "return $fma(a, b, c);")] if vec.dtype.is_float else []
-    unfused = "a * b + c" if vec.dtype.is_float else "$add($mul(a, b), c)"
-    return function("$V", "$V a, $V b, $V c", *guarded(options, f"return {unfused};"))
-
-
-@rule
-def exp(unit: Unit, vec: Vec) -> str:
-    """AVX-512 scales in one instruction, to the same bits."""
-    reduced = (
-        "$V low = $splat($EXP_LOW), biased, r = $exp_reduce($min_bound($splat($EXP_HIGH), x), $BIAS - 1, &biased);\n"
-        "    $V y = $exp_series(r), n = biased - ($ROUNDER + ($BIAS - 1));\n"
-        "    return @;"
-    )
-    return function("$V", "$V x", *guarded(choices("scale", vec, reduced), "return $portable_exp(x);"))
-
-
-@rule
-def quarter_turns(unit: Unit, vec: Vec) -> str:
-    """x - n * pi / 2 for a whole n. Sets `limit` to the greatest x for which that is accurate."""
-
-    def steps(fused: bool) -> list[str]:
-        limit, pieces = HALF_PI[fused, vec.dtype.bits]
-        terms = (f"x = $muladd(n, $splat({spelled(-piece, vec.dtype)}), x);" for piece in pieces)
-        return [f"*limit = {spelled(limit, vec.dtype)};", *terms]
-
-    lines = [f"#if {HAS_FMA}", *steps(True), "#else", *steps(False), "#endif", "return x;"]
-    return function("$V", "$V x, $V n, $S *limit", *lines)
-
-
-@rule
-def scalar(unit: Unit, vec: Vec, op: str) -> str:
-    """A math function of a scalar runs the vector code, and so gives the same bits."""
-    whole = vec.by(16 // vec.dtype.size)
-    return function("$V", "$V a", f"return {unit.call(op, whole, unit.call('splat', whole, 'a'))}[0];")
+RULES: dict[str, Rule] = {
+    **{name: partial(_infix, operator) for name, operator in INFIX.items()},
+    **{name: partial(_comparison, operator) for name, operator in _COMPARISONS.items()},
+    "polynomial": _polynomial,
+    "libm": partial(_libm, [A]),
+    "binary_libm": partial(_libm, [A, B]),
+    "ternary_libm": partial(_libm, [A, B, C]),
+    "lane_by_lane": _lane_by_lane,
+}

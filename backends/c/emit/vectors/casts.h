@@ -1,4 +1,23 @@
-/* Narrow floats and bools, between memory and registers. unit.py explains the notation. */
+/* Conversions. `widen` is what a load does to raw elements, and `narrow` what a store does. templates.py explains the
+   notation. */
+
+//: widen 32bit 64bit
+TW_INLINE $V $self($R a) { return a; }
+
+//: narrow 32bit 64bit
+TW_INLINE $R $self($V a) { return a; }
+
+//: widen i u
+TW_INLINE $V $self($R a) { return $convert:i32(a); }
+
+//: narrow i u
+TW_INLINE $R $self($V a) { return $convert.i32:R(a); }
+
+//: widen bool
+TW_INLINE $V $self($R a) { return $convert.u8:i32(a) != 0; }
+
+//: narrow bool
+TW_INLINE $R $self($V a) { return $convert.i32:u8(a & 1); }
 
 //: widen bf16
 TW_INLINE $V $self($R a) { return $from_bits.V($convert.u16:u32(a) << 16); }
@@ -13,7 +32,7 @@ TW_INLINE $U $self($V a) {
 //: narrow bf16
 TW_INLINE $R $self($V a) { return $convert.u32:u16($round_bits(a) >> 16); }
 
-//: decode f16
+//: widen f16
 TW_INLINE $V $self($R a) {
     $I half = $convert.u16:i32(a), size = (half & 0x7fff) << 13;
     $U subnormal = $bits.V($from_bits.V(($U)size + (113 << 23)) - 0x1p-14f);
@@ -21,7 +40,7 @@ TW_INLINE $V $self($R a) {
     return $from_bits.V($select.U(size < (1 << 23), subnormal, normal) | ($U)(half & 0x8000) << 16);
 }
 
-//: encode f16
+//: narrow f16
 TW_INLINE $R $self($V a) {
     $V size = $abs.V(a);
     $U bits = $bits.V(size);
@@ -30,6 +49,24 @@ TW_INLINE $R $self($V a) {
     $U beyond = $select.U(a != a, (bits >> 13 & 0x3ff) | 0x7e00, $splat.U(0x7c00));
     $U half = $select.U(size < 0x1p-14f, subnormal, $select.U(size < 0x1p16f, normal, beyond));
     return $convert.u32:u16(half | ($bits.V(a) >> 16 & 0x8000));
+}
+
+//: round_to_element bf16
+/* What a store and then a load would give. */
+TW_INLINE $V $self($V a) { return $from_bits.V($round_bits(a) & 0xffff0000); }
+
+//: round_to_element f16
+TW_INLINE $V $self($V a) { return $widen($narrow(a)); }
+
+//: cast:bool
+TW_INLINE $M $self($V a) { return $ne(a, $splat(0)); }
+
+//: bitcast
+TW_INLINE $V.to $self($V a) {
+    $R before = $narrow(a);
+    $R.to after;
+    __builtin_memcpy(&after, &before, sizeof after);
+    return $widen.to(after);
 }
 
 //: round_to_odd f64

@@ -1,101 +1,88 @@
-"""Rules that convert between types. `widen` is what a load does to raw elements, and `narrow` what a store does."""
+"""Rules that convert between types."""
 
 from __future__ import annotations
 
-from tilewright.backends.c.emit.vectors.constants import spelled
-from tilewright.backends.c.emit.vectors.instructions import choices, guarded, has_builtin
-from tilewright.backends.c.emit.vectors.unit import Unit, Vec, from_lanes, function, rule
+from tilewright.backends.c.emit import c
+from tilewright.backends.c.emit.vectors.constants import literal
+from tilewright.backends.c.emit.vectors.definitions import Definitions, Rule
+from tilewright.backends.c.emit.vectors.lanes import from_lanes, lanes_of
+from tilewright.backends.c.emit.vectors.statements import declare, first_available, function, returns
+from tilewright.backends.c.emit.vectors.vec import Vec
 from tilewright.dsl.types import DType
 
+A = c.Token("a")
 
-@rule
-def convert(unit: Unit, vec: Vec, to: DType) -> str:
+
+def _convert(definitions: Definitions, vec: Vec, to: DType) -> str:
     """C's own conversion, lane by lane."""
-    result = unit.ctype(vec.of(to))
+    result = definitions.ctype(vec.of(to))
     if vec.lanes == 1:
-        return function(result, "$R a", f"return ({result})a;")
-    whole = f"return __builtin_convertvector(a, {result});"
-    if to.bits == vec.dtype.bits or (vec.dtype.is_float and to.bits < vec.dtype.bits):
-        return function(result, "$R a", whole)
+        return function(result, "$R a", returns(c.cast(result, A)))
+    builtin = returns(c.call("__builtin_convertvector", A, c.Token(result)))
+    narrows = to.bits < vec.dtype.bits
+    if to.bits == vec.dtype.bits or (vec.dtype.is_float and narrows):
+        return function(result, "$R a", builtin)
     # gcc splits or scalarises that builtin when widths differ, but it knows each of these forms.
-    options = [("defined(__clang__)", whole)]
-    if to.is_integer and to.bits < vec.dtype.bits:
+    alternatives = [("defined(__clang__)", builtin)]
+    if to.is_integer and narrows:
         ratio = vec.dtype.bits // to.bits
-        pieces = f"({unit.ctype(Vec(to, vec.lanes * ratio))})a"
-        picks = ", ".join(str(lane * ratio) for lane in range(vec.lanes))
-        condition = f"!defined(__AVX512F__) && {has_builtin('__builtin_shufflevector')}"
-        options.append((condition, f"return __builtin_shufflevector({pieces}, {pieces}, {picks});"))
+        pieces = c.cast(definitions.ctype(Vec(to, vec.lanes * ratio)), A)
+        low_pieces = c.call("__builtin_shufflevector", pieces, pieces, *range(0, vec.lanes * ratio, ratio))
+        alternatives.append(("!defined(__AVX512F__)", returns(low_pieces)))
     elif vec.dtype.bits == 8 and vec.lanes == 4:
-        on_top = "$splat.u32((uint32_t)a) << ($V.u32){24, 16, 8, 0}"
-        options.append(("defined(__aarch64__)", f"return ({result})(($V.{vec.dtype.kind}32)({on_top}) >> 24);"))
-    return function(result, "$R a", *guarded(options, f"return {from_lanes(vec, 'a[@]', result)};"))
+        on_top = c.binary("<<", c.call("$splat.u32", c.cast("uint32_t", A)), c.braces([24, 16, 8, 0], "$V.u32"))
+        extended = c.binary(">>", c.cast(f"$V.{vec.dtype.kind}32", on_top), 24)
+        alternatives.append(("defined(__aarch64__)", returns(c.cast(result, extended))))
+    return function(result, "$R a", first_available(alternatives, returns(from_lanes(result, lanes_of(A, vec)))))
 
 
-@rule
-def widen(unit: Unit, vec: Vec) -> str:
-    if vec.dtype is DType.f16:
-        # The instruction takes at least eight halves.
-        halves = vec.raw.by(max(vec.lanes, 8))
-        operand = "a" if vec.lanes >= 8 else unit.call("join", halves, "a", "a")
-        options = choices("from_f16", vec.value, halves=f"({unit.ctype(halves.of(DType.i16))}){operand}")
-        return function("$V", "$R a", *guarded(options, "return $decode(a);"))
-    value = "a" if vec.dtype.bits >= 32 else "$convert.R:i32(a)"
-    return function("$V", "$R a", f"return {value} != 0;" if vec.dtype is DType.bool else f"return {value};")
-
-
-@rule
-def narrow(unit: Unit, vec: Vec) -> str:
-    if vec.dtype is DType.f16:
-        halves = vec.raw.by(max(vec.lanes, 8))
-        result = "($R)@" if vec.lanes >= 8 else f"{unit.use('half', halves, 0)}(({unit.ctype(halves)})@)"
-        options = choices("to_f16", vec.value, f"return {result};", halves="$R.i16")
-        return function("$R", "$V a", *guarded(options, "return $encode(a);"))
-    value = "a & 1" if vec.dtype is DType.bool else "a"
-    return function("$R", "$V a", "return a;" if vec.dtype.bits >= 32 else f"return $convert.i32:R({value});")
-
-
-@rule
-def bitcast(unit: Unit, vec: Vec, to: DType) -> str:
-    lines = ["$R before = $narrow(a);", f"$R.{to} after;", "__builtin_memcpy(&after, &before, sizeof after);"]
-    return function(f"$V.{to}", "$V a", *lines, f"return $widen.{to}(after);")
-
-
-@rule
-def cast(unit: Unit, vec: Vec, to: DType) -> str:
-    source = vec.dtype
-    if to is DType.bool:
-        lines = ["return $ne(a, $splat(0));"]
-    elif source is DType.bool:
-        lines = [f"return $convert.i32:{to.compute}(a & 1);"]
-    elif source.is_float and to.is_integer:
-        lines = _saturate(source, to)
+def _cast(definitions: Definitions, vec: Vec, to: DType) -> str:
+    """The language's conversion of a number to a type of numbers. A narrow result is held in its value type."""
+    if vec.dtype is DType.bool:
+        body = [returns(c.call(f"$convert.i32:{to.compute}", c.binary("&", A, 1)))]
+    elif vec.dtype.is_float and to.is_integer:
+        body = _saturate(vec.dtype, to)
     elif to is to.compute:
-        lines = [f"return $convert:{to}(a);"]
+        body = [returns(c.call("$convert:to", A))]
     elif to.is_integer:
-        spare = 32 - to.bits
-        wrapped = f"($V.i32)(bits << {spare}) >> {spare}" if to.kind == "i" else f"($V.i32)(bits & {to.limits[1]})"
-        lines = ["$V.u32 bits = $convert:u32(a);", f"return {wrapped};"]
-    elif to is DType.bf16:
-        lines = [f"return $from_bits.f32($round_bits.bf16({_as_f32(source)}) & 0xffff0000);"]
+        body = [returns(_wrapped(to))]
     else:
-        lines = [f"return $widen.{to}($narrow.{to}({_as_f32(source)}));"]
-    return function(f"$V.{to}", "$V a", *lines)
-
-
-def _as_f32(source: DType) -> str:
-    """`a` as an f32 that rounds to a narrow float just as `a` would."""
-    if source.is_float:
-        return "a" if source is DType.f32 else "$round_to_odd(a)"
-    exact = f"$convert:f{source.bits}($round_to_odd(a))"
-    return exact if source.bits == 32 else f"$round_to_odd.f64({exact})"
+        body = [returns(c.call("$round_to_element.to", _as_f32(vec.dtype)))]
+    return function("$V.to", "$V a", *body)
 
 
 def _saturate(source: DType, to: DType) -> list[str]:
+    """A float becomes the nearest integer in range, towards zero, and NaN becomes 0."""
     least, greatest = to.limits
     result = to.compute
-    low, beyond = (f"$splat({spelled(bound, source)})" for bound in (least, greatest + 1))  # both are exact
+    low, beyond = (c.call("$splat", literal(bound, source)) for bound in (least, greatest + 1))  # both are exact
+    inside = c.Token("inside")
+    converts = c.binary("&", c.binary("==", A, A), c.binary("<", A, beyond))
+    high = c.call(f"$splat.{result}", literal(greatest, result))
     return [
-        f"$V inside = $select((a == a) & (a < {beyond}), $max_bound({low}, a), $splat(0));",
-        f"return $where.{result}($ge(a, {beyond}), $splat.{result}({spelled(greatest, result)}), "
-        f"$convert:{result}(inside));",
+        declare("$V", inside, c.call("$select", converts, c.call("$bound:max", low, A), c.call("$splat", 0))),
+        returns(c.call(f"$where.{result}", c.call("$ge", A, beyond), high, c.call(f"$convert:{result}", inside))),
     ]
+
+
+def _wrapped(to: DType) -> c.Expr:
+    """The low bits of the integer `a`, extended as the narrow type's sign asks."""
+    bits = c.call("$convert:u32", A)
+    if to.kind == "u":
+        return c.cast("$V.i32", c.binary("&", bits, to.limits[1]))
+    spare = 32 - to.bits
+    return c.binary(">>", c.cast("$V.i32", c.binary("<<", bits, spare)), spare)
+
+
+def _as_f32(source: DType) -> c.Expr:
+    """`a` as an f32 that rounds to a narrow float just as `a` would."""
+    if source is DType.f32:
+        return A
+    rounded = c.call("$round_to_odd", A)
+    if source is DType.f64:
+        return rounded
+    exact = c.call("$convert:F", rounded)
+    return exact if source.bits == 32 else c.call("$round_to_odd.f64", exact)
+
+
+RULES: dict[str, Rule] = {"convert": _convert, "cast": _cast}

@@ -1,4 +1,4 @@
-"""C literals, and the constants that templates name."""
+"""C literals, and the numbers and parts of names that templates use."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from tilewright.backends.c.emit import c
+from tilewright.backends.c.emit.vectors.vec import Vec
 from tilewright.dsl.types import DType
 
 _LN2_HIGH = (0x2C5C8 / 2**18, 0xB17217F7 / 2**32)  # so short that its product with any exponent is exact
@@ -16,7 +17,7 @@ _NAMED: dict[str, tuple[int, int] | tuple[float, float]] = {
     "BITS": (32, 64),
     "MANTISSA": (23, 52),
     "BIAS": (127, 1023),
-    "SIGN": (1 << 31, 1 << 63),
+    "NEON_TYPE": (41, 42),  # how clang's Arm builtins are told the type of a float vector
     "INF": (math.inf, math.inf),
     "NAN": (math.nan, math.nan),
     "LEAST_NORMAL": (2.0**-126, 2.0**-1022),
@@ -29,8 +30,8 @@ _NAMED: dict[str, tuple[int, int] | tuple[float, float]] = {
     "LOG2E": (1 / math.log(2), 1 / math.log(2)),
     "SQRT_HALF": (math.sqrt(0.5), math.sqrt(0.5)),
     "TWO_OVER_PI": (2 / math.pi, 2 / math.pi),
-    "EXP_LOW": (-104.6, -745.8),  # rounds to the exponent -(BIAS + MANTISSA + 1), where results are 0
-    "EXP_HIGH": (89.0, 710.0),
+    "EXP_UNDERFLOW": (104.6, 745.8),  # its negative rounds to the exponent -(BIAS + MANTISSA + 1), where exp is 0
+    "EXP_OVERFLOW": (89.0, 710.0),
     "SATURATED": (20.0, 40.0),  # exp(-x) vanishes beside 1
 }
 
@@ -44,15 +45,32 @@ def literal(value: bool | int | float, dtype: DType) -> c.Expr:
     return _integer(int(value), dtype)
 
 
-def spelled(value: float, dtype: DType) -> str:
-    return f"({c.show(literal(value, dtype))})"
+def named_constant(name: str, vec: Vec) -> c.Expr:
+    """What `$NAME` stands for. None is negative, so none needs parentheses."""
+    if name == "LANES":
+        return c.expression(vec.lanes)
+    if name == "BYTES":
+        return c.expression(vec.value.size)
+    dtype = vec.value.dtype
+    if name == "SIGN":
+        return c.Token(f"{1 << dtype.bits - 1:#x}u")
+    narrow, wide = _NAMED[name]
+    value = wide if dtype.bits == 64 else narrow
+    return literal(value, dtype) if isinstance(value, float) else c.expression(value)
 
 
-def named_constant(name: str, dtype: DType) -> str:
-    value = _NAMED[name][dtype.bits == 64]
-    if isinstance(value, float):
-        return spelled(value, dtype)
-    return f"{value:#x}u" if name == "SIGN" else str(value)
+def name_part(name: str, vec: Vec, op: str) -> str:
+    """What `${name}` stands for, in the name of a builtin."""
+    wide = vec.dtype.bits == 64
+    parts = {
+        "op": op,
+        "bits": str(vec.size * 8),
+        "x86_type": "pd" if wide else "ps",
+        "x86_integer": "q" if wide else "d",
+        "x86_width": "256" if vec.size == 32 else "",
+        "arm_type": f"v{vec.lanes}df" if wide else f"v{vec.lanes}sf",
+    }
+    return parts[name]
 
 
 def _integer(value: int, dtype: DType) -> c.Expr:

@@ -1,153 +1,130 @@
-"""Rules for loads, stores and atomics. Those that rearrange whole vectors are in `rearrange.py`."""
+"""Rules for loads and stores that go a lane or a piece at a time, and for atomics."""
 
 from __future__ import annotations
 
-from tilewright.backends.c.emit.vectors.instructions import choices, guarded
-from tilewright.backends.c.emit.vectors.unit import Unit, Vec, from_lanes, function, rule
+from collections.abc import Sequence
 
-_FETCH_OPS = ("add", "sub", "and", "or", "xor")
+from tilewright.backends.c.emit import c
+from tilewright.backends.c.emit.vectors.definitions import Definitions, Rule
+from tilewright.backends.c.emit.vectors.lanes import from_lanes, halves, lanes_of
+from tilewright.backends.c.emit.vectors.statements import assign, declare, evaluate, function, returns, when
+from tilewright.backends.c.emit.vectors.vec import Vec
 
+_MOST_INLINED_LANES = 4  # a partial load of more lanes is a long run of branches, better called than copied
 
-def _lane(vec: Vec, name: str) -> str:
-    return f"{name}[@]" if vec.lanes > 1 else name
-
-
-def _widened(vec: Vec, raw: str) -> str:
-    return raw if vec.dtype.bits >= 32 else f"$widen({raw})"
-
-
-def _narrowed(vec: Vec) -> str:
-    return "v" if vec.dtype.bits >= 32 else "$narrow(v)"
+P, V, RAW, MASK = map(c.Token, ("p", "v", "raw", "mask"))
+LOW, HIGH, COUNT, STRIDE, OFFSETS = map(c.Token, ("low", "high", "count", "stride", "offsets"))
 
 
-def _read(vec: Vec, element: str, condition: str | None = None) -> str:
-    lane = f"{condition} ? {element} : 0" if condition else element
-    return f"return {_widened(vec, from_lanes(vec, lane, '$R'))};"
+def _read(offsets: Sequence[c.Operand], conditions: Sequence[c.Expr] = ()) -> str:
+    """Returns `p[offset]` in each lane. If there are conditions, a lane whose own is false is 0."""
+    lanes = [P[offset] for offset in offsets]
+    if conditions:
+        lanes = [c.conditional(condition, element, 0) for condition, element in zip(conditions, lanes)]
+    return returns(c.call("$widen", from_lanes("$R", lanes)))
 
 
-def _write(vec: Vec, element: str, condition: str | None = None) -> list[str]:
-    statement = f"{f'if ({condition}) ' if condition else ''}{element} = {_lane(vec, 'raw')};"
-    return [f"$R raw = {_narrowed(vec)};", *(statement.replace("@", str(lane)) for lane in range(vec.lanes))]
+def _write(vec: Vec, offsets: Sequence[c.Operand], conditions: Sequence[c.Expr] = ()) -> list[str]:
+    """Stores each lane of `v` at `p[offset]`. If there are conditions, a lane whose own is false is skipped."""
+    stores = [assign(P[offset], lane) for offset, lane in zip(offsets, lanes_of(RAW, vec))]
+    if conditions:
+        stores = [when(condition, store) for condition, store in zip(conditions, stores)]
+    return [declare("$R", RAW, c.call("$narrow", V)), *stores]
 
 
-@rule
-def unaligned(unit: Unit, vec: Vec) -> str:
-    """A type, for gcc turns a `memcpy` into an integer access and then loses sight of the lanes."""
-    return "typedef $R $self __attribute__((aligned(1), may_alias));"
+def _strided(vec: Vec) -> list[c.Expr]:
+    return [c.binary("*", lane, STRIDE) for lane in range(vec.lanes)]
 
 
-@rule
-def load(unit: Unit, vec: Vec) -> str:
-    raw = "*(const $unaligned.R *)p" if vec.lanes > 1 else "*p"
-    return function("$V", "const $E *p", f"return {_widened(vec, raw)};")
+def _listed(vec: Vec) -> list[c.Expr]:
+    return [OFFSETS[lane] for lane in range(vec.lanes)]
 
 
-@rule
-def store(unit: Unit, vec: Vec) -> str:
-    return function("void", "$E *p, $V v", f"{'*($unaligned.R *)p' if vec.lanes > 1 else '*p'} = {_narrowed(vec)};")
+def _below_count(vec: Vec) -> list[c.Expr]:
+    return [c.binary("<", lane, COUNT) for lane in range(vec.lanes)]
 
 
-@rule
-def load_lanes(unit: Unit, vec: Vec) -> str:
+def _load_lanes(definitions: Definitions, vec: Vec) -> str:
     """The portable form of a partial load."""
-    line = _read(vec, "p[@]", "low <= @ && @ < high")
-    return function("$V", "const $E *p, int64_t low, int64_t high", line, inline=vec.lanes <= 4)
+    lanes = range(vec.lanes)
+    body = _read(lanes, [c.binary("&&", c.binary("<=", LOW, lane), c.binary("<", lane, HIGH)) for lane in lanes])
+    return function("$V", "const $E *p, int64_t low, int64_t high", body, inline=vec.lanes <= _MOST_INLINED_LANES)
 
 
-@rule
-def load_first(unit: Unit, vec: Vec) -> str:
-    options = choices("load", vec, bits="(1u << count) - 1", mask="$iota.I() < $splat.I(count)")
-    whole = f"count == {vec.lanes} ? $load(p)"
-    return function(
-        "$V", "const $E *p, int64_t count", *guarded(options, f"return {whole} : $load_lanes(p, 0, count);")
-    )
+def _load_strided(definitions: Definitions, vec: Vec) -> str:
+    return function("$V", "const $E *p, int64_t stride", _read(_strided(vec)))
 
 
-@rule
-def load_between(unit: Unit, vec: Vec) -> str:
-    bits = "((1u << $lane_bound.i32(high)) - 1) & -(1u << $lane_bound.i32(low))"
-    options = choices("load", vec, bits=bits, mask="$between.I(low, high)")
-    portable = f"return low <= 0 && high >= {vec.lanes} ? $load(p) : $load_lanes(p, low, high);"
-    return function("$V", "const $E *p, int64_t low, int64_t high", *guarded(options, portable))
+def _load_strided_first(definitions: Definitions, vec: Vec) -> str:
+    return function("$V", "const $E *p, int64_t stride, int64_t count", _read(_strided(vec), _below_count(vec)))
 
 
-@rule
-def store_first(unit: Unit, vec: Vec) -> str:
+def _gather(definitions: Definitions, vec: Vec) -> str:
+    return function("$V", "const $E *p, const int64_t *offsets", _read(_listed(vec)))
+
+
+def _gather_masked(definitions: Definitions, vec: Vec) -> str:
+    return function("$V", "const $E *p, const int64_t *offsets, $M mask", _read(_listed(vec), lanes_of(MASK, vec)))
+
+
+def _store_first(definitions: Definitions, vec: Vec) -> str:
     """Stores a piece for each bit of the count, since AVX's masked store is slow on AMD."""
-    part = vec.raw
-    lines = [f"if (count == {part.lanes}) {{ $store(p, v); return; }}", f"$R v{part.lanes} = {_narrowed(vec)};"]
-    while part.lanes > 1:
-        low, high = (f"{unit.use('half', part, which)}(v{part.lanes})" for which in (0, 1))
+    part, rest = vec.raw, RAW
+    body = [
+        when(c.binary("==", COUNT, vec.lanes), evaluate(c.call("$store", P, V)), "return;"),
+        declare("$R", RAW, c.call("$narrow", V)),
+    ]
+    while part.lanes > 2:
+        low, high = halves(definitions, part, rest)
         part = part.by(part.lanes // 2)
-        name = f"v{part.lanes}"
-        if part.lanes == 1:
-            lines.append(f"if (count & 1) *p = {low};")
-        else:
-            put = f"*({unit.use('unaligned', part)} *)p = {name};"
-            lines.append(f"{unit.ctype(part)} {name} = {low};")
-            lines.append(f"if (count & {part.lanes}) {{ {put} p += {part.lanes}; {name} = {high}; }}")
-    options = choices("store", vec, "@;", bits="(1u << count) - 1")
-    return function("void", "$E *p, $V v, int64_t count", *guarded(options, *lines))
+        rest = c.Token(f"next{part.lanes}")
+        place = c.unary("*", c.cast(f"{definitions.use('unaligned', part)} *", P))
+        advance = evaluate(c.binary("+=", P, part.lanes))
+        body.append(declare(definitions.ctype(part), rest, low))
+        body.append(when(c.binary("&", COUNT, part.lanes), assign(place, rest), advance, assign(rest, high)))
+    body.append(when(c.binary("&", COUNT, 1), assign(P[0], rest[0])))
+    return function("void", "$E *p, $V v, int64_t count", *body)
 
 
-@rule
-def store_masked(unit: Unit, vec: Vec) -> str:
-    wide = "$convert.i32:i64(mask)" if vec.dtype.bits == 64 else "mask"
-    options = choices("store", vec, "@;", bits="$sign_bits.i32(mask)") + choices("slow_store", vec, "@;", mask=wide)
-    return function("void", "$E *p, $V v, $M mask", *guarded(options, *_write(vec, "p[@]", _lane(vec, "mask"))))
+def _store_masked(definitions: Definitions, vec: Vec) -> str:
+    return function("void", "$E *p, $V v, $M mask", *_write(vec, range(vec.lanes), lanes_of(MASK, vec)))
 
 
-@rule
-def load_strided(unit: Unit, vec: Vec) -> str:
-    return function("$V", "const $E *p, int64_t stride", _read(vec, "p[@ * stride]"))
+def _store_strided(definitions: Definitions, vec: Vec) -> str:
+    return function("void", "$E *p, int64_t stride, $V v", *_write(vec, _strided(vec)))
 
 
-@rule
-def load_strided_first(unit: Unit, vec: Vec) -> str:
-    return function("$V", "const $E *p, int64_t stride, int64_t count", _read(vec, "p[@ * stride]", "@ < count"))
+def _store_strided_first(definitions: Definitions, vec: Vec) -> str:
+    body = _write(vec, _strided(vec), _below_count(vec))
+    return function("void", "$E *p, int64_t stride, $V v, int64_t count", *body)
 
 
-@rule
-def store_strided(unit: Unit, vec: Vec) -> str:
-    return function("void", "$E *p, int64_t stride, $V v", *_write(vec, "p[@ * stride]"))
+def _scatter(definitions: Definitions, vec: Vec) -> str:
+    return function("void", "$E *p, const int64_t *offsets, $V v", *_write(vec, _listed(vec)))
 
 
-@rule
-def store_strided_first(unit: Unit, vec: Vec) -> str:
-    return function("void", "$E *p, int64_t stride, $V v, int64_t count", *_write(vec, "p[@ * stride]", "@ < count"))
+def _scatter_masked(definitions: Definitions, vec: Vec) -> str:
+    body = _write(vec, _listed(vec), lanes_of(MASK, vec))
+    return function("void", "$E *p, const int64_t *offsets, $V v, $M mask", *body)
 
 
-@rule
-def gather(unit: Unit, vec: Vec) -> str:
-    return function("$V", "const $E *p, const int64_t *offsets", _read(vec, "p[offsets[@]]"))
+def _updated(definitions: Definitions, vec: Vec, op: str) -> str:
+    """The element that an atomic update puts in the place of `raw`."""
+    combined = definitions.call(op, vec.of(vec.dtype.compute), c.call("$widen", RAW), V)
+    return function("$E", "$E raw, $V v", returns(c.call("$narrow", combined)))
 
 
-@rule
-def gather_masked(unit: Unit, vec: Vec) -> str:
-    line = _read(vec, "p[offsets[@]]", _lane(vec, "mask"))
-    return function("$V", "const $E *p, const int64_t *offsets, $M mask", line)
-
-
-@rule
-def scatter(unit: Unit, vec: Vec) -> str:
-    return function("void", "$E *p, const int64_t *offsets, $V v", *_write(vec, "p[offsets[@]]"))
-
-
-@rule
-def scatter_masked(unit: Unit, vec: Vec) -> str:
-    lines = _write(vec, "p[offsets[@]]", _lane(vec, "mask"))
-    return function("void", "$E *p, const int64_t *offsets, $V v, $M mask", *lines)
-
-
-@rule
-def atomic(unit: Unit, vec: Vec, op: str) -> str:
-    if vec.dtype.is_integer and op in _FETCH_OPS:
-        return function("void", "$E *p, $V v", f"__atomic_fetch_{op}(p, ($E)v, __ATOMIC_RELAXED);")
-    return function(
-        "void",
-        "$E *p, $V v",
-        "$E before, after;",
-        "__atomic_load(p, &before, __ATOMIC_RELAXED);",
-        f"do after = $narrow(${op}.{vec.dtype.compute}($widen(before), v));",
-        "while (!__atomic_compare_exchange(p, &before, &after, 1, __ATOMIC_RELAXED, __ATOMIC_RELAXED));",
-    )
+RULES: dict[str, Rule] = {
+    "load_lanes": _load_lanes,
+    "load_strided": _load_strided,
+    "load_strided_first": _load_strided_first,
+    "gather": _gather,
+    "gather_masked": _gather_masked,
+    "store_first": _store_first,
+    "store_masked": _store_masked,
+    "store_strided": _store_strided,
+    "store_strided_first": _store_strided_first,
+    "scatter": _scatter,
+    "scatter_masked": _scatter_masked,
+    "updated": _updated,
+}

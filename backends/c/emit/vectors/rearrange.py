@@ -7,9 +7,26 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tilewright.backends.c.emit.vectors.lanes import SEGMENT_BYTES, joined, shuffled
-from tilewright.backends.c.emit.vectors.unit import Unit, Vec, from_lanes, function, rule
+from tilewright.backends.c.emit import c
+from tilewright.backends.c.emit.vectors.definitions import Definitions, Rule
+from tilewright.backends.c.emit.vectors.lanes import from_lanes, joined, shuffled
+from tilewright.backends.c.emit.vectors.statements import (
+    assign,
+    declare,
+    evaluate,
+    function,
+    loop,
+    otherwise,
+    returns,
+    when,
+)
+from tilewright.backends.c.emit.vectors.vec import SEGMENT_BYTES, Vec
 from tilewright.dsl.types import DType
+
+P, K, L, START, WIDTH = map(c.Token, ("p", "k", "l", "start", "width"))
+DST, DST_ROWS, SRC, SRC_ROWS, ACROSS, ALONG = map(c.Token, ("dst", "dst_rows", "src", "src_rows", "across", "along"))
+
+_TRANSPOSE_PARAMETERS = "const int64_t *dst_rows, const $E *src, const int64_t *src_rows, int64_t across, int64_t along"
 
 
 def _segment(vec: Vec) -> int:
@@ -22,169 +39,163 @@ def _reach(vec: Vec) -> int:
     return _segment(vec) if vec.value.size == 2 * SEGMENT_BYTES else vec.lanes
 
 
-def _load_parts(unit: Unit, vec: Vec, pointers: Sequence[str]) -> str:
+def _numbered(name: str, count: int) -> list[c.Token]:
+    return [c.Token(f"{name}{number}") for number in range(count)]
+
+
+def _load_parts(definitions: Definitions, vec: Vec, pointers: Sequence[c.Expr]) -> c.Expr:
     """A vector of floats, loaded in equal parts."""
     part = vec.by(vec.lanes // len(pointers))
-    loads = [f"({unit.ctype(part.twin('f'))}){unit.call('load', part, pointer)}" for pointer in pointers]
-    return joined(unit, vec.twin("f"), loads)
+    floats = definitions.ctype(part.twin("f"))
+    loads = [c.cast(floats, definitions.call("load", part, pointer)) for pointer in pointers]
+    return joined(definitions, vec.twin("f"), loads)
 
 
-def _merged(unit: Unit, vec: Vec, picks: Sequence[tuple[str, int]]) -> str:
-    """A vector of floats from named vectors. `picks` says what goes in each lane, and repeats over the vector."""
-    floats, reach = vec.twin("f"), len(picks)
+def _repeated_shuffle(definitions: Definitions, vec: Vec, a: c.Expr, b: c.Expr, pattern: Sequence[int]) -> c.Expr:
+    """The same shuffle in each run of `len(pattern)` lanes. The pattern numbers the run's lanes in a, and then in b."""
+    run = len(pattern)
+    first = [pick if pick < run else pick - run + vec.lanes for pick in pattern]
+    picks = (start + pick for start in range(0, vec.lanes, run) for pick in first)
+    return shuffled(definitions, vec.twin("f"), a, b, picks)
 
-    def shuffle(a: str, b: str, pattern: Sequence[int]) -> str:
-        return shuffled(unit, floats, a, b, (start + pick for start in range(0, vec.lanes, reach) for pick in pattern))
 
-    names = list(dict.fromkeys(name for name, _ in picks))
-    pairs = [(names[index], names[min(index + 1, len(names) - 1)]) for index in range(0, len(names), 2)]
-    # Each pair puts its lanes in their final places, and a blend joins the pairs.
-    placed = [shuffle(a, b, [lane + vec.lanes * (name == b) for name, lane in picks]) for a, b in pairs]
+def _merged(definitions: Definitions, vec: Vec, picks: Sequence[tuple[c.Expr, int]]) -> c.Expr:
+    """A vector of floats from up to four. `picks` gives a source and its lane for each lane, and repeats."""
+    run = len(picks)
+    sources = list(dict.fromkeys(source for source, _ in picks))
+    # Each pair of sources puts its lanes in their final places, and a blend joins the pairs.
+    pairs = [sources[start : start + 2] for start in range(0, len(sources), 2)]
+    placed = []
+    for pair in pairs:
+        pattern = [lane + run if source == pair[-1] else lane for source, lane in picks]
+        placed.append(_repeated_shuffle(definitions, vec, pair[0], pair[-1], pattern))
     if len(pairs) == 1:
         return placed[0]
-    return shuffle(placed[0], placed[1], [at + vec.lanes * (name in pairs[1]) for at, (name, _) in enumerate(picks)])
+    blend = [lane + run if source in pairs[1] else lane for lane, (source, _) in enumerate(picks)]
+    return _repeated_shuffle(definitions, vec, placed[0], placed[1], blend)
 
 
-def _transposed(unit: Unit, vec: Vec, rows: Sequence[str], lines: list[str]) -> list[str]:
-    """Transposes the square in each segment of two or four float vectors. Adds to `lines` what the results need."""
-    side, floats = len(rows), vec.twin("f")
-
-    def mix(a: str, b: str, pattern: Sequence[int]) -> str:
-        """The same shuffle in every segment; the pattern numbers b's lanes from `side`."""
-        lanes = (at + pick % side + pick // side * vec.lanes for at in range(0, vec.lanes, side) for pick in pattern)
-        return shuffled(unit, floats, a, b, lanes)
-
-    if side == 2:
-        return [mix(rows[0], rows[1], pattern) for pattern in ((0, 2), (1, 3))]
-    for half, pattern in (("low", (0, 4, 1, 5)), ("high", (2, 6, 3, 7))):
-        lines += [f"{unit.ctype(floats)} {half}{at} = {mix(rows[at], rows[at + 1], pattern)};" for at in (0, 2)]
-    return [
-        mix(f"{half}0", f"{half}2", pattern) for half in ("low", "high") for pattern in ((0, 1, 4, 5), (2, 3, 6, 7))
-    ]
+def _transposed(definitions: Definitions, vec: Vec, rows: Sequence[c.Expr]) -> tuple[list[str], list[c.Expr]]:
+    """Transposes the square in each segment of two or four float vectors. Gives declarations, and the columns."""
+    if len(rows) == 2:
+        return [], [_repeated_shuffle(definitions, vec, rows[0], rows[1], pattern) for pattern in ((0, 2), (1, 3))]
+    declarations, columns = [], []
+    for half, interleave in (("low", (0, 4, 1, 5)), ("high", (2, 6, 3, 7))):
+        upper, lower = _numbered(half, 2)
+        declarations.append(declare("$F", upper, _repeated_shuffle(definitions, vec, rows[0], rows[1], interleave)))
+        declarations.append(declare("$F", lower, _repeated_shuffle(definitions, vec, rows[2], rows[3], interleave)))
+        for pattern in ((0, 1, 4, 5), (2, 3, 6, 7)):
+            columns.append(_repeated_shuffle(definitions, vec, upper, lower, pattern))
+    return declarations, columns
 
 
-@rule
-def reverse(unit: Unit, vec: Vec) -> str:
-    return function("$V", "$V a", f"return {shuffled(unit, vec.value, 'a', 'a', reversed(range(vec.lanes)))};")
-
-
-@rule
-def load_every(unit: Unit, vec: Vec, stride: int) -> str:
-    if stride == -1:
-        return function("$V", "const $E *p", f"return $reverse($load(p - {vec.lanes - 1}));")
+def _load_every(definitions: Definitions, vec: Vec, stride: int) -> str:
+    """Covers the wanted elements with whole loads, the last of which is moved back so as to end with them."""
     reach = _reach(vec)
     last = (reach - 1) * stride
     starts: list[int] = []
-    picks = []
+    body, picks = [], []
     for wanted in range(0, last + 1, stride):
         if not starts or wanted >= starts[-1] + reach:
             starts.append(min(wanted, last + 1 - reach))
-        picks.append((f"at{starts[-1]}", wanted - starts[-1]))
-    floats = unit.ctype(vec.twin("f"))
-    lines = []
-    for start in starts:
-        pointers = [f"p + {start + lane * stride}" for lane in range(0, vec.lanes, reach)]
-        lines.append(f"{floats} at{start} = {_load_parts(unit, vec, pointers)};")
-    return function("$V", "const $E *p", *lines, f"return ($V){_merged(unit, vec, picks)};")
+            loaded = c.Token(f"at{starts[-1]}")
+            pointers = [P + (starts[-1] + lane * stride) for lane in range(0, vec.lanes, reach)]
+            body.append(declare("$F", loaded, _load_parts(definitions, vec, pointers)))
+        picks.append((loaded, wanted - starts[-1]))
+    return function("$V", "const $E *p", *body, returns(c.cast("$V", _merged(definitions, vec, picks))))
 
 
-@rule
-def store_backwards(unit: Unit, vec: Vec) -> str:
-    return function("void", "$E *p, $V v", f"$store(p - {vec.lanes - 1}, $reverse(v));")
-
-
-@rule
-def store_interleaved(unit: Unit, vec: Vec, count: int) -> str:
-    parameters = ", ".join(["$E *p", *(f"$V v{index}" for index in range(count))])
+def _store_interleaved(definitions: Definitions, vec: Vec, count: int) -> str:
+    values = _numbered("v", count)
+    parameters = ", ".join(["$E *p", *(f"$V {value.text}" for value in values)])
     if vec.lanes == 1:
-        return function("void", parameters, *(f"$store(p + {index}, v{index});" for index in range(count)))
-    reach, floats = _reach(vec), unit.ctype(vec.twin("f"))
-    lines: list[str] = []
-    names = [f"({floats})v{index}" for index in range(count)]
+        return function("void", parameters, *(evaluate(c.call("$store", P + at, values[at])) for at in range(count)))
+    reach = _reach(vec)
+    floats = [c.cast("$F", value) for value in values]
     if count == reach == _segment(vec):
-        mixed = _transposed(unit, vec, names, lines)
+        body, interleaved = _transposed(definitions, vec, floats)
     else:
-        picks = [(names[at % count], at // count) for at in range(count * reach)]
-        mixed = [_merged(unit, vec, picks[start : start + reach]) for start in range(0, len(picks), reach)]
-    lines += [f"{floats} mixed{index} = {expression};" for index, expression in enumerate(mixed)]
-    for index in range(count):
-        whole = f"mixed{index}"
-        if reach < vec.lanes:
-            # Memory takes the low halves of all the mixed vectors, and then the high halves.
-            (low, a), (high, b) = divmod(2 * index, count), divmod(2 * index + 1, count)
-            lanes = [start + lane for start in (low * reach, vec.lanes + high * reach) for lane in range(reach)]
-            whole = shuffled(unit, vec.twin("f"), f"mixed{a}", f"mixed{b}", lanes)
-        lines.append(f"$store(p + {index * vec.lanes}, ($V){whole});")
-    return function("void", parameters, *lines)
+        picks = [(source, lane) for lane in range(reach) for source in floats]
+        body = []
+        interleaved = [_merged(definitions, vec, picks[at : at + reach]) for at in range(0, len(picks), reach)]
+    mixed = _numbered("mixed", count)
+    body += [declare("$F", name, value) for name, value in zip(mixed, interleaved)]
+    in_order = mixed if reach == vec.lanes else _low_halves_first(definitions, vec, mixed)
+    for index, whole in enumerate(in_order):
+        body.append(evaluate(c.call("$store", P + index * vec.lanes, c.cast("$V", whole))))
+    return function("void", parameters, *body)
 
 
-def _transpose_loops(unit: Unit, vec: Vec, to: DType, count: str | None) -> list[str]:
-    """Transposes from the pointers `row0`... a segment at a time, or an element at a time if they are shorter."""
+def _low_halves_first(definitions: Definitions, vec: Vec, vectors: Sequence[c.Expr]) -> list[c.Expr]:
+    """As many vectors of floats, which hold the low halves of all of these, and then their high halves."""
+    middle = vec.lanes // 2
+    pieces = [(vector, range(start, start + middle)) for start in (0, middle) for vector in vectors]
+    return [
+        shuffled(definitions, vec.twin("f"), a, b, [*from_a, *(vec.lanes + lane for lane in from_b)])
+        for (a, from_a), (b, from_b) in zip(pieces[::2], pieces[1::2])
+    ]
+
+
+def _transpose_rows(definitions: Definitions, vec: Vec, rows: Sequence[c.Expr], count: c.Expr | None) -> list[str]:
+    """Transposes from a pointer for each lane, a segment at a time, or an element at a time if the rows are shorter."""
     side = _segment(vec)
 
-    def store(row: str, value: str) -> str:
-        arguments = f"dst + dst_rows[{row}], {value}"
-        return f"$store_first.{to}({arguments}, {count});" if count else f"$store.{to}({arguments});"
+    def store(column: c.Expr, value: c.Expr) -> str:
+        if count is None:
+            return evaluate(c.call("$store.to", DST + DST_ROWS[column], value))
+        return evaluate(c.call("$store_first.to", DST + DST_ROWS[column], value, count))
 
-    body = [f"if (k > along - {side}) k = along - {side};"]
-    for index in range(side):
-        pointers = [f"row{lane} + k" for lane in range(index, vec.lanes, side)]
-        body.append(f"{unit.ctype(vec.twin('f'))} a{index} = {_load_parts(unit, vec, pointers)};")
-    columns = _transposed(unit, vec, [f"a{index}" for index in range(side)], body)
-    body += [store(f"k + {index}", f"($V){column}") for index, column in enumerate(columns)]
-    gathered = store("k", f"$widen({from_lanes(vec, 'row@[k]', '$R')})")
+    # The last step goes back over some columns, so as to end with the rows.
+    step = [when(c.binary(">", K, ALONG - side), assign(K, ALONG - side))]
+    squares = _numbered("a", side)
+    for index, name in enumerate(squares):
+        step.append(declare("$F", name, _load_parts(definitions, vec, [row + K for row in rows[index::side]])))
+    declarations, columns = _transposed(definitions, vec, squares)
+    step += declarations
+    step += [store(K + index, c.cast("$V", column)) for index, column in enumerate(columns)]
+    gathered = c.call("$widen", from_lanes("$R", [row[K] for row in rows]))
     return [
-        f"if (along < {side})",
-        f"    for (int64_t k = 0; k < along; k++) {gathered}",
-        f"else for (int64_t k = 0; k < along; k += {side}) {{",
-        *_indented(body),
-        "}",
+        when(c.binary("<", ALONG, side), loop(K, ALONG, 1, store(K, gathered))),
+        otherwise(loop(K, ALONG, side, *step)),
     ]
 
 
-def _indented(lines: Sequence[str]) -> list[str]:
-    return [f"    {line}" for line in lines]
-
-
-def _transpose_parameters(to: DType, destination: str = "dst") -> str:
-    tables = "const int64_t *dst_rows, const $E *src, const int64_t *src_rows"
-    return f"$E.{to} *{destination}, {tables}, int64_t across, int64_t along"
-
-
-@rule
-def transpose_part(unit: Unit, vec: Vec, to: DType) -> str:
+def _transpose_part(definitions: Definitions, vec: Vec, to: DType) -> str:
     """Any block, in strips as wide as `vec`, which is one segment. Missing rows repeat the first."""
-    side = vec.lanes
-    body = [
-        "if (l > across - width) l = across - width;",
-        f"$E.{to} *dst = start + l;",
-        "const $E *row0 = src + src_rows[l];",
-        *(f"const $E *row{lane} = width > {lane} ? src + src_rows[l + {lane}] : row0;" for lane in range(1, side)),
-        *_transpose_loops(unit, vec, to, "width"),
+    rows = _numbered("row", vec.lanes)
+    strip = [
+        when(c.binary(">", L, ACROSS - WIDTH), assign(L, ACROSS - WIDTH)),
+        declare("$E.to *", DST, START + L),
+        declare("const $E *", rows[0], SRC + SRC_ROWS[L]),
     ]
+    for lane in range(1, vec.lanes):
+        row = c.conditional(c.binary(">", WIDTH, lane), SRC + SRC_ROWS[L + lane], rows[0])
+        strip.append(declare("const $E *", rows[lane], row))
     return function(
         "void",
-        _transpose_parameters(to, "start"),
-        f"int64_t width = across < {side} ? across : {side};",
-        "for (int64_t l = 0; l < across; l += width) {",
-        *_indented(body),
-        "}",
+        f"$E.to *start, {_TRANSPOSE_PARAMETERS}",
+        declare("int64_t", WIDTH, c.conditional(c.binary("<", ACROSS, vec.lanes), ACROSS, vec.lanes)),
+        loop(L, ACROSS, WIDTH, *strip, *_transpose_rows(definitions, vec, rows, WIDTH)),
         inline=False,
     )
 
 
-@rule
-def transpose(unit: Unit, vec: Vec, to: DType) -> str:
-    if vec.lanes == 1:
-        copy = f"$store.{to}(dst + dst_rows[k], $load(src + *src_rows + k));"
-        return function("void", _transpose_parameters(to), f"for (int64_t k = 0; across > 0 && k < along; k++) {copy}")
+def _transpose(definitions: Definitions, vec: Vec, to: DType) -> str:
+    rows = _numbered("row", vec.lanes)
+    part = definitions.use("transpose_part", vec.by(_segment(vec)), to)
+    in_strips = evaluate(c.call(part, DST, DST_ROWS, SRC, SRC_ROWS, ACROSS, ALONG))
     return function(
         "void",
-        _transpose_parameters(to),
-        f"if (across < {vec.lanes}) {{",
-        f"    {unit.use('transpose_part', vec.by(_segment(vec)), to)}(dst, dst_rows, src, src_rows, across, along);",
-        "    return;",
-        "}",
-        *(f"const $E *row{lane} = src + src_rows[{lane}];" for lane in range(vec.lanes)),
-        *_transpose_loops(unit, vec, to, None),
+        f"$E.to *dst, {_TRANSPOSE_PARAMETERS}",
+        when(c.binary("<", ACROSS, vec.lanes), in_strips, "return;"),
+        *(declare("const $E *", row, SRC + SRC_ROWS[lane]) for lane, row in enumerate(rows)),
+        *_transpose_rows(definitions, vec, rows, None),
     )
+
+
+RULES: dict[str, Rule] = {
+    "load_every": _load_every,
+    "store_interleaved": _store_interleaved,
+    "transpose_part": _transpose_part,
+    "transpose": _transpose,
+}
