@@ -183,7 +183,7 @@ def show(operand: Operand) -> str:
         case Binary():
             return _show_binary(node)
         case Conditional():
-            condition, then = (_inside(part, _CONDITIONAL - 1) for part in (node.condition, node.then))
+            condition, then = _operand("?:", node.condition, _CONDITIONAL - 1), _inside(node.then, _CONDITIONAL - 1)
             return f"{condition} ? {then} : {_inside(node.otherwise, _CONDITIONAL)}"
         case Call():
             return f"{node.function}({', '.join(map(show, node.arguments))})"
@@ -201,15 +201,22 @@ def _show_binary(node: Binary) -> str:
     level = _PRECEDENCE[node.operator]
     if level == _ASSIGNMENT:
         return f"{_inside(node.left, _UNARY)} {node.operator} {_inside(node.right, level)}"
-    left = _inside(node.left, _UNARY if _is_confusing(node.operator, node.left) else level)
-    right = _inside(node.right, _UNARY if _is_confusing(node.operator, node.right) else level - 1)
+    left, right = _operand(node.operator, node.left, level), _operand(node.operator, node.right, level - 1)
     return f"{left} {node.operator} {right}"
+
+
+def _operand(outer: str, node: Expr, loosest: int) -> str:
+    return f"({show(node)})" if _is_confusing(outer, node) else _inside(node, loosest)
 
 
 def _is_confusing(outer: str, operand: Expr) -> bool:
     """Whether people, and so the C compiler's warnings, want parentheses that C does not need."""
+    if isinstance(operand, Unary) and operand.operator == "!":
+        return outer in _BITWISE or outer in _COMPARISONS
     if not isinstance(operand, Binary):
         return False
+    if outer == "?:":
+        return operand.operator in _ARITHMETIC or operand.operator in _BITWISE
     if outer in _BITWISE:
         return operand.operator != outer
     if outer in _COMPARISONS:
