@@ -5,9 +5,9 @@ from pathlib import Path
 
 import coverage
 
-import tilewright as tw
+from tilewright.backends import c
 
-COMPILER = Path(tw.__file__).with_name("backends").joinpath("c").resolve()
+COMPILER = Path(c.__file__).resolve().parent
 NOT_THE_COMPILER = "runtime", "export"
 
 
@@ -17,7 +17,9 @@ class Branches:
     def __init__(self, folder):
         omitted = [f"{COMPILER / name}/*" for name in NOT_THE_COMPILER]
         data = os.path.join(folder, "coverage")
-        self.coverage = coverage.Coverage(data, True, branch=True, source=[COMPILER], omit=omitted, config_file=False)
+        self.coverage = coverage.Coverage(
+            data, True, branch=True, source=[str(COMPILER)], omit=omitted, config_file=False
+        )
         self.coverage.start()
 
     def measured(self, judge):
