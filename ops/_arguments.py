@@ -7,7 +7,7 @@ import operator
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,7 @@ Shape: TypeAlias = tuple[int, ...]
 F = TypeVar("F", bound=Callable[..., Any])
 
 _LARGEST_OPTION = 2**31 - 1
+_REMEMBERED_CALLS = 1024
 
 
 class Library:
@@ -39,79 +40,89 @@ def _load(name: str) -> tw.Module:
     return tw.load(os.path.join(os.path.dirname(__file__), f"{name}.tile"), lazy=True)
 
 
-def op(*tensors: str, also: tuple[type, ...] = (), optional: tuple[str, ...] = ()) -> Callable[[F], F]:
+class _TensorParameter(NamedTuple):
+    name: str
+    position: int  # past all others if it is taken by keyword only
+    types: tuple[type, ...]  # that the op's body takes as they are
+
+
+def op(*tensors: str, packed: type | None = None, optional: tuple[str, ...] = ()) -> Callable[[F], F]:
     """Decorates an op whose parameters of these names, and `out`, are tensors.
 
     Its body sees only arrays and Tensors there, None where that is the default or the name is in `optional`, and for
-    `weight` the types in `also`.
-    The caller gets back `out` itself if there is one, and a torch tensor for an array if any argument was one.
+    `weight` the type `packed`. The caller gets back `out` itself if there is one, and a torch tensor for an array if
+    any argument was one.
     """
 
     def decorate(function: F) -> F:
-        code = function.__code__
-        positional = code.co_varnames[: code.co_argcount]
-        required = positional[: len(positional) - len(function.__defaults__ or ())]
-        places = [
-            (
-                positional.index(name) if name in positional else sys.maxsize,
-                name,
-                (
-                    np.ndarray,
-                    tw.Tensor,
-                    *also * (name == "weight"),
-                    *[type(None)] * (name not in required or name in optional),
-                ),
-            )
-            for name in (*tensors, "out")
-        ]
+        parameters = [_tensor_parameter(function, name, packed, optional) for name in (*tensors, "out")]
 
-        def describe_call(error: tw.TileError, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-            """A kernel's error speaks in the kernel's names, so this adds the caller's."""
-            given = ((name, args[at] if at < len(args) else kwargs.get(name)) for at, name, _ in places)
-            typed = [f"{name}: {one.dtype.name}{list(one.shape)}" for name, one in given if one is not None]
-            if error.span and not function.__name__.startswith("_"):
-                error.notes += (f"ops.{function.__name__} runs this kernel, and was given {', '.join(typed)}",)
+        def run(args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+            try:
+                result = function(*args, **kwargs)
+            except tw.TileError as error:
+                _add_callers_names(error, function.__name__, _given(parameters, args, kwargs))
+                raise
+            out = kwargs.get("out")
+            return result if out is None else out
 
-        def call_converted(args: list[Any], kwargs: dict[str, Any]) -> Any:
-            """For a call with tensors of other libraries."""
-            tensors, slots = {}, []
-            for at, name, usual in places:
-                holder, key = cast("tuple[Any, Any]", (args, at) if at < len(args) else (kwargs, name))
-                if holder is kwargs and name not in kwargs:
-                    continue
-                if type(holder[key]) not in usual or (name == "out" and holder[key] is not None):
-                    tensors[name] = holder[key]
-                    slots.append((holder, key))
+        def run_on_arrays(args: list[Any], kwargs: dict[str, Any]) -> Any:
+            given = _given(parameters, args, kwargs)
+            foreign = [one for one in parameters if one.name in given and type(given[one.name]) not in one.types]
+            if kwargs.get("out") is not None and parameters[-1] not in foreign:
+                foreign.append(parameters[-1])  # so that it comes back as itself
 
-            def call_on(*arrays: Operand) -> Any:
-                for (holder, key), array in zip(slots, arrays):
-                    holder[key] = array
-                try:
-                    result = function(*args, **kwargs)
-                except tw.TileError as error:
-                    describe_call(error, args, kwargs)
-                    raise
-                return result if kwargs.get("out") is None else kwargs["out"]
+            def substitute(*arrays: Operand) -> Any:
+                for parameter, array in zip(foreign, arrays):
+                    if parameter.position < len(args):
+                        args[parameter.position] = array
+                    else:
+                        kwargs[parameter.name] = array
+                return run(args, kwargs)
 
-            return tw.call_on_arrays(call_on, tensors)
+            return tw.call_on_arrays(substitute, {one.name: given[one.name] for one in foreign})
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
             count = len(args)
-            for at, name, usual in places:
-                value = args[at] if at < count else kwargs.get(name)
-                if type(value) not in usual:
-                    return call_converted(list(args), kwargs)
-            try:
-                result = function(*args, **kwargs)
-            except tw.TileError as error:
-                describe_call(error, args, kwargs)
-                raise
-            return result if value is None else value  # the last place is that of `out`
+            for name, position, types in parameters:
+                value = args[position] if position < count else kwargs.get(name)
+                if type(value) not in types:
+                    return run_on_arrays(list(args), kwargs)
+            return run(args, kwargs)
 
         return cast(F, call)
 
     return decorate
+
+
+def _tensor_parameter(function: Any, name: str, packed: type | None, optional: tuple[str, ...]) -> _TensorParameter:
+    positional = function.__code__.co_varnames[: function.__code__.co_argcount]
+    required = positional[: len(positional) - len(function.__defaults__ or ())]
+    types: list[type] = [np.ndarray, tw.Tensor]
+    if name == "weight" and packed is not None:
+        types.append(packed)
+    if name in optional or name not in required:
+        types.append(type(None))
+    return _TensorParameter(name, positional.index(name) if name in positional else sys.maxsize, tuple(types))
+
+
+def _given(parameters: list[_TensorParameter], args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The tensors that a call passes, by name."""
+    given = {}
+    for name, position, _ in parameters:
+        if position < len(args):
+            given[name] = args[position]
+        elif name in kwargs:
+            given[name] = kwargs[name]
+    return given
+
+
+def _add_callers_names(error: tw.TileError, op_name: str, tensors: dict[str, Any]) -> None:
+    """An error from a kernel speaks in the kernel's names."""
+    if error.span and not op_name.startswith("_"):
+        typed = [f"{name}: {one.dtype.name}{list(one.shape)}" for name, one in tensors.items() if one is not None]
+        error.notes += (f"ops.{op_name} runs this kernel, and was given {', '.join(typed)}",)
 
 
 @functools.cache
@@ -121,7 +132,7 @@ def numbered(name: str, rank: int) -> tuple[str, ...]:
 
 def memoised(function: F) -> F:
     """Remembers what a function of shapes and options returns. It takes positional arguments, and lists as tuples."""
-    cached = functools.lru_cache(maxsize=1024, typed=True)(function)
+    cached = functools.lru_cache(maxsize=_REMEMBERED_CALLS, typed=True)(function)
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:
@@ -164,7 +175,7 @@ def per_axis(value: Any, count: int, name: str, least: int | None = None) -> Sha
     """An option that is one integer, or one for each of `count` axes."""
     values = value if isinstance(value, tuple | list) else (value,)
     if len(values) not in (1, count):
-        each = f", or one for each of {count} axes" * (count > 1)
+        each = f", or one for each of {count} axes" if count > 1 else ""
         raise tw.ShapeError(f"{name} must be one integer{each}, and got {value!r:.80}")
     return tuple(integer(one, name, least) for one in values) * (count // len(values))
 
@@ -188,7 +199,9 @@ def axis_of(value: Operand, axis: Any, dim: Any = None, default: int = -1) -> in
         if axis not in value.axes:
             raise tw.LayoutError(f"there is no axis {axis!r}: the axes are ({', '.join(value.axes)})")
         return value.axes.index(axis)
-    at = default if axis is None else axis if type(axis) is int else integer(axis, "axis")
+    if axis is None:
+        axis = default
+    at = axis if type(axis) is int else integer(axis, "axis")
     rank = value.ndim or 1
     if not -rank <= at < rank:
         raise tw.ShapeError(f"there is no axis {at} in the shape {value.shape}")

@@ -8,11 +8,11 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.ops._arguments import Library, Operand, Shape, memoised, op
-from tilewright.ops._results import destination, is_row_major_array
-from tilewright.ops._views import broadcast, expand, ordered_like, positional
+from tilewright.ops._layouts import keep_layout
+from tilewright.ops._views import broadcast, ordered_like, positional, with_rank
 
 _KERNELS = Library("attention")
-_ZEROS = (np.float32(0), np.float64(0))
+_F32_ZERO, _F64_ZERO = np.float32(0), np.float64(0)
 _FEW_QUERIES = 4  # up to here, streaming the keys for each query beats a register tile that is mostly empty
 
 
@@ -53,35 +53,26 @@ def scaled_dot_product_attention(
     operands = [query, key, value]
     if len(shape) == 2 or wanted != (query.shape, key.shape, value.shape) or tw.Tensor in map(type, operands):
         operands = [_fitted(one, fit, name) for one, fit, name in zip(operands, wanted, ("q", "k", "v"))]
-    masks = [None, None]
+    mask = bias = None
     if attn_mask is not None:
         if attn_mask.dtype.kind in "iu":
             raise tw.TileTypeError(f"attn_mask must hold booleans or floats, and got {attn_mask.dtype}")
-        masks[attn_mask.dtype != np.bool_] = _fitted(attn_mask, (*shape[:-1], key.shape[-2]), "attn_mask")
+        fitted = _fitted(attn_mask, (*shape[:-1], key.shape[-2]), "attn_mask")
+        mask, bias = (fitted, None) if attn_mask.dtype == np.bool_ else (None, fitted)
 
-    result = target = None
-    if out is not None or len(shape) == 2 or not is_row_major_array(query):
-        result = destination(_with_rank(query, len(shape)), out, shape)
-        target = _fitted(result, shape, "out")
+    options: tuple[Any, ...]
     if shape[-2] <= _FEW_QUERIES and not is_causal:
-        zero = _ZEROS[query.dtype.itemsize == 8]
-        y = _KERNELS._few_queries(*operands, *masks, scale, zero, out=target, backend=backend)
+        zero = _F64_ZERO if query.dtype.itemsize == 8 else _F32_ZERO
+        kernel, options = _KERNELS._few_queries, (mask, bias, scale, zero)
     else:
-        y = _KERNELS.scaled_dot_product_attention(
-            *operands, *masks, bool(is_causal), scale, out=target, backend=backend
-        )
-    return np.asarray(y) if result is None else result
-
-
-def _with_rank(value: Operand, rank: int) -> Operand:
-    while value.ndim < rank:
-        value = expand(value, 0)
-    return value
+        kernel, options = _KERNELS.scaled_dot_product_attention, (mask, bias, bool(is_causal), scale)
+    like = with_rank(query, len(shape))
+    return keep_layout(kernel, operands, options, out, backend, like=like, shape=shape, rank=3)
 
 
 def _fitted(value: Operand, shape: Shape, name: str) -> Any:
     """Broadcast to this shape, with an axis for heads, to be bound by position."""
-    return positional(_with_rank(broadcast(value, shape, name), 3), name)
+    return positional(with_rank(broadcast(value, shape, name), 3), name)
 
 
 @memoised
@@ -89,18 +80,18 @@ def _shapes(query: Shape, key: Shape, value: Shape, gqa: bool) -> tuple[Shape, t
     """The result's shape, and the shapes to which query, key and value are broadcast."""
     given = (query, key, value)
     note = f"it takes query [..., L, D], key [..., S, D] and value [..., S, E], and got {query}, {key} and {value}"
-    if min(map(len, given)) < 2 + gqa:
-        raise tw.ShapeError(f"attention needs at least {2 + gqa} axes{' with enable_gqa' * gqa}", notes=[note])
+    own = 3 if gqa else 2  # how many last axes do not broadcast
+    if min(map(len, given)) < own:
+        raise tw.ShapeError(f"attention needs at least {own} axes{' with enable_gqa' if gqa else ''}", notes=[note])
     if query[-1] != key[-1]:
         raise tw.ShapeError(f"query and key need one size for D, and got {query[-1]} and {key[-1]}", notes=[note])
     if key[-2] != value[-2]:
         raise tw.ShapeError(f"key and value need one size for S, and got {key[-2]} and {value[-2]}", notes=[note])
     if gqa and any(query[-3] % one[-3] if one[-3] else query[-3] for one in (key, value)):
         raise tw.ShapeError("with enable_gqa, the heads of key and of value must divide those of query", notes=[note])
-    own = 2 + gqa  # how many last axes do not broadcast
     try:
         leading = np.broadcast_shapes(*(one[:-own] for one in given))
     except ValueError:
-        hint = ["for fewer heads in key and value, pass enable_gqa=True"] * (not gqa)
+        hint = [] if gqa else ["for fewer heads in key and value, pass enable_gqa=True"]
         raise tw.ShapeError("the leading axes of query, key and value do not broadcast", notes=[note, *hint]) from None
     return (*leading, *query[-own:-1], value[-1]), tuple((*leading, *one[-own:]) for one in given)

@@ -3,28 +3,41 @@
 from __future__ import annotations
 
 import math
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import tilewright as tw
 from tilewright.ops import _winograd
-from tilewright.ops._arguments import Library, Operand, Shape, choice, memoised, op
-from tilewright.ops._views import Frame, check_shape
-from tilewright.ops._windows import Options, Windows, check_channels, check_groups, filters, parse_options, place
+from tilewright.ops._arguments import Library, Shape, choice, memoised, op
+from tilewright.ops._layouts import Frame
+from tilewright.ops._views import check_shape
+from tilewright.ops._windows import (
+    Options,
+    Windows,
+    check_channels,
+    check_groups,
+    filters,
+    group_arguments,
+    parse_options,
+    place,
+)
 
 _KERNELS = Library("conv")
 _ALGORITHMS = ("auto", "direct")
-_MOST_SUBSAMPLED = 1 << 18  # elements of scratch
+_SHORT_ROW = 16  # results; a shorter row fills too little of the vectors that run along it
+_MOST_SUBSAMPLED = 1 << 18  # elements of scratch, which is to stay in cache
+_FEW_FILTERS = 4  # in a group; with no more, vectors run across the groups
 
 
 class PackedConv2d:
     """What `prepack_conv2d` returns: `tensor` is a copy of the weight, laid out for these options.
 
-    `transformed` is its form for Winograd's algorithm, where some images would use that.
+    `transformed` is what Winograd's algorithm needs of it, where some images would use that, and otherwise empty.
     """
 
-    def __init__(self, tensor: tw.Tensor, transformed: tw.Tensor | None, options: Options, algorithm: str) -> None:
+    def __init__(self, tensor: tw.Tensor, transformed: tuple[Any, ...], options: Options, algorithm: str) -> None:
         self.tensor = tensor
         self.transformed = transformed
         self.options = options
@@ -41,6 +54,9 @@ class PackedConv2d:
                 notes=["give prepack_conv2d and conv2d the same options"],
             )
 
+    def __sizeof__(self) -> int:
+        return object.__sizeof__(self) + sum(map(sys.getsizeof, (self.tensor, *self.transformed)))
+
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={value!r}" for name, value in self.options._asdict().items())
         return f"<weight for conv2d({options}, algorithm={self.algorithm!r}): {self.tensor!r}>"
@@ -48,36 +64,46 @@ class PackedConv2d:
 
 class Plan(NamedTuple):
     kernel: tw.Kernel
-    constants: Shape  # the kernel's last arguments
+    options: Shape  # the kernel's last arguments
     shape: Shape  # of the result
     planar: Plan | None = None  # a faster one for a row-major image and result
 
 
 def choose_kernel(x: Shape, weight: Shape, groups: int, windows: Windows) -> Plan:
     """Picks the kernel for every direct forward convolution."""
-    shape, constants = (x[0], weight[0], *windows.counts), windows.constants
-    if groups == 1 and weight[2:] == (1, 1) and set(windows.padding) == {(0, 0)}:
-        if windows.stride == (1, 1):
-            return Plan(_KERNELS._dense, constants, shape, Plan(_KERNELS._pointwise, (), shape))
-        if shape[3] < 16 and math.prod((*x[:2], *shape[2:])) <= _MOST_SUBSAMPLED:
-            return Plan(_KERNELS._dense, constants, shape, Plan(_KERNELS._subsampled, windows.stride, shape))
+    shape = (x[0], weight[0], *windows.counts)
+    options = (*windows.counts, *windows.before, windows.is_padded, *windows.steps)
     if len(x) == 5:
-        return Plan(_KERNELS._volume, (*constants, groups), shape)
-    if groups == 1:
-        return Plan(_KERNELS._dense, constants, shape)
-    if weight[1] == 1 and weight[0]:
-        return Plan(_KERNELS._depthwise, (*constants, weight[0] // groups), shape)
-    return Plan(_KERNELS._grouped, (*constants, groups), shape)
+        return Plan(_KERNELS._volume, (*options, *group_arguments(groups)), shape)
+    if groups == 1 or x[1] == 0:  # without channels, groups make no difference
+        return Plan(_KERNELS._dense, options, shape, _choose_planar_kernel(x, weight, shape, windows))
+    if weight[1] == 1:
+        return Plan(_KERNELS._depthwise, options, shape)
+    return Plan(_KERNELS._grouped, options, shape)
 
 
-def run(plan: Plan, x: Operand, weight: Any, bias: Any, residual: Any, activation: Any, out: Any, backend: Any) -> Any:
-    """Takes tensors as kernels see them."""
+def _choose_planar_kernel(x: Shape, weight: Shape, shape: Shape, windows: Windows) -> Plan | None:
+    if weight[2:] != (1, 1) or set(windows.padding) != {(0, 0)}:
+        return None
+    if windows.stride == (1, 1):
+        return Plan(_KERNELS._pointwise, (), shape)
+    kept = math.prod((*x[:2], *shape[2:]))
+    if shape[3] < _SHORT_ROW and kept <= _MOST_SUBSAMPLED and windows.stride == windows.known_stride:
+        return Plan(_KERNELS._subsampled, windows.stride, shape)
+    return None
+
+
+def run(
+    plan: Plan, frame: Frame, weight: Any, bias: Any, residual: Any, activation: Any, out: Any, backend: Any
+) -> Any:
+    """Takes `weight` and `residual` as kernels see them."""
+    x = frame.image
     if x.ndim == 5:
-        return plan.kernel(x, weight, bias, *plan.constants, out=out, backend=backend)
+        return frame.run(plan.kernel, (weight, bias, *plan.options), plan.shape, out, backend)
     if plan.planar and out is None and type(x) is np.ndarray and x.flags.c_contiguous:
         plan = plan.planar
     activation = "identity" if activation is None else activation
-    return plan.kernel(x, weight, bias, residual, activation, *plan.constants, out=out, backend=backend)
+    return frame.run(plan.kernel, (weight, bias, residual, activation, *plan.options), plan.shape, out, backend)
 
 
 @memoised
@@ -95,9 +121,8 @@ def _convolve(
     rank: int, input: Any, weight: Any, bias: Any, given: Any, residual: Any, activation: Any, out: Any, backend: Any
 ) -> Any:
     """`given` is the stride, padding, dilation, groups and algorithm."""
-    is_plain = rank == 2 and type(input) is np.ndarray and input.ndim == 4 and out is None
-    frame = None if is_plain else Frame(input, rank)
-    x = input if frame is None else frame.image
+    frame = Frame(input, rank)
+    x = frame.image
     packed = weight if type(weight) is PackedConv2d else None
     if packed is not None:
         weight = packed.tensor
@@ -108,20 +133,17 @@ def _convolve(
         packed.check(options, given[-1])
     if bias is not None:
         check_shape(bias, plan.shape[1:2], "bias")
-    if residual is not None and not (is_plain and type(residual) is np.ndarray and residual.shape == plan.shape):
-        residual = (frame or Frame(input, rank)).operand(residual, plan.shape, "residual")
+    if residual is not None:
+        residual = frame.operand(residual, plan.shape, "residual")
     if given[-1] == "auto" and _winograd.suits(x.dtype, weight.shape, options) and x.dtype == weight.dtype:
         cut = _winograd.arguments(x.shape, weight.shape[0], windows, packed is not None, tw.get_num_threads())
         if cut is not None:
-            plan = Plan(_winograd.KERNELS._convolve, cut, plan.shape)
-            weight = packed.transformed if packed else _winograd.KERNELS._transform(weight, backend=backend)
-    if frame is None:
-        return np.asarray(run(plan, x, weight, bias, residual, activation, None, backend))
-    result = run(plan, x, weight, bias, residual, activation, frame.destination(out, plan.shape), backend)
-    return frame.result(result) if out is None else out
+            transformed = packed.transformed if packed else _winograd.KERNELS._transform(weight, backend=backend)
+            plan = Plan(_winograd.KERNELS._convolve, (*transformed, *cut), plan.shape)
+    return run(plan, frame, weight, bias, residual, activation, out, backend)
 
 
-@op("input", "weight", "bias", "residual", also=(PackedConv2d,))
+@op("input", "weight", "bias", "residual", packed=PackedConv2d)
 def conv2d(
     input: Any,
     weight: Any,
@@ -139,6 +161,12 @@ def conv2d(
 ) -> Any:
     """`activation(convolution + bias + residual)` over images. The result has the layout and axes of `input`.
 
+    Winograd's F(4x4, 3x3) needs a quarter of the multiplications. It serves `f32` 3x3 filters at stride 1, with one
+    group and at least 16 channels each way, unless the image is too small to repay it. On normal random data its error
+    is a few times 1e-6 of the largest result. It mixes the pixels of each 6x6 patch, so a patch is computed directly
+    if it holds a NaN, an infinity, or a pixel far larger than one of its windows, or if a few weights dwarf the rest.
+    Such a value thus reaches only the results whose windows hold it, and a window of zeros gives exactly zero.
+
     Args:
         input: `[n, c, h, w]` or `[c, h, w]`. A Tensor has axes of these names, in any order.
         weight: `[o, i, h, w]`, where `i` is `c // groups`, or the result of `prepack_conv2d`. A Tensor has axes of
@@ -149,9 +177,7 @@ def conv2d(
             a result of `ceil(size / stride)`, with an odd element of padding after the image.
         dilation: the distance between taps: an integer, or one for each axis.
         groups: how many independent convolutions share out the channels. With `c` of them, it is depthwise.
-        algorithm: `"direct"` sums the products as they stand; `"auto"` uses Winograd's F(4x4, 3x3) where it is
-            faster: for `f32` 3x3 filters at stride 1, with one group and at least 16 channels each way. Its error is
-            a few times 1e-6 of the largest result, and an infinity or NaN spoils up to 64 results instead of 9.
+        algorithm: `"direct"` sums the products as they stand. `"auto"` uses Winograd's algorithm where it is faster.
         residual: broadcasts to the result.
         activation: a `fn` from a tile module, an elementwise op such as `ops.relu`, or a builtin's name.
     """
@@ -226,10 +252,10 @@ def prepack_conv2d(
     choice(algorithm, "algorithm", _ALGORITHMS)
     weight = tw.tensor(filters(weight, 2), "oihw")
     check_groups(weight.shape[0], options.groups, "output")
-    narrow_groups = options.groups > 1 and (weight.shape[1] == 1 or weight.shape[0] <= 4 * options.groups)
+    narrow_groups = options.groups > 1 and (weight.shape[1] == 1 or weight.shape[0] <= _FEW_FILTERS * options.groups)
     pack = _KERNELS._pack_across if narrow_groups else _KERNELS._pack
     both = algorithm == "auto" and _winograd.suits(weight.dtype, weight.shape, options)
-    transformed = _winograd.KERNELS._transform(weight, backend=backend) if both else None
+    transformed = _winograd.KERNELS._transform(weight, backend=backend) if both else ()
     return PackedConv2d(pack(weight, backend=backend), transformed, options, algorithm)
 
 

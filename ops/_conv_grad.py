@@ -9,12 +9,13 @@ import numpy as np
 import tilewright as tw
 from tilewright.ops._arguments import Library, Operand, Shape, memoised, op, per_axis
 from tilewright.ops._conv import Plan, choose_kernel, run
-from tilewright.ops._conv_transpose import choose_transposed_kernel, run_transposed
-from tilewright.ops._views import Frame
+from tilewright.ops._conv_transpose import TransposedPlan, choose_transposed_kernel, run_transposed
+from tilewright.ops._layouts import Frame
 from tilewright.ops._windows import (
     Windows,
     check_channels,
     filters,
+    group_arguments,
     parse_options,
     parse_shape,
     place,
@@ -26,10 +27,10 @@ _KERNELS = Library("conv_grad")
 
 def _choose_weight_kernel(weight: Shape, groups: int, windows: Windows) -> Plan:
     """Picks the kernel for both weight gradients."""
-    constants = (*weight[2:], *windows.constants)
-    if groups > 1 and weight[1] == 1 and weight[0]:
-        return Plan(_KERNELS._weight_depthwise, (*constants, weight[0] // groups), weight)
-    return Plan(_KERNELS._weight, (*constants, groups), weight)
+    options = (*weight[2:], *windows.before, windows.is_padded, *windows.steps)
+    if groups > 1 and weight[1] == 1:
+        return Plan(_KERNELS._weight_depthwise, options, weight)
+    return Plan(_KERNELS._weight, (*options, *group_arguments(groups)), weight)
 
 
 def _forward(x: Shape, weight: Shape, dy: Shape, given: Any) -> tuple[int, Windows]:
@@ -60,7 +61,7 @@ def _check_gradient(dy: Shape, result: Shape, name: str) -> None:
 
 
 @memoised
-def _plan_input(x: Shape, weight: Shape, dy: Shape, *given: Any) -> Plan:
+def _plan_input(x: Shape, weight: Shape, dy: Shape, *given: Any) -> TransposedPlan:
     return choose_transposed_kernel(x, weight, *_forward(x, weight, dy, given))
 
 
@@ -91,7 +92,7 @@ def _weight_sizes(weight_shape: Any, channels: str, out: Operand | None) -> Shap
 def _run_weight(plan: Plan, wide: Operand, narrow: Operand, channels: str, out: Any, backend: str | None) -> Any:
     """`wide` is the image that the windows lie on, and `narrow` has an element for each window."""
     destination = None if out is None else filters(out, 2, channels, "out")
-    result = plan.kernel(wide, narrow, *plan.constants, out=destination, backend=backend)
+    result = plan.kernel(wide, narrow, *plan.options, out=destination, backend=backend)
     return tw.tensor(result, channels + "hw") if isinstance(result, tw.Tensor) else np.asarray(result)
 
 
@@ -174,8 +175,7 @@ def conv_transpose2d_grad_input(
     shape = frame.kernels_shape(parse_shape(input_shape, "input_shape"), "input_shape")
     given = (output_padding, stride, padding, dilation, groups)
     plan = _plan_transposed_input(shape, weight.shape, frame.image.shape, *given)
-    result = run(plan, frame.image, weight, None, None, None, frame.destination(out, shape), backend)
-    return frame.result(result) if out is None else out
+    return run(plan, frame, weight, None, None, None, out, backend)
 
 
 @op("x", "dy")

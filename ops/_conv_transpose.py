@@ -2,38 +2,52 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+import tilewright as tw
 from tilewright.ops._arguments import Library, Operand, Shape, memoised, op, per_axis
-from tilewright.ops._conv import Plan
-from tilewright.ops._views import Frame, check_shape
-from tilewright.ops._windows import Windows, check_channels, filters, parse_options, place_transposed
+from tilewright.ops._layouts import Frame
+from tilewright.ops._views import check_shape, positional
+from tilewright.ops._windows import Windows, check_channels, filters, group_arguments, parse_options, place_transposed
 
 _KERNELS = Library("conv_transpose")
 
 
-def choose_transposed_kernel(shape: Shape, weight: Shape, groups: int, windows: Windows) -> Plan:
+class TransposedPlan(NamedTuple):
+    kernel: tw.Kernel
+    options: Shape  # the kernel's last arguments
+    non_finite_options: Shape  # those of the kernel for weights that are not all finite
+    shape: Shape  # of the result
+
+
+def choose_transposed_kernel(shape: Shape, weight: Shape, groups: int, windows: Windows) -> TransposedPlan:
     """Picks the kernel for every transposed convolution, given the shape of its result."""
-    constants = (*shape[2:], *windows.stride, *windows.dilation, *(before for before, _ in windows.padding))
+    place = (*shape[2:], *windows.before)
+    non_finite = (*place, *windows.stride, *windows.dilation, groups)
     if groups > 1 and weight[1] == 1 and weight[0]:
-        return Plan(_KERNELS._transposed_depthwise, (*constants, weight[0] // groups), shape)
-    return Plan(_KERNELS._transposed, (*constants, groups), shape)
+        return TransposedPlan(_KERNELS._transposed_depthwise, (*place, *windows.steps, groups), non_finite, shape)
+    return TransposedPlan(_KERNELS._transposed, (*place, *windows.steps, *group_arguments(groups)), non_finite, shape)
 
 
-def run_transposed(plan: Plan, frame: Frame, weight: Operand, bias: Any, out: Any, backend: str | None) -> Any:
+def run_transposed(plan: TransposedPlan, frame: Frame, weight: Operand, bias: Any, out: Any, backend: Any) -> Any:
     """Takes the weight with its input channels first."""
-    destination = frame.destination(out, plan.shape)
-    result = plan.kernel(frame.image, weight, bias, *plan.constants, out=destination, backend=backend)
-    return frame.result(result) if out is None else out
+    kernel, options = plan.kernel, plan.options
+    if np.asarray(_KERNELS._count_non_finite(positional(weight, "weight"), backend=backend)):
+        kernel, options = _KERNELS._transposed_non_finite, plan.non_finite_options
+    return frame.run(kernel, (weight, bias, *options), plan.shape, out, backend)
 
 
 @memoised
 def _plan(
     rank: int, x: Shape, weight: Shape, stride: Any, padding: Any, extra: Any, groups: Any, dilation: Any
-) -> Plan:
+) -> TransposedPlan:
     options = parse_options(rank, stride, padding, dilation, groups)
     check_channels(x[1], "input", weight, options.groups, transposed=True)
-    extra = (0,) * (rank == 1) + per_axis(extra, rank, "output_padding", 0)
+    extra = per_axis(extra, rank, "output_padding", 0)
+    if rank == 1:
+        extra = (0, *extra)
     windows, sizes = place_transposed(options, x[2:], weight[2:], extra, rank)
     return choose_transposed_kernel((x[0], weight[1] * options.groups, *sizes), weight, options.groups, windows)
 

@@ -9,8 +9,9 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.ops._arguments import F, Library, Operand, Shape, choice, memoised, op
-from tilewright.ops._results import F32, as_numbers, converted, destination, is_float
-from tilewright.ops._views import broadcast, ordered_like, positional
+from tilewright.ops._layouts import keep_layout
+from tilewright.ops._types import F32, as_numbers, converted, is_float
+from tilewright.ops._views import broadcast, ordered_like
 
 _KERNELS = Library("elementwise")
 _ACTIVATIONS = Library("activations")
@@ -121,28 +122,16 @@ def _as_floats(x: Operand, backend: str | None) -> Operand:
 
 def _map(kernel: tw.Kernel, inputs: tuple[Any, ...], options: tuple[Any, ...], out: Any, backend: str | None) -> Any:
     """Runs a kernel over operands of one shape and type. The first sets the result's layout."""
-    if out is None and type(inputs[0]) is type(inputs[-1]) is np.ndarray:
-        if inputs[0].flags.c_contiguous:
-            return kernel(*inputs, *options, backend=backend)
-        order, back = _memory_order(inputs[0].strides)
-        views = [one.transpose(order) for one in inputs]
-        if views[0].flags.c_contiguous:
-            return kernel(*views, *options, backend=backend).transpose(back)
-    return _map_into(kernel, inputs, options, destination(inputs[0], out), backend)
-
-
-def _map_into(
-    kernel: tw.Kernel, inputs: tuple[Any, ...], options: tuple[Any, ...], result: Operand, backend: str | None
-) -> Operand:
-    kernel(*(positional(one, "x") for one in inputs), *options, out=positional(result, "x"), backend=backend)
-    return result
+    first = inputs[0]
+    # Taken in the order of memory, the axes of a transposed array are one run.
+    order = _memory_order(first.strides) if type(first) is np.ndarray and not first.flags.c_contiguous else None
+    return keep_layout(kernel, inputs, options, out, backend, order=order)
 
 
 @memoised
-def _memory_order(strides: Shape) -> tuple[Shape, Shape]:
-    """The axes from outermost to innermost, and the transposition that undoes that."""
-    order = sorted(range(len(strides)), key=lambda axis: -strides[axis])
-    return tuple(order), tuple(map(order.index, range(len(order))))
+def _memory_order(strides: Shape) -> Shape:
+    """The axes from outermost to innermost."""
+    return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
 
 
 def _arithmetic(a: Any, b: Any, alpha: float | None, out: Any, backend: str | None) -> Any:
@@ -151,8 +140,10 @@ def _arithmetic(a: Any, b: Any, alpha: float | None, out: Any, backend: str | No
         if type(b) is float and (alpha is None or alpha == 1):
             return _map(_KERNELS._mul_number if alpha is None else _KERNELS._add_number, (a,), (b,), None, backend)
         if type(b) is np.ndarray and b.dtype == a.dtype and _common_shape(a.shape, b.shape) == a.shape:
-            kernel, options = (_KERNELS.mul, ()) if alpha is None else (_KERNELS.add, (1.0 if alpha == 1 else alpha,))
-            return _map(kernel, (a, b if b.shape == a.shape else np.broadcast_to(b, a.shape)), options, None, backend)
+            operands = (a, broadcast(b, a.shape, "other"))
+            if alpha is None:
+                return _map(_KERNELS.mul, operands, (), None, backend)
+            return _map(_KERNELS.add, operands, (1.0 if alpha == 1 else alpha,), None, backend)
     numbers = (isinstance(a, int | float), isinstance(b, int | float))
     a, b = (_number_as_array(one) if is_number else one for one, is_number in zip((a, b), numbers))
     return _combine(a, b, numbers, alpha, out=out, backend=backend)
@@ -183,7 +174,7 @@ def _combine(
         operands = (converted(operands[0], dtype, backend), converted(operands[1], dtype, backend))
     inputs = tuple(broadcast(one, shape, "an operand") for one in operands)
     options = () if alpha is None else (alpha,)
-    return _map_into(kernel, inputs, options, destination(like, out, shape, dtype), backend)
+    return keep_layout(kernel, inputs, options, out, backend, like=like, shape=shape, dtype=dtype)
 
 
 @memoised

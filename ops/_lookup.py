@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 import tilewright as tw
 from tilewright.ops._arguments import Library, integer, op
-from tilewright.ops._views import check_shape, ordered, positional
+from tilewright.ops._views import check_shape, named, ordered, positional
 
 _KERNELS = Library("lookup")
 
@@ -53,4 +51,4 @@ def embedding(
     if max_norm is not None:
         _KERNELS._limit_norms(ids, table, max_norm, norm_type, backend=backend)
     result = _KERNELS.embedding(ids, table, out=positional(out, "out"), backend=backend)
-    return out if out is not None else tw.tensor(result, names) if names else np.asarray(result)
+    return named(result, names)

@@ -9,8 +9,8 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.ops._arguments import Library, choice, integer, op
-from tilewright.ops._results import is_float
-from tilewright.ops._views import check_shape, move_last, ordered, ordered_like, positional
+from tilewright.ops._types import is_float
+from tilewright.ops._views import check_shape, move_last, named, ordered, ordered_like, positional
 
 _KERNELS = Library("loss")
 
@@ -41,8 +41,12 @@ def cross_entropy(
             `input`. PyTorch's older `size_average` and `reduce` override it.
         label_smoothing: the share of the target, from 0 to 1, that is spread evenly over all classes.
     """
-    if size_average is not None or reduce is not None:
-        reduction = "none" if reduce is False else "sum" if size_average is False else "mean"
+    if reduce is False:
+        reduction = "none"
+    elif size_average is False:
+        reduction = "sum"
+    elif size_average is not None or reduce is not None:
+        reduction = "mean"
     choice(reduction, "reduction", ("mean", "sum", "none"))
     if not isinstance(label_smoothing, Real) or not 0 <= float(label_smoothing) <= 1:
         raise tw.TileTypeError(f"label_smoothing must be a number from 0 to 1, and got {label_smoothing!r:.80}")
@@ -76,7 +80,7 @@ def cross_entropy(
         losses = _KERNELS.cross_entropy(x, target, weight, ignored, label_smoothing or None, out=each, backend=backend)
 
     if reduction == "none":
-        return tw.tensor(losses, names) if names else np.asarray(losses)
+        return named(losses, names)
     if reduction == "mean" and not soft:
         return np.asarray(_KERNELS._weighted_mean(losses, target, weight, ignored, out=out, backend=backend))
     return np.asarray(_KERNELS._total(losses, losses.size if reduction == "mean" else 1, out=out, backend=backend))

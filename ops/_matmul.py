@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
 
 import tilewright as tw
 from tilewright.ops._arguments import Library, Operand, Shape, memoised, op
-from tilewright.ops._views import broadcast, check_shape, expand, move_last, ordered, ordered_like, positional
+from tilewright.ops._views import broadcast, check_shape, expand, move_last, named, ordered, ordered_like, positional
 
 _KERNELS = Library("matmul")
+
+# Threads share the sum, and not the result, in a product of a few rows and a matrix that is tall and narrow.
+_DEEP_MOST_ROWS = 15  # more rows reuse each element enough to hide its reading
+_DEEP_MOST_COLUMNS = 2048  # more give each thread long runs of its own to read
+_DEEP_LEAST_DEPTH_PER_ROW = 256  # less does not repay the partial sums
+_DEEP_LEAST_ELEMENTS = 1 << 19  # fewer stay in cache
 
 
 class PackedLinear:
@@ -20,6 +27,9 @@ class PackedLinear:
         self.tensor = tensor
         self.shape = tensor.shape
         self.dtype = tensor.dtype
+
+    def __sizeof__(self) -> int:
+        return object.__sizeof__(self) + sys.getsizeof(self.tensor)
 
     def __repr__(self) -> str:
         return f"<weight for linear: {self.tensor!r}>"
@@ -47,7 +57,7 @@ def matmul(input: Any, other: Any, *, out: Any = None, backend: str | None = Non
         out = ordered(out, names)
         check_shape(out, shape, "out")
     result = _multiply(positional(input, "a"), positional(other, "b"), shape, positional(out, "out"), backend)
-    return out if out is not None else tw.tensor(result, names) if names else np.asarray(result)
+    return named(result, names)
 
 
 def _multiply(a: Operand, b: Operand, shape: Shape, out: Operand | None, backend: str | None) -> Any:
@@ -70,7 +80,9 @@ def _multiply(a: Operand, b: Operand, shape: Shape, out: Operand | None, backend
 def _is_deep(rows: int, b: Operand) -> bool:
     """Whether reading `b` is the work, and its rows are too short for threads to share."""
     depth, width = b.shape
-    if rows >= 16 or width > 2048 or depth < 256 * rows or depth * width < 1 << 19 or isinstance(b, tw.Tensor):
+    if isinstance(b, tw.Tensor) or rows > _DEEP_MOST_ROWS or width > _DEEP_MOST_COLUMNS:
+        return False
+    if depth < _DEEP_LEAST_DEPTH_PER_ROW * rows or depth * width < _DEEP_LEAST_ELEMENTS:
         return False
     return b.dtype in (np.float32, np.float64) and b.strides[1] == b.itemsize
 
@@ -90,18 +102,20 @@ def _product_shape(a: Shape, b: Shape) -> Shape:
         batch = np.broadcast_shapes(a[:-2], b[:-2])
     except ValueError:
         raise tw.ShapeError(f"matmul cannot broadcast the batch {a[:-2]} with {b[:-2]}: {shapes}") from None
-    return (*batch, *a[-2:-1], *b[-1:] * (len(b) > 1))
+    columns = b[-1:] if len(b) > 1 else ()
+    return (*batch, *a[-2:-1], *columns)
 
 
 def _product_names(a: Operand, b: Operand, rank: int) -> tuple[str, ...]:
     """The names of the product's axes, or none if it is to be an array."""
     left, right = (one.axes if isinstance(one, tw.Tensor) else ("",) * one.ndim for one in (a, b))
     batch = max(left[:-2], right[:-2], key=lambda axes: (len(axes), all(axes)))
-    names = (*batch, *left[-2:-1], *right[-1:] * (len(right) > 1))
+    columns = right[-1:] if len(right) > 1 else ()
+    names = (*batch, *left[-2:-1], *columns)
     return names if all(names) and len(set(names)) == rank else ()
 
 
-@op("input", "weight", "bias", "residual", also=(PackedLinear,))
+@op("input", "weight", "bias", "residual", packed=PackedLinear)
 def linear(
     input: Any,
     weight: Any,
@@ -164,9 +178,11 @@ def _linear_shape(x: Shape, weight: Shape) -> Shape:
     if not x or len(weight) not in (1, 2):
         raise tw.ShapeError("linear needs an input with at least one axis, and a weight with one or two", notes=[note])
     if x[-1] != weight[-1]:
-        swapped = ["a weight of shape [in_features, out_features] is passed as weight.T"] * (x[-1] == weight[0])
+        notes = [note]
+        if x[-1] == weight[0]:
+            notes.append("a weight of shape [in_features, out_features] is passed as weight.T")
         message = f"linear needs one size for in_features, and got {x[-1]} in input and {weight[-1]} in weight"
-        raise tw.ShapeError(message, notes=[note, *swapped])
+        raise tw.ShapeError(message, notes=notes)
     return (*x[:-1], *weight[:-1])
 
 

@@ -9,7 +9,8 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.ops._arguments import Library, Operand, Shape, integer, memoised, op
-from tilewright.ops._results import computed_type, copy, destination, is_row_major_array
+from tilewright.ops._layouts import destination, keep_layout
+from tilewright.ops._types import computed_type, copy
 from tilewright.ops._views import check_shape, positional
 
 _KERNELS = Library("norms")
@@ -90,7 +91,7 @@ def group_norm(
         raise tw.ShapeError(f"num_groups must divide the {channels} channels of input, and got {groups}")
     parameters = (groups, _flat(weight, (channels,), "weight"), _flat(bias, (channels,), "bias"), eps)
     kernel = _KERNELS._group_norm_across if _has_channels_inside(input, order[1]) else _KERNELS.group_norm
-    return _by_channel(kernel, input, order, parameters, out, backend)
+    return keep_layout(kernel, (input,), parameters, out, backend, order=order)
 
 
 @op("input", "running_mean", "running_var", "weight", "bias", optional=("running_mean", "running_var"))
@@ -119,21 +120,18 @@ def batch_norm(
         return destination(input, out)
     order = _channels_second(input)
     channels = input.shape[order[1] : order[1] + 1]
-    running = [
-        None if one is None else _flat(one, channels, name)
-        for one, name in ((running_mean, "running_mean"), (running_var, "running_var"))
-    ]
+    running = (_flat(running_mean, channels, "running_mean"), _flat(running_var, channels, "running_var"))
     if (running_mean is None) != (running_var is None) or (running_mean is None and not training):
         raise tw.TileTypeError("batch_norm needs both running_mean and running_var, or neither with training=True")
     parameters = (_flat(weight, channels, "weight"), _flat(bias, channels, "bias"), eps)
     if not training:
-        return _by_channel(_KERNELS.batch_norm, input, order, (*running, *parameters), out, backend)
+        return keep_layout(_KERNELS.batch_norm, (input,), (*running, *parameters), out, backend, order=order)
 
     count = input.size // (channels[0] or 1)
     if count == 1:
         raise tw.ShapeError(f"training=True needs more than one value in each channel, and the shape is {input.shape}")
     statistics = _KERNELS._batch_statistics(positional(input.transpose(order), "x"), backend=backend)
-    result = _by_channel(_KERNELS.batch_norm, input, order, (*statistics, *parameters), out, backend)
+    result = keep_layout(_KERNELS.batch_norm, (input,), (*statistics, *parameters), out, backend, order=order)
     if running_mean is not None and count:
         for old, new, correction in zip(running, statistics, (1.0, count / (count - 1))):
             _KERNELS._blend(old, new, momentum, correction, backend=backend)
@@ -160,17 +158,14 @@ def _flat(value: Operand | None, shape: Shape, name: str) -> Any:
 def _over_last_axes(
     kernel: tw.Kernel, x: Operand, count: int, parameters: tuple[Any, ...], out: Any, backend: str | None
 ) -> Any:
-    is_plain = out is None and is_row_major_array(x)
-    if count == 1 and is_plain:
-        return kernel(x, *parameters, backend=backend)
     if count == 1:
-        result = destination(x, out)
-        kernel(positional(x, "x"), *parameters, out=positional(result, "x"), backend=backend)
-        return result
+        return keep_layout(kernel, (x,), parameters, out, backend)
     # A kernel has one group of axes, so these must become one axis: by a copy, unless they lie in order.
     rows = np.asarray(x).reshape(*x.shape[:-count], math.prod(x.shape[-count:]))
-    normalised = kernel(rows, *parameters, backend=backend).reshape(x.shape)
-    return normalised if is_plain else copy(normalised, destination(x, out), backend)
+    normalised = np.asarray(kernel(rows, *parameters, backend=backend)).reshape(x.shape)
+    if out is None and type(x) is np.ndarray and x.flags.c_contiguous:
+        return normalised
+    return copy(normalised, x.dtype, x, out, backend)
 
 
 def _channels_second(x: Operand) -> Shape:
@@ -181,14 +176,3 @@ def _channels_second(x: Operand) -> Shape:
         return tuple(range(x.ndim))
     first = (x.axes.index("n"), x.axes.index("c"))
     return (*first, *(axis for axis in range(x.ndim) if axis not in first))
-
-
-def _by_channel(
-    kernel: tw.Kernel, x: Operand, order: Shape, parameters: tuple[Any, ...], out: Any, backend: str | None
-) -> Any:
-    if out is None and is_row_major_array(x):
-        return kernel(x, *parameters, backend=backend)
-    result = destination(x, out)
-    source, target = (positional(one.transpose(order), "x") for one in (x, result))
-    kernel(source, *parameters, out=target, backend=backend)
-    return result

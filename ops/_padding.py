@@ -8,8 +8,8 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.ops._arguments import Library, Shape, choice, integer, memoised, op
-from tilewright.ops._results import copy, destination, is_float, is_row_major_array
-from tilewright.ops._views import expand, positional
+from tilewright.ops._layouts import keep_layout
+from tilewright.ops._types import copy, is_float
 
 _KERNELS = Library("padding")
 _MODES = ("constant", "reflect", "replicate", "circular")
@@ -37,10 +37,8 @@ def pad(
     if mode != "constant" and value:
         raise tw.TileTypeError(f"value is for mode='constant', and got mode={mode!r}")
     if input.dtype == np.bool_:  # kernels are generic over numbers only
-        result = destination(input, out, passes[-1][1] if passes else input.shape)
         padded = _pad(np.asarray(input).view(np.uint8), passes, mode, int(bool(value)), None, backend)
-        _KERNELS._as_booleans(padded, out=positional(result, "x"), backend=backend)
-        return result
+        return keep_layout(_KERNELS._as_booleans, (padded,), (), out, backend, like=input, shape=padded.shape)
     value = 0.0 if value is None else value
     if isinstance(value, float) and not is_float(input.dtype) and np.isfinite(value):
         value = int(value)
@@ -51,16 +49,12 @@ def _pad(x: Any, passes: tuple[tuple[Shape, Shape], ...], mode: str, value: floa
     """The kernel pads two axes, so more take several passes."""
     options = (getattr(_KERNELS, mode.upper()), value)
     if not passes:
-        return copy(x, destination(x, out), backend)
-    if len(passes) == 1 and x.ndim > 1 and out is None and is_row_major_array(x):
-        return _KERNELS.pad(x, *passes[0][0], *options, backend=backend)
+        return copy(x, x.dtype, x, out, backend)
     for number, (amounts, shape) in enumerate(passes):
-        result = destination(x, out if number == len(passes) - 1 else None, shape)
-        done = x.ndim - 2 * number
-        order = (*range(done, x.ndim), *range(done))
-        views = [one.transpose(order) if x.ndim > 1 else expand(one, 0) for one in (x, result)]
-        _KERNELS.pad(positional(views[0], "x"), *amounts, *options, out=positional(views[1], "x"), backend=backend)
-        x = result
+        left = x.ndim - 2 * number  # the axes that are still to be padded
+        order = (*range(left, x.ndim), *range(left)) if number else None
+        target = out if number == len(passes) - 1 else None
+        x = keep_layout(_KERNELS.pad, (x,), (*amounts, *options), target, backend, shape=shape, order=order, rank=2)
     return x
 
 
@@ -85,6 +79,13 @@ def _check_amounts(before: int, after: int, size: int, mode: str) -> None:
     if before + size + after < 0:
         raise tw.ShapeError(f"{given}, which crops more than there is")
     kept = size + min(before, 0) + min(after, 0)
-    most = {"reflect": size - 1, "circular": kept, "replicate": np.inf if size else 0}.get(mode, np.inf)
+    if mode == "reflect":
+        most = size - 1
+    elif mode == "circular":
+        most = kept
+    elif mode == "replicate" and size == 0:
+        most = 0
+    else:
+        return
     if max(before, after) > max(most, 0):
         raise tw.ShapeError(f"{given}, and mode={mode!r} can add at most {max(most, 0)} on each side")

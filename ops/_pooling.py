@@ -2,15 +2,30 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 import tilewright as tw
-from tilewright.ops._arguments import Library, Operand, Shape, integer, memoised, op, per_axis
-from tilewright.ops._views import Frame
+from tilewright.ops._arguments import Library, Shape, integer, memoised, op, per_axis
+from tilewright.ops._layouts import Frame
+from tilewright.ops._windows import known
 
 _KERNELS = Library("pooling")
+
+# A small window gets a build of its own, which is about 1.5 times as fast. All others share one.
+_SMALL_TAPS = 7
+_SMALL_STEPS = range(1, 5)
+_COLUMN_STEPS = (1, 2)  # at which even a large window gains from knowing them, as vectors then run along rows
+
+
+class _Windows(NamedTuple):
+    """Each field but the result's shape has an entry for each of the two axes."""
+
+    taps: Shape
+    stride: Shape
+    padding: Shape
+    dilation: Shape
+    shape: Shape
+    is_small: bool
 
 
 @op("input")
@@ -38,9 +53,13 @@ def max_pool2d(
     """
     if return_indices:
         raise tw.TileTypeError("max_pool2d does not support return_indices=True")
-    frame, x = _image(input)
-    options, shape = _windows(x.shape, kernel_size, stride, padding, dilation, bool(ceil_mode))
-    return _run(_KERNELS.max_pool2d, frame, x, (*options, bool(ceil_mode)), shape, out, backend)
+    frame = Frame(input, 2)
+    windows = _windows(frame.image.shape, kernel_size, stride, padding, dilation, bool(ceil_mode))
+    options = (*windows.taps, *windows.stride, *windows.padding, *windows.dilation)
+    if windows.is_small:
+        return frame.run(_KERNELS.max_pool2d, (*options, bool(ceil_mode)), windows.shape, out, backend)
+    steps = (known(windows.stride[1], _COLUMN_STEPS), known(windows.dilation[1], _COLUMN_STEPS))
+    return frame.run(_KERNELS._max_of_any_window, (*windows.shape[2:], *options, *steps), windows.shape, out, backend)
 
 
 @op("input")
@@ -62,13 +81,16 @@ def avg_pool2d(
         count_include_pad: counts the padding as zeros. What hangs over it under `ceil_mode` is never counted.
         divisor_override: divides each window's sum by this, and not by its count.
     """
-    frame, x = _image(input)
-    windows, shape = _windows(x.shape, kernel_size, stride, padding, 1, bool(ceil_mode))
+    frame = Frame(input, 2)
+    windows = _windows(frame.image.shape, kernel_size, stride, padding, 1, bool(ceil_mode))
     divisor = None if divisor_override is None else integer(divisor_override, "divisor_override")
     if divisor == 0:
         raise tw.ShapeError("divisor_override must not be 0")
-    options = (*windows[:6], bool(ceil_mode), bool(count_include_pad), divisor)
-    return _run(_KERNELS.avg_pool2d, frame, x, options, shape, out, backend)
+    options, counting = (*windows.taps, *windows.stride, *windows.padding), (bool(count_include_pad), divisor)
+    if windows.is_small:
+        return frame.run(_KERNELS.avg_pool2d, (*options, bool(ceil_mode), *counting), windows.shape, out, backend)
+    arguments = (*windows.shape[2:], *options, *counting, known(windows.stride[1], _COLUMN_STEPS))
+    return frame.run(_KERNELS._mean_of_any_window, arguments, windows.shape, out, backend)
 
 
 @op("input")
@@ -79,34 +101,13 @@ def adaptive_avg_pool2d(input: Any, output_size: Any, *, out: Any = None, backen
         input: `[n, c, h, w]` or `[c, h, w]`. A Tensor has axes of these names, in any order.
         output_size: an integer, or one for each axis, where `None` keeps that axis's size.
     """
-    frame, x = _image(input)
-    sizes = _output_size(x.shape, output_size)
-    return _run(_KERNELS.adaptive_avg_pool2d, frame, x, sizes, (*x.shape[:2], *sizes), out, backend)
-
-
-def _image(input: Operand) -> tuple[Frame | None, Operand]:
-    """The input as (n, c, h, w), and its frame unless it is such an array already."""
-    if type(input) is np.ndarray and input.ndim == 4:
-        return None, input
     frame = Frame(input, 2)
-    return frame, frame.image
-
-
-def _run(
-    kernel: tw.Kernel, frame: Frame | None, x: Operand, options: Any, shape: Shape, out: Any, backend: str | None
-) -> Any:
-    if frame is None and out is None:
-        return kernel(x, *options, backend=backend)
-    frame = frame or Frame(x, 2)
-    result = kernel(x, *options, out=frame.destination(out, shape), backend=backend)
-    return frame.result(result) if out is None else out
+    sizes = _output_size(frame.image.shape, output_size)
+    return frame.run(_KERNELS.adaptive_avg_pool2d, sizes, (*frame.image.shape[:2], *sizes), out, backend)
 
 
 @memoised
-def _windows(
-    shape: Shape, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
-) -> tuple[Shape, Shape]:
-    """The taps, strides, paddings and dilations in a row, and the result's shape."""
+def _windows(shape: Shape, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool) -> _Windows:
     taps = per_axis(kernel_size, 2, "kernel_size", 1)
     strides = taps if stride is None or (isinstance(stride, tuple) and not stride) else per_axis(stride, 2, "stride", 1)
     pads, dilations = per_axis(padding, 2, "padding", 0), per_axis(dilation, 2, "dilation", 1)
@@ -116,12 +117,18 @@ def _windows(
     counts = []
     for size, count, step, pad, gap in zip(shape[2:], taps, strides, pads, dilations):
         room = size + 2 * pad - gap * (count - 1) - 1
-        counts.append(1 + (min(-(-room // step), (size + pad - 1) // step) if ceil_mode else room // step))
+        if ceil_mode:  # a last window may hang over the end, if it starts before the padding there
+            counts.append(1 + min(-(-room // step), (size + pad - 1) // step))
+        else:
+            counts.append(1 + room // step)
     if min(counts) < 1:
         raise tw.ShapeError(
             f"kernel_size {taps} with dilation {dilations} does not fit an image of {shape[2:]} with padding {pads}"
         )
-    return (*taps, *strides, *pads, *dilations), (*shape[:2], *counts)
+    # A window as long as the image has most likely been derived from it, and so will change with it.
+    spans_image = any(count == size > 1 for count, size in zip(taps, shape[2:]))
+    is_small = max(taps) <= _SMALL_TAPS and all(step in _SMALL_STEPS for step in (*strides, *dilations))
+    return _Windows(taps, strides, pads, dilations, (*shape[:2], *counts), is_small and not spans_image)
 
 
 @memoised

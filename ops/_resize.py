@@ -10,8 +10,9 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.ops._arguments import Library, Operand, Shape, choice, integer, memoised, op
-from tilewright.ops._results import computed_type, destination, is_float
-from tilewright.ops._views import Frame, move_last, positional
+from tilewright.ops._layouts import Frame, keep_layout
+from tilewright.ops._types import computed_type, copy, is_float
+from tilewright.ops._views import with_last
 
 _KERNELS = Library("resize")
 
@@ -60,16 +61,15 @@ def interpolate(
     frame = Frame(input, rank)
     x, corners = frame.image, bool(align_corners)
     sizes, steps = _sizes(x.shape[-rank:], size, scale_factor, bool(recompute_scale_factor))
-    target = frame.destination(out, (*x.shape[:-rank], *sizes))
+    shape = (*x.shape[:-rank], *sizes)
     if steps[0] is not None:
         exact = _exact_ratios(mode, bool(antialias), sizes)
         steps = tuple(None if new / old in exact else step for old, new, step in zip(x.shape[-rank:], sizes, steps))
 
     if rank == 2 and mode in ("nearest", "bilinear") and not antialias and is_float(x.dtype):
-        x = _KERNELS.interpolate(x, *sizes, mode == "bilinear", corners, *steps, out=target, backend=backend)
-    else:
-        x = _axis_by_axis(x, sizes, steps, mode, corners, antialias, target, backend)
-    return frame.result(x) if out is None else out
+        return frame.run(_KERNELS.interpolate, (*sizes, mode == "bilinear", corners, *steps), shape, out, backend)
+    resized = _axis_by_axis(x, sizes, steps, mode, corners, antialias, frame.destination(out, shape), backend)
+    return frame.result(resized) if out is None else out
 
 
 def _axis_by_axis(
@@ -78,19 +78,21 @@ def _axis_by_axis(
     """Every filter here is separable. Between the passes, values keep the precision of the arithmetic."""
     final = x.dtype
     between = final if mode.startswith("nearest") else computed_type(final)
-    for back in range(1, len(sizes) + 1):
-        at, count, is_last = x.ndim - back, sizes[-back], back == len(sizes)
-        shape = (*x.shape[:at], count, *x.shape[at + 1 :])
-        result = destination(x, out if is_last else None, shape, final if is_last else between)
-        source, target = (positional(move_last(one, at), "x") for one in (x, result))
+    passes = list(zip(reversed(range(x.ndim)), reversed(sizes), reversed(steps)))
+    if antialias:  # as in PyTorch, an axis that keeps its size is not filtered
+        passes = [(axis, count, step) for axis, count, step in passes if count != x.shape[axis]]
+    if not passes:
+        return copy(x, final, x, out, backend)
+    for axis, count, step in passes:
+        options: tuple[Any, ...]
         if mode == "area":
-            _KERNELS._area_along_axis(source, count, out=target, backend=backend)
+            kernel, options = _KERNELS._area_along_axis, (count,)
         else:
             kernel = _KERNELS._antialiased_along_axis if antialias else _KERNELS._along_axis
-            kernel(
-                source, count, getattr(_KERNELS, _MODES[mode][0]), corners, steps[-back], out=target, backend=backend
-            )
-        x = result
+            options = (count, getattr(_KERNELS, _MODES[mode][0]), corners, step)
+        target, dtype = (out, final) if axis == passes[-1][0] else (None, between)
+        shape, order = (*x.shape[:axis], count, *x.shape[axis + 1 :]), with_last(axis, x.ndim)
+        x = keep_layout(kernel, (x,), options, target, backend, shape=shape, dtype=dtype, order=order)
     return x
 
 

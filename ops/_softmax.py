@@ -9,12 +9,15 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.ops._arguments import Library, Operand, axis_of, op
-from tilewright.ops._results import converted
-from tilewright.ops._views import check_shape, expand, move_last, ordered_like, positional
+from tilewright.ops._layouts import keep_layout
+from tilewright.ops._types import converted
+from tilewright.ops._views import check_shape, ordered_like, positional, with_last
 
 _KERNELS = Library("softmax")
 
-_LONG_ROW, _FEW_ROWS = 16384, 8  # the thread count must not choose the kernel, lest it change the bits
+# Threads share a row that is this long, if there are fewer rows than this. Their own number must not decide, because
+# the two kernels round differently.
+_LONG_ROW, _FEW_ROWS = 16384, 8
 
 Axis = int | str | None
 
@@ -65,7 +68,7 @@ def softmax_grad(
         dy: the gradient of `y`.
         axis: as given to `softmax`. `dim` is another name for this.
     """
-    return _along(_KERNELS.softmax_grad, axis_of(y, axis, dim), (y, _like(dy, y, "dy")), out, backend)
+    return _along(_KERNELS.softmax_grad, axis_of(y, axis, dim), (y, _gradient_of(y, dy)), out, backend)
 
 
 @op("y", "dy")
@@ -79,26 +82,18 @@ def log_softmax_grad(
         dy: the gradient of `y`.
         axis: as given to `log_softmax`. `dim` is another name for this.
     """
-    return _along(_KERNELS.log_softmax_grad, axis_of(y, axis, dim), (y, _like(dy, y, "dy")), out, backend)
+    return _along(_KERNELS.log_softmax_grad, axis_of(y, axis, dim), (y, _gradient_of(y, dy)), out, backend)
 
 
 def _along(kernel: tw.Kernel, at: int, inputs: tuple[Operand, ...], out: Operand | None, backend: str | None) -> Any:
     """Runs a kernel over the last axis along the axis `at` instead."""
-    x = inputs[0]
-    if out is None and at == x.ndim - 1 and type(x) is type(inputs[-1]) is np.ndarray and x.flags.c_contiguous:
-        return kernel(*inputs, backend=backend)
-    result = tw.empty_like(x) if out is None else _like(out, x, "out")
-    *views, destination = (
-        positional(move_last(one, at) if one.ndim else expand(one, 0), "x") for one in (*inputs, result)
-    )
-    kernel(*views, out=destination, backend=backend)
-    return result
+    return keep_layout(kernel, inputs, (), out, backend, order=with_last(at, inputs[0].ndim), rank=1)
 
 
-def _like(value: Operand, like: Operand, name: str) -> Operand:
-    value = ordered_like(value, like)
-    check_shape(value, like.shape, name)
-    return value
+def _gradient_of(y: Operand, dy: Operand) -> Any:
+    dy = ordered_like(dy, y)
+    check_shape(dy, y.shape, "dy")
+    return positional(dy, "dy")
 
 
 def _converted(x: Operand, dtype: Any, backend: str | None) -> Operand:

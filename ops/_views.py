@@ -1,4 +1,4 @@
-"""Views that fit an op's operands to a kernel, and its result to the caller. They take arrays and Tensors alike."""
+"""Views that fit an op's operands to a kernel. They take arrays and Tensors alike."""
 
 from __future__ import annotations
 
@@ -27,6 +27,18 @@ def move_last(value: Operand, at: int) -> Operand:
     return value.transpose((*range(at), *range(at + 1, value.ndim), at))
 
 
+def with_last(axis: int, rank: int) -> Shape | None:
+    """The order of axes that puts this one last, or None if it is last already."""
+    return None if axis >= rank - 1 else (*range(axis), *range(axis + 1, rank), axis)
+
+
+def with_rank(value: Operand, rank: int) -> Operand:
+    """With leading axes of size 1, if it has fewer axes than this."""
+    while value.ndim < rank:
+        value = expand(value, 0)
+    return value
+
+
 def ordered(value: Operand, names: tuple[str, ...]) -> Operand:
     """A Tensor that has just these axis names, with them in this order. Others pass."""
     if isinstance(value, tw.Tensor) and value.axes != names and sorted(value.axes) == sorted(names):
@@ -36,6 +48,11 @@ def ordered(value: Operand, names: tuple[str, ...]) -> Operand:
 
 def ordered_like(value: Operand, like: Operand) -> Operand:
     return ordered(value, like.axes) if isinstance(like, tw.Tensor) else value
+
+
+def named(result: Operand, names: tuple[str, ...]) -> Operand:
+    """A Tensor with these axis names, or an array if there are none."""
+    return tw.tensor(result, names) if names else np.asarray(result)
 
 
 def broadcast(value: Operand, shape: Shape, name: str) -> Operand:
@@ -70,81 +87,3 @@ def spatial_axes(value: Operand, rank: int, others: str) -> tuple[str, ...]:
         if len(own) == 1:
             return own
     return tuple("dhw"[-rank:])
-
-
-class Frame:
-    """How the caller lists the axes of an image with `rank` spatial axes, and the views to and from a kernel's way.
-
-    Kernels see (n, c, h, w) or (n, c, d, h, w): an unbatched image gains `n`, and one with a single spatial axis `h`.
-    """
-
-    __slots__ = ("added", "axes", "image", "kernel_axes", "listed")
-
-    def __init__(self, image: Operand, rank: int, name: str = "input") -> None:
-        self.axes = ("n", "c", *spatial_axes(image, rank, "nc"))
-        if image.ndim not in (rank + 1, rank + 2):
-            raise tw.ShapeError(
-                f"{name} must have the axes ({', '.join(self.axes)}), or ({', '.join(self.axes[1:])}) without a batch, "
-                f"and got the shape {image.shape}"
-            )
-        unbatched = image.ndim == rank + 1
-        self.axes = self.axes[unbatched:]
-        self.added = (0,) * unbatched + (2,) * (rank == 1)
-        self.kernel_axes = "ncdhw" if rank == 3 else "nchw"
-        self.listed = image.axes if isinstance(image, tw.Tensor) else None
-        self.image = self.view(image, name)
-
-    def view(self, value: Operand, name: str) -> Operand:
-        """The kernel's view of a tensor like the image. An array lists its axes as the image does."""
-        if value.ndim != len(self.axes):
-            axes = ", ".join(self.listed or self.axes)
-            raise tw.ShapeError(f"{name} must have the axes ({axes}), and got the shape {value.shape}")
-        if isinstance(value, tw.Tensor):
-            value = by_name(value, self.axes, name)
-        elif self.listed:
-            value = value.transpose([self.listed.index(axis) for axis in self.axes])
-        for at in self.added:
-            value = expand(value, at)
-        if isinstance(value, tw.Tensor) and self.added:
-            return tw.tensor(value, self.kernel_axes)
-        return value
-
-    def operand(self, value: Operand, shape: Shape, name: str) -> Operand:
-        """The kernel's view of a tensor that broadcasts to the result, whose shape is `shape` to the kernel."""
-        if value.ndim < len(self.axes):
-            if isinstance(value, tw.Tensor):
-                for axis in self.axes:
-                    value = value if axis in value.axes else value.expand_dims(0, axis)
-            else:
-                value = value[(*[None] * (len(self.axes) - value.ndim), ...)]
-        return broadcast(self.view(value, name), shape, name)
-
-    def destination(self, out: Operand | None, shape: Shape) -> Operand | None:
-        """The kernel's view of `out=`, if there is one."""
-        if out is None:
-            return None
-        view = self.view(out, "out")
-        if view.shape != shape:
-            raise tw.ShapeError(f"out must have the shape {self.callers_shape(shape)}, and got {out.shape}")
-        return view
-
-    def callers_shape(self, shape: Shape) -> Shape:
-        sizes = dict(zip(self.axes, (size for at, size in enumerate(shape) if at not in self.added)))
-        return tuple(sizes[axis] for axis in self.listed or self.axes)
-
-    def kernels_shape(self, shape: Shape, name: str) -> Shape:
-        if len(shape) != len(self.axes):
-            raise tw.ShapeError(f"{name} must have sizes for ({', '.join(self.listed or self.axes)}), and got {shape}")
-        sizes = [shape[(self.listed or self.axes).index(axis)] for axis in self.axes]
-        for at in self.added:
-            sizes.insert(at, 1)
-        return tuple(sizes)
-
-    def result(self, value: Operand) -> Operand:
-        """A kernel's result with the caller's axes: a Tensor if the image is one, and else an array."""
-        if self.listed is None:
-            array = np.asarray(value) if isinstance(value, tw.Tensor) else value
-            return array.squeeze(self.added) if self.added else array
-        if self.added or not isinstance(value, tw.Tensor):
-            value = tw.tensor(value.squeeze(self.added), self.axes)
-        return by_name(value, self.listed, "the result")

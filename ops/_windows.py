@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import Any, NamedTuple
 
 import tilewright as tw
@@ -9,6 +10,16 @@ from tilewright.ops._arguments import Operand, Shape, integer, per_axis
 from tilewright.ops._views import by_name, expand, spatial_axes
 
 Padding = tuple[tuple[int, int], ...]
+
+# Strides and dilations that real networks use get a build of their own, which is up to twice as fast. All others, such
+# as those that follow from an image's size, share one.
+_COMMON_STRIDES = frozenset((1, 2, 3, 4, 8, 16, 32))
+_COMMON_DILATIONS = frozenset((1, 2, 3, 4, 6, 8, 12, 16, 18, 24, 36))
+
+
+def known(value: int, common: Container[int]) -> int:
+    """What a kernel is told of an option at compile time: its value if that is a common one, and otherwise 0."""
+    return value if value in common else 0
 
 
 class Options(NamedTuple):
@@ -29,19 +40,42 @@ class Windows(NamedTuple):
     counts: Shape
 
     @property
-    def constants(self) -> Shape:
-        """As the kernels take them."""
-        return (*self.stride, *self.dilation, *(side for pair in self.padding for side in pair))
+    def before(self) -> Shape:
+        """The padding before each axis."""
+        return tuple(before for before, _ in self.padding)
+
+    @property
+    def is_padded(self) -> bool:
+        return any(side > 0 for pair in self.padding for side in pair)
+
+    @property
+    def known_stride(self) -> Shape:
+        return tuple(known(step, _COMMON_STRIDES) for step in self.stride)
+
+    @property
+    def known_dilation(self) -> Shape:
+        return tuple(known(gap, _COMMON_DILATIONS) for gap in self.dilation)
+
+    @property
+    def steps(self) -> Shape:
+        """The strides and dilations as the kernels take them."""
+        return (*self.stride, *self.dilation, *self.known_stride, *self.known_dilation)
+
+
+def group_arguments(groups: int) -> Shape:
+    """The number of groups as the kernels take it."""
+    return groups, known(groups, (1,))
 
 
 def parse_options(rank: int, stride: Any, padding: Any, dilation: Any, groups: Any) -> Options:
-    added = rank == 1
-    return Options(
-        (1,) * added + per_axis(stride, rank, "stride", 1),
-        "same" if isinstance(padding, str) and padding == "same" else ((0, 0),) * added + _parse_padding(padding, rank),
-        (1,) * added + per_axis(dilation, rank, "dilation", 1),
-        integer(groups, "groups", 1),
-    )
+    strides = per_axis(stride, rank, "stride", 1)
+    pairs = "same" if isinstance(padding, str) and padding == "same" else _parse_padding(padding, rank)
+    options = Options(strides, pairs, per_axis(dilation, rank, "dilation", 1), integer(groups, "groups", 1))
+    if rank > 1:
+        return options
+    if not isinstance(pairs, str):
+        pairs = ((0, 0), *pairs)
+    return Options((1, *options.stride), pairs, (1, *options.dilation), options.groups)
 
 
 def _parse_padding(padding: Any, rank: int) -> Padding:
@@ -74,7 +108,9 @@ def filters(weight: Operand, rank: int, channels: str = "oi", name: str = "weigh
     weight = by_name(weight, axes, name)
     if rank == 1:
         weight = expand(weight, 2)
-    return tw.tensor(weight, "oidhw" if rank == 3 else "oihw") if isinstance(weight, tw.Tensor) else weight
+    if not isinstance(weight, tw.Tensor):
+        return weight
+    return tw.tensor(weight, "oidhw" if rank == 3 else "oihw")
 
 
 def check_groups(count: int, groups: int, what: str) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,9 +12,39 @@ from tilewright.ops._windows import Options, Windows
 
 KERNELS = Library("winograd")
 
+# With fewer channels, or more dilation, the transforms cost more than the products save.
 _LEAST_CHANNELS = 16
 _MOST_DILATION = 16
-_SCRATCH_BYTES = 1 << 20  # for the transformed patches of one iteration, unless that leaves it very few tiles
+
+# Transformed filters are four times as large, and with few tiles making or reading them is most of the work.
+_LEAST_TILES = 16
+_LEAST_TILES_PREPACKED = 4
+
+# Tiles that hang over the edges waste products. Winograd pays while it needs at most this share of the direct ones.
+_MOST_PRODUCTS = 0.6
+
+_PLANES = 36  # the values in a transformed patch
+
+# The transformed patches of one iteration should stay in cache, but few tiles reuse each filter too little.
+_SCRATCH_BYTES = 1 << 20
+_ITERATION_LEAST_TILES = 12
+_ITERATION_MOST_TILES = 56
+
+_FILTER_STEP = 64  # threads share the filters in multiples of this, which is plenty of work for one transformed patch
+
+# Estimates of an iteration's cycles, which count only beside each other.
+_PRODUCT_CYCLES = 2.25  # for a tile, a channel and a filter
+_PATCH_CYCLES = 10  # for a tile and a channel
+_RESULT_CYCLES = 7  # for a tile and a filter
+_FILTER_READ_TILES = 2  # reading the filters costs as much as this many more tiles
+
+
+class _Cut(NamedTuple):
+    """What one iteration takes: `rows` by `columns` times the dilation in tiles, and some of the filters."""
+
+    rows: int
+    columns: int
+    filters: int
 
 
 def suits(dtype: Any, weight: Shape, options: Options) -> bool:
@@ -34,19 +64,29 @@ def arguments(x: Shape, filters: int, windows: Windows, prepacked: bool, threads
     (batch, channels), (dh, dw), (height, width) = x[:2], windows.dilation, windows.counts
     down, across = batch * _up(height, 4 * dh) * dh, _up(width, 4 * dw)
     tiles = down * across * dw
-    # Transformed filters are four times as large, and with few tiles making or reading them is most of the work.
-    if tiles < (4 if prepacked else 16) or 36 * tiles > 0.6 * 9 * batch * height * width:
+    if tiles < (_LEAST_TILES_PREPACKED if prepacked else _LEAST_TILES):
         return None
-    most = max(12, dw, min(56, _SCRATCH_BYTES // (36 * 4 * channels)))
+    if _PLANES * tiles > _MOST_PRODUCTS * 3 * 3 * batch * height * width:
+        return None
+    cut = _fastest_cut(channels, filters, down, across, dw, threads)
+    return (*windows.counts, *windows.before, *windows.dilation, *windows.known_dilation, *cut)
 
-    def cycles(cut: tuple[int, int, int]) -> float:
-        rows, columns, panels = cut
-        count, own = rows * columns * dw, min(filters, 64 * panels)
-        iteration = (count + 2) * 2.25 * channels * own + count * (10 * channels + 7 * own)
-        return iteration * _up(_up(down, rows) * _up(across, columns) * _up(filters, own), threads)
 
-    widths = {_up(across, _up(across, most // dw) + more) for more in range(3)}
-    shares = {_up(filters, 64 * parts) for parts in range(1, threads + 1)}
-    cuts = itertools.product(range(1, min(down, most) + 1), sorted(widths), sorted(shares))
-    best = min((cut for cut in cuts if cut[0] * cut[1] * dw <= most), key=cycles)
-    return (*windows.constants[2:], *best)
+def _fastest_cut(channels: int, filters: int, down: int, across: int, dilation: int, threads: int) -> _Cut:
+    """Cuts `down` by `across * dilation` tiles. The cut affects only speed, so it may depend on the threads."""
+    fitting = _SCRATCH_BYTES // (_PLANES * channels * np.float32().itemsize)
+    most_tiles = max(_ITERATION_LEAST_TILES, dilation, min(_ITERATION_MOST_TILES, fitting))
+
+    def cycles(cut: _Cut) -> float:
+        tiles, own = cut.rows * cut.columns * dilation, min(filters, cut.filters)
+        products = (tiles + _FILTER_READ_TILES) * _PRODUCT_CYCLES * channels * own
+        transforms = tiles * (_PATCH_CYCLES * channels + _RESULT_CYCLES * own)
+        iterations = _up(down, cut.rows) * _up(across, cut.columns) * _up(filters, own)
+        return (products + transforms) * _up(iterations, threads)
+
+    fewest_pieces = _up(across, most_tiles // dilation)  # of a row of tiles; one or two more may share out better
+    rows = range(1, min(down, most_tiles) + 1)
+    columns = sorted({_up(across, fewest_pieces + more) for more in range(3)})
+    shares = sorted({_FILTER_STEP * _up(filters, _FILTER_STEP * parts) for parts in range(1, threads + 1)})
+    cuts = itertools.starmap(_Cut, itertools.product(rows, columns, shares))
+    return min((cut for cut in cuts if cut.rows * cut.columns * dilation <= most_tiles), key=cycles)

@@ -176,5 +176,16 @@ def test_a_results_shape_is_known_without_running(name, weight, image):
     options = dict(stride=[2, 3], padding=[1, 0], dilation=2, groups=2)
     expected = getattr(torch.nn.functional, name)(torch.ones(image), torch.ones(weight), **options).shape
     assert getattr(ops, f"{name}_shape")(image, weight, **options) == expected
-    with pytest.raises(tw.ShapeError, match="input has 4 channels|do not divide"):
+    with pytest.raises(tw.ShapeError, match=r"input has 4 channels|do not divide"):
         getattr(ops, f"{name}_shape")(image, weight, groups=3)
+
+
+@pytest.mark.parametrize("value", [np.nan, -np.inf])
+@pytest.mark.parametrize("weight, groups", [((4, 3, 3, 3), 2), ((4, 1, 3, 2), 4)])
+def test_a_transposed_weight_that_is_not_finite_reaches_only_its_own_results(backend, weight, groups, value):
+    x, w = rand(2, 4, 5, 6), rand(*weight)
+    w[1, 0, 0, 1] = value
+    options = dict(stride=(2, 1), padding=(0, 1), dilation=(1, 2), groups=groups)
+    expected = expected_from_torch("conv_transpose2d", x.astype(np.float64), w.astype(np.float64), **options)
+    assert_close(ops.conv_transpose2d(x, w, **options), expected)
+    assert_close(ops.conv2d_grad_input(expected.shape, w, x, **options), expected)
