@@ -17,6 +17,8 @@ from c.vector_harness import (
     awkward,
     builds,
     every_build,
+    fitting,
+    narrow_builds,
     numpy_type,
     random_bits,
 )
@@ -42,13 +44,19 @@ def check_loads(program, dtype):
         return program.add(v.store(Y, expression, dtype, lanes), y=dtype, x=dtype, **arrays)
 
     first = add(v.load(X, dtype, lanes, N))
-    skipped = c.conditional(c.binary("&&", c.binary(">", M, 0), c.binary("<", M, 99)), M, 0)
+    skipped = c.conditional(c.binary("&&", c.binary(">", M, 0), c.binary("<", M, 999)), M, 0)
     between = add(v.load_between(X - skipped, M, N, dtype, lanes))
     fixed = {stride: add(v.load_strided(X + M, stride, dtype, lanes)) for stride in (-1, 2, 3, 4, 5)}
     strided = add(v.load_strided(X, M, dtype, lanes, N))
     gather = add(v.gather(X, AT, dtype, lanes), at=DType.i64)
     mask = v.load(MASK, DType.bool, lanes)
     gather_masked = add(v.gather(X, AT, dtype, lanes, mask), at=DType.i64, mask=DType.bool)
+    offsets = v.load(AT, DType.i32, lanes)
+    indexed = add(v.gather_indexed(X, offsets, dtype, lanes), at=DType.i32)
+    indexed_masked = {
+        slack: add(v.gather_indexed(X + M, offsets, dtype, lanes, mask, bool(slack)), at=DType.i32, mask=DType.bool)
+        for slack in (0, 3)
+    }
     yield
     x, y, index = data(dtype, 5 * lanes), data(dtype, lanes, seed=1), np.arange(lanes)
 
@@ -67,9 +75,15 @@ def check_loads(program, dtype):
         span = x[: abs(stride) * (lanes - 1) + 1]
         check(run, span[::stride], True, span, m=lanes - 1 if stride < 0 else 0)
     at = np.random.default_rng(0).integers(0, len(x), lanes)
+    at[0], at[-1] = 0, len(x) - 1
     check(gather, x[at], True, x, at)
-    for keep in (index % 3 == 0, index % 3 != 0):
-        check(gather_masked, x[at], keep, x, np.where(keep, at, len(x)), keep)
+    check(indexed, x[at], True, x, at.astype("i4"))
+    for keep in (index % 3 == 0, index % 3 != 0, index >= 0, index < 0):
+        places = np.where(keep, at, len(x) + 3)
+        check(gather_masked, x[at], keep, x, places, keep)
+        for slack, run in indexed_masked.items():
+            padded = np.concatenate([x.view("u1"), np.zeros(slack if dtype.size < 4 else 0, "u1")])
+            check(run, x[at], keep, padded, (places - lanes).astype("i4"), keep, m=lanes)
 
 
 def check_stores(program, dtype):
@@ -106,7 +120,7 @@ def check_stores(program, dtype):
         check(run, np.arange(count * lanes), x.reshape(4, lanes)[:count].T.ravel())
     at = np.random.default_rng(0).permutation(3 * lanes)[:lanes]
     check(scatter, at, x[:lanes], at)
-    for keep in (index % 3 == 0, index % 3 != 0):
+    for keep in (index % 3 == 0, index % 3 != 0, index >= 0):
         check(masked, index[keep], x[:lanes][keep], keep)
         check(scatter_masked, at[keep], x[:lanes][keep], at, keep)
 
@@ -174,6 +188,13 @@ def run_checks(program, checks):
 def test_memory(build, tmp_path):
     program = Program(build, tmp_path)
     run_checks(program, memory_checks(program))
+
+
+@narrow_builds
+def test_memory_in_narrow_lanes(build, lanes, tmp_path):
+    program = Program(build, tmp_path, lanes)
+    dtypes = fitting((DType.bool, DType.u8, DType.i16, DType.bf16, DType.f32, DType.i64), build, lanes)
+    run_checks(program, [check(program, dtype) for check in (check_loads, check_stores) for dtype in dtypes])
 
 
 def test_atomics(tmp_path):

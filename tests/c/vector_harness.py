@@ -85,6 +85,24 @@ def builds():
 every_build = pytest.mark.parametrize("build", builds(), ids=str)
 
 
+def narrow_cases():
+    """Builds, each with a number of lanes. Usually they are one register of bytes, and one of 32-bit values."""
+    vector_builds = [build for build in builds() if build.most_lanes >= 4]
+    if os.environ.get("TILEWRIGHT_TEST_EVERY_BUILD"):
+        return [(build, build.target.vector_bytes * bits // 8) for build in vector_builds for bits in (2, 4, 8, 16)]
+    best, plain = vector_builds[0], next(build for build in vector_builds if build.target.name == "generic")
+    return [(best, best.target.vector_bytes), (best, best.target.vector_bytes // 4), (plain, 8)]
+
+
+narrow_builds = pytest.mark.parametrize(("build", "lanes"), narrow_cases(), ids=str)
+
+
+def fitting(dtypes, build, lanes):
+    """The types of which so many lanes take at most four registers. More would work, but compile slowly."""
+    sizes = {dtype: dtype.compute.size if dtype.is_float else dtype.size for dtype in dtypes}
+    return [dtype for dtype in dtypes if sizes[dtype] * lanes <= 4 * build.target.vector_bytes]
+
+
 def numpy_type(dtype):
     return np.dtype(
         ml_dtypes.bfloat16 if dtype is DType.bf16 else "?" if dtype is DType.bool else dtype.kind + str(dtype.size)
@@ -128,12 +146,15 @@ def random_bits(dtype, count, seed=0):
 class Program:
     """Add snippets, then enter it to build and call them."""
 
-    def __init__(self, build, folder):
-        self.build, self.folder = build, folder
-        self.vectors = Vectors(build.target)
+    def __init__(self, build, folder, narrow_lanes=None):
+        """With `narrow_lanes`, every type has that many lanes, and narrow integers stay narrow."""
+        self.build, self.folder, self.narrow_lanes = build, folder, narrow_lanes
+        self.vectors = Vectors(build.target).narrow if narrow_lanes else Vectors(build.target)
         self.snippets = []
 
     def lanes(self, *dtypes):
+        if self.narrow_lanes:
+            return self.narrow_lanes
         widest = max(4, *(dtype.size for dtype in dtypes))
         return min(self.build.most_lanes, self.build.target.vector_bytes // widest)
 

@@ -7,8 +7,8 @@ TW_INLINE $V $self($I mask, $V a, $V b) { return mask ? a : b; }
 /* Chooses by the result of a C comparison of values as wide as these. */
 TW_INLINE $V $self($I mask, $V a, $V b) { return ($V)((mask & ($I)a) | (~mask & ($I)b)); }
 
-//: where
-TW_INLINE $V $self($M mask, $V a, $V b) { return $select($wide_mask(mask), a, b); }
+//: where in scalar vector wide
+TW_INLINE $V $self($M mask, $V a, $V b) { return $select($mask_of_bool.I(mask), a, b); }
 
 //: not bool in scalar
 TW_INLINE $V $self($V a) { return !a; }
@@ -90,67 +90,56 @@ TW_INLINE $V $self($V a, $V b, $V c) { return a * b + c; }
 //: muladd
 TW_INLINE $V $self($V a, $V b, $V c) { return $add($mul(a, b), c); }
 
-//: shl
-TW_INLINE $V $self($V a, $V b) { return $select(($U)b < $BITS, ($V)(($U)a << (($U)b & ($BITS - 1))), $splat(0)); }
+//: square
+/* For a series, to which a tiny square is as good as none. The addend keeps it from underflowing. */
+TW_INLINE $V $self($V a) { return $muladd(a, a, $splat($NEGLIGIBLE * $NEGLIGIBLE)); }
 
-//: shr i
-TW_INLINE $V $self($V a, $V b) { return a >> $select(($U)b < $BITS, b, $splat($BITS - 1)); }
+//: product_error if defined(TW_HAS_FMA)
+/* a * b - c, for a c near the product, without the product's rounding. */
+TW_INLINE $V $self($V a, $V b, $V c) { return $fma(a, b, -c); }
 
-//: shr u
-TW_INLINE $V $self($V a, $V b) { return $select(b < $BITS, a >> (b & ($BITS - 1)), $splat(0)); }
+//: product_error
+/* Dekker's method: the products of halves are exact. */
+TW_INLINE $V $self($V a, $V b, $V c) {
+    const $S.U high_half = ~($S.U)0 << ($MANTISSA / 2 + 1);
+    $V a_high = $from_bits($bits(a) & high_half), a_low = a - a_high;
+    $V b_high = $from_bits($bits(b) & high_half), b_low = b - b_high;
+    return (a_high * b_high - c) + a_high * b_low + a_low * b_high + a_low * b_low;
+}
 
-//: floordiv i
+//: fmod_far
+TW_OUTLINE $V $self($V a, $V b) { return $binary_libm:fmod(a, b); }
+
+//: fmod_limit if defined(TW_HAS_FMA)
+/* The quotients for which `product_error` gives an exact remainder. */
+TW_INLINE $S $self(void) { return $WHOLE; }
+
+//: fmod_limit
+TW_INLINE $S $self(void) { return 1 << $MANTISSA / 2; }
+
+//: fmod
+/* C's fmod, which is exact. The rounded quotient is either right or one too many. */
 TW_INLINE $V $self($V a, $V b) {
-    $V divisor = $select((b == 0) | (b == -1), $splat(1), b); /* those two can trap */
-    $V quotient = a / divisor, rest = $sub(a, $mul(quotient, divisor));
-    quotient = $sub(quotient, ($V)((rest != 0) & ((rest ^ b) < 0)) & 1);
-    return $select(b == 0, b, $select(b == -1, $neg(a), quotient));
-}
-
-//: floordiv u
-TW_INLINE $V $self($V a, $V b) { return $select(b == 0, b, a / $select(b == 0, $splat(1), b)); }
-
-//: mod i u
-TW_INLINE $V $self($V a, $V b) { return $select(b == 0, b, $sub(a, $mul($floordiv(a, b), b))); }
-
-//: floordiv f in scalar
-TW_OUTLINE $V $self($V a, $V b) {
-    if (b == 0) return a / b;
-    $V rest = $binary_libm:fmod(a, b), quotient = (a - rest) / b;
-    if (rest != 0 && (rest < 0) != (b < 0)) quotient -= 1;
-    if (quotient == 0) return $copysign(0, a / b);
-    $V whole = $floor(quotient); /* the division may have rounded to just under an integer */
-    return quotient - whole > 0.5f ? whole + 1 : whole;
-}
-
-//: mod f in scalar
-TW_OUTLINE $V $self($V a, $V b) {
-    $V rest = $binary_libm:fmod(a, b);
-    if (rest == 0) return $copysign(0, b);
-    return (rest < 0) != (b < 0) ? rest + b : rest;
+    $V size = $abs(a), divisor = $abs(b), ratio = size / divisor;
+    if ($rarely_any.I((ratio >= $fmod_limit()) & (b != 0))) return $fmod_far(a, b);
+    $V rest = -$product_error($floor(ratio), divisor, size);
+    rest = $select(rest < 0, rest + divisor, rest);
+    return $copysign($select(size < divisor, size, rest), a); /* the divisor may be infinite */
 }
 
 //: floordiv f
-TW_INLINE $V $self($V a, $V b) { return $lane_by_lane:floordiv(a, b); }
+TW_INLINE $V $self($V a, $V b) {
+    $V rest = $fmod(a, b), quotient = (a - rest) / b;
+    quotient = $select((rest != 0) & ((rest < 0) ^ (b < 0)), quotient - 1, quotient);
+    $V whole = $floor(quotient); /* the division may have rounded to just under an integer */
+    whole = $select(quotient - whole > 0.5f, whole + 1, whole);
+    return $select(b == 0, a / b, $select(quotient == 0, $copysign($splat(0), a / b), whole));
+}
 
 //: mod f
-TW_INLINE $V $self($V a, $V b) { return $lane_by_lane:mod(a, b); }
-
-//: pow f
-TW_INLINE $V $self($V a, $V b) { return $binary_libm:pow(a, b); }
-
-//: pow i u in vector
-TW_INLINE $V $self($V a, $V b) { return $lane_by_lane:pow(a, b); }
-
-//: pow i
-TW_INLINE $V $self($V a, $V b) { return b < 0 && a != 1 && a != -1 ? 0 : ($V)$pow.U(($U)a, ($U)b); }
-
-//: pow u
 TW_INLINE $V $self($V a, $V b) {
-    $V power = 1;
-    for (; b; b >>= 1, a *= a)
-        if (b & 1) power *= a;
-    return power;
+    $V rest = $fmod(a, b);
+    return $copysign($select((rest != 0) & ((rest < 0) ^ (b < 0)), rest + b, rest), b);
 }
 
 //: round

@@ -1,23 +1,30 @@
 /* Conversions. `widen` is what a load does to raw elements, and `narrow` what a store does. templates.py explains the
    notation. */
 
-//: widen 32bit 64bit
+//: widen i u 32bit 64bit
 TW_INLINE $V $self($R a) { return a; }
 
-//: narrow 32bit 64bit
+//: narrow i u 32bit 64bit
 TW_INLINE $R $self($V a) { return a; }
 
-//: widen i u
-TW_INLINE $V $self($R a) { return $convert:i32(a); }
-
-//: narrow i u
-TW_INLINE $R $self($V a) { return $convert.i32:R(a); }
-
 //: widen bool
-TW_INLINE $V $self($R a) { return $convert.u8:i32(a) != 0; }
+TW_INLINE $V $self($R a) { return $convert.u8:I(a) != 0; }
 
 //: narrow bool
-TW_INLINE $R $self($V a) { return $convert.i32:u8(a & 1); }
+TW_INLINE $R $self($V a) { return $convert.I:u8(a & 1); }
+
+//: promote i8 u8 i16 u16 in scalar vector wide
+/* From narrow lanes to those of the language's own arithmetic. */
+TW_INLINE $P $self($V a) { return $convert:P(a); }
+
+//: promote
+TW_INLINE $V $self($V a) { return a; }
+
+//: demote i8 u8 i16 u16 in scalar vector wide
+TW_INLINE $V $self($P a) { return $convert.P:V(a); }
+
+//: demote
+TW_INLINE $V $self($V a) { return a; }
 
 //: widen bf16
 TW_INLINE $V $self($R a) { return $from_bits.V($convert.u16:u32(a) << 16); }
@@ -58,7 +65,7 @@ TW_INLINE $V $self($V a) { return $from_bits.V($round_bits(a) & 0xffff0000); }
 //: round_to_element f16
 TW_INLINE $V $self($V a) { return $widen($narrow(a)); }
 
-//: cast:bool
+//: cast:bool in scalar vector wide
 TW_INLINE $M $self($V a) { return $ne(a, $splat(0)); }
 
 //: bitcast
@@ -83,4 +90,33 @@ TW_INLINE $V.f32 $self($V a) {
 TW_INLINE $V $self($V a) {
     const $S low = (($S)1 << ($BITS - $MANTISSA - 1)) - 1;
     return $select(($U)$abs(a) >> ($MANTISSA + 1) == 0, a, (a | ((a & low) + low)) & ~low);
+}
+
+//: convert:f32 i64 u64 in vector
+TW_INLINE $V.f32 $self($V a) { return $convert.f64:f32($convert:f64($round_to_odd(a))); }
+
+//: convert:f64 u32 in vector
+/* In the last bits of 2^52, an integer stands for itself. */
+TW_INLINE $V.f64 $self($V a) { return ($V.f64)($convert:u64(a) | ($V.u64)$splat.f64(0x1p52)) - 0x1p52; }
+
+//: convert:u32 f64 in vector if defined(__AVX2__) && !defined(__AVX512DQ__)
+/* The other way, for a number that is not negative. */
+TW_INLINE $V.u32 $self($V a) { return $convert.u64:u32(($U)($floor(a) + 0x1p52)); }
+
+//: convert:f64 i32 in vector if defined(__aarch64__)
+TW_INLINE $V.f64 $self($V a) { return $convert.i64:f64($convert:i64(a)); }
+
+//: convert:f64 i64 u64 in vector if defined(__AVX2__) && !defined(__AVX512DQ__)
+/* Each half of the bits goes into the last bits of a power of two. Only the final sum rounds. */
+TW_INLINE $F $self($V a) {
+    const uint64_t bias = ($S)-1 < 1 ? $SIGN : 0; /* makes a signed number unsigned */
+    $F high = ($F)((($U)a ^ bias) >> 32 | ($U)$splat.F(0x1p84)), low = ($F)((($U)a & 0xffffffff) | ($U)$splat.F(0x1p52));
+    return (high - (0x1p84 + 0x1p52 + (double)bias)) + low;
+}
+
+//: convert:i64|u64 f64 in vector if defined(__AVX2__) && !defined(__AVX512DQ__)
+/* Shifts the mantissa by the exponent. */
+TW_INLINE $V.to $self($V a) {
+    $U size = $shr.U(($U)a << 11 | $SIGN, ($BIAS + 63) - (($U)$abs(a) >> $MANTISSA)), negative = ($U)(a < 0);
+    return ($V.to)((size ^ negative) - negative);
 }

@@ -10,11 +10,12 @@ from tilewright.backends.c.emit import c
 from tilewright.backends.c.emit.vectors.vec import Vec
 from tilewright.dsl.types import DType
 
+X86_SIZES = {8: "b", 16: "w", 32: "d", 64: "q"}  # the letters that end its integer instructions
+
 _LN2_HIGH = (0x2C5C8 / 2**18, 0xB17217F7 / 2**32)  # so short that its product with any exponent is exact
 
 # Each is (for 32 bits, for 64 bits). Integers are spelled as plain C integers, and floats in the template's type.
 _NAMED: dict[str, tuple[int, int] | tuple[float, float]] = {
-    "BITS": (32, 64),
     "MANTISSA": (23, 52),
     "BIAS": (127, 1023),
     "NEON_TYPE": (41, 42),  # how clang's Arm builtins are told the type of a float vector
@@ -30,7 +31,8 @@ _NAMED: dict[str, tuple[int, int] | tuple[float, float]] = {
     "LOG2E": (1 / math.log(2), 1 / math.log(2)),
     "SQRT_HALF": (math.sqrt(0.5), math.sqrt(0.5)),
     "TWO_OVER_PI": (2 / math.pi, 2 / math.pi),
-    "EXP_UNDERFLOW": (104.6, 745.8),  # its negative rounds to the exponent -(BIAS + MANTISSA + 1), where exp is 0
+    "EXP_UNDERFLOW": (104.6, 745.8),  # exp(-x) rounds to 0
+    "EXP_NORMAL": (87.0, 708.0),  # exp(-x) is a normal number up to here
     "EXP_OVERFLOW": (89.0, 710.0),
     "SATURATED": (20.0, 40.0),  # exp(-x) vanishes beside 1
 }
@@ -52,6 +54,8 @@ def named_constant(name: str, vec: Vec) -> c.Expr:
     if name == "BYTES":
         return c.expression(vec.value.size)
     dtype = vec.value.dtype
+    if name == "BITS":
+        return c.expression(dtype.bits)
     if name == "SIGN":
         return c.Token(f"{1 << dtype.bits - 1:#x}u")
     narrow, wide = _NAMED[name]
@@ -66,9 +70,10 @@ def name_part(name: str, vec: Vec, op: str) -> str:
         "op": op,
         "bits": str(vec.size * 8),
         "x86_type": "pd" if wide else "ps",
-        "x86_integer": "q" if wide else "d",
+        "x86_integer": X86_SIZES[vec.dtype.bits],
+        "x86_mode": "qi" if vec.dtype.bits == 8 else "hi",
         "x86_width": "256" if vec.size == 32 else "",
-        "arm_type": f"v{vec.lanes}df" if wide else f"v{vec.lanes}sf",
+        "mode": f"v{vec.lanes}df" if wide else f"v{vec.lanes}sf",
     }
     return parts[name]
 
@@ -80,7 +85,7 @@ def _integer(value: int, dtype: DType) -> c.Expr:
         return -_integer(-value, dtype)
     if dtype.bits == 64:
         return c.call("UINT64_C" if dtype.kind == "u" else "INT64_C", value)
-    return c.Token(f"{value}u" if dtype.kind == "u" else str(value))
+    return c.Token(f"{value}u" if dtype is DType.u32 else str(value))
 
 
 def _float(value: float, dtype: DType) -> c.Expr:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
 from tilewright.backends.c.emit import c
-from tilewright.backends.c.emit.vectors import templates
+from tilewright.backends.c.emit.vectors import instructions, templates
 from tilewright.backends.c.emit.vectors.constants import name_part, named_constant
 from tilewright.backends.c.emit.vectors.statements import first_available
 from tilewright.backends.c.emit.vectors.templates import Parameter
@@ -25,8 +25,8 @@ _REFERENCE = re.compile(r"\$(\w+)(?:\.(\w+))?(?::(\w+))?")
 
 
 class Definitions:
-    def __init__(self, rules: Mapping[str, Rule]) -> None:
-        self._rules = rules
+    def __init__(self, rules: Mapping[str, Rule], wide_rules: Mapping[str, Rule], in_halves: Rule) -> None:
+        self._rules, self._wide_rules, self._in_halves = rules, wide_rules, in_halves
         self._typedefs: dict[str, str] = {}
         self._texts: dict[str, str] = {}  # each comes after those that it uses
 
@@ -36,14 +36,17 @@ class Definitions:
         if vec.lanes == 1:
             return scalar
         name = f"tw_{vec}"
-        self._typedefs[name] = f"typedef {scalar} {name} __attribute__((vector_size({vec.size})));"
+        if vec.is_wide:
+            self._typedefs[name] = f"typedef struct {{ {self.ctype(vec.half)} low, high; }} {name};"
+        else:
+            self._typedefs[name] = f"typedef {scalar} {name} __attribute__((vector_size({vec.size})));"
         return name
 
     def use(self, name: str, vec: Vec, parameter: Parameter | None = None) -> str:
         """The C name of a definition, which is added if it is new."""
         symbol = f"tw_{name}_{vec}" if parameter is None else f"tw_{name}_{vec}_{parameter}"
         if symbol not in self._texts:
-            text = self._text(name, vec, parameter)
+            text = self.text(name, vec, parameter)
             self._texts[symbol] = _REFERENCE.sub(lambda match: self._resolve(match, symbol, vec, parameter), text)
         return symbol
 
@@ -57,8 +60,12 @@ class Definitions:
     def render(self) -> str:
         return "\n".join([templates.prelude(), *self._typedefs.values(), "", *self._texts.values(), ""])
 
-    def _text(self, name: str, vec: Vec, parameter: Parameter | None) -> str:
-        conditional, portable = [], []
+    def text(self, name: str, vec: Vec, parameter: Parameter | None) -> str:
+        """A definition, with its `$` references still in it."""
+        is_wide = templates.is_wide(vec, parameter)
+        rules = self._wide_rules if is_wide else self._rules
+        conditional = [] if is_wide else instructions.alternatives(name, vec, parameter)
+        portable = []
         for template in templates.find(name, vec, parameter):
             text = _NAME_PART.sub(lambda match: name_part(match[1], vec, str(parameter)), template.text)
             if template.condition:
@@ -67,10 +74,12 @@ class Definitions:
                 portable.append(text)
         if portable:
             return first_available(conditional, portable[0])
-        if name not in self._rules:
-            raise LookupError(f"no template or rule in backends/c/emit/vectors defines {name} for {vec}")
-        parameters = [] if parameter is None else [parameter]
-        return first_available(conditional, self._rules[name](self, vec, *parameters))
+        if name in rules:
+            parameters = [] if parameter is None else [parameter]
+            return first_available(conditional, rules[name](self, vec, *parameters))
+        if is_wide:
+            return self._in_halves(self, vec, name, parameter)
+        raise LookupError(f"no template or rule in backends/c/emit/vectors defines {name} for {vec}")
 
     def _resolve(self, match: re.Match[str], symbol: str, vec: Vec, own_parameter: Parameter | None) -> str:
         """What `$name.other:word` stands for, in the definition of `symbol`."""
@@ -81,9 +90,9 @@ class Definitions:
         if other == "to":
             other = str(own_parameter)
         if other:
-            vec = _related(vec, other)
+            vec = related(vec, other)
         if name in _TYPE_LETTERS:
-            return self.ctype(_related(vec, name))
+            return self.ctype(related(vec, name).value)
         if name.isupper():
             return c.show(named_constant(name, vec))
         return self.use(name, vec, parameter)
@@ -97,16 +106,22 @@ _TYPE_LETTERS: dict[str, Callable[[Vec], Vec]] = {
     "I": lambda vec: vec.twin("i"),
     "U": lambda vec: vec.twin("u"),
     "F": lambda vec: vec.twin("f"),
-    "M": lambda vec: vec.of(DType.i32),
+    "M": lambda vec: vec.of(DType.bool).value,
+    "P": lambda vec: vec.promoted,
+    "H": lambda vec: vec.half,
+    "B": lambda vec: vec.viewed_as(DType.i8),
+    "W": lambda vec: vec.of(DType[f"{vec.dtype.kind}{vec.dtype.bits * 2}"]),
+    "N": lambda vec: vec.of(DType[f"{vec.dtype.kind}{vec.dtype.bits // 2}"]),
+    "D": lambda vec: related(vec, "W").half,
 }
 
 
-def _related(vec: Vec, word: str) -> Vec:
+def related(vec: Vec, word: str) -> Vec:
     """The type that a letter, `u16` or `u16x8` names."""
     if word in _TYPE_LETTERS:
         return _TYPE_LETTERS[word](vec)
     dtype, _, lanes = word.partition("x")
-    return Vec(DType[dtype], int(lanes or vec.lanes))
+    return vec.of(DType[dtype]).by(int(lanes or vec.lanes))
 
 
 def _parameter(word: str, vec: Vec, own_parameter: Parameter | None) -> Parameter | None:
@@ -115,7 +130,7 @@ def _parameter(word: str, vec: Vec, own_parameter: Parameter | None) -> Paramete
     if word.isdigit():
         return int(word)
     if word in _TYPE_LETTERS or word in DType.__members__:
-        return _related(vec, word).dtype
+        return related(vec, word).dtype
     return word
 
 

@@ -9,17 +9,15 @@
 
 //: exp_series f32
 /* fit: 'exp(x)' --weight 'exp(-x)' --range -0.3466 0.3466 --first 1 */
-/* Every term is scaled by k, a power of two. */
-TW_INLINE $V $self($V x, $S k) {
-    return $polynomial:6(x, k * 1.0f, k * 0.9999997f, k * 0.4999915f, k * 0.16667649f, k * 0.041897837f,
-        k * 0.008289579f);
+TW_INLINE $V $self($V x) {
+    return $polynomial:6(x, 1.0f, 0.9999997f, 0.4999915f, 0.16667649f, 0.041897837f, 0.008289579f);
 }
 
 //: exp_series f64
-TW_INLINE $V $self($V x, $S k) {
-    return $polynomial:12(x, k * 1.0, k * 1.0, k * 0.5000000000000011, k * 0.16666666666666463,
-        k * 0.04166666666652869, k * 0.008333333333471438, k * 0.0013888888943741245, k * 0.00019841269544310908,
-        k * 2.480149312204583e-05, k * 2.755755976655778e-06, k * 2.7630213658426763e-07, k * 2.500691245041521e-08);
+TW_INLINE $V $self($V x) {
+    return $polynomial:12(x, 1.0, 1.0, 0.5000000000000011, 0.16666666666666463, 0.04166666666652869,
+        0.008333333333471438, 0.0013888888943741245, 0.00019841269544310908, 2.480149312204583e-05,
+        2.755755976655778e-06, 2.7630213658426763e-07, 2.500691245041521e-08);
 }
 
 //: exp_reduce
@@ -30,37 +28,53 @@ TW_INLINE $V $self($V x, $S bias, $V *biased) {
     return $muladd(n, $splat(-$LN2_LOW), $muladd(n, $splat(-$LN2_HIGH), x));
 }
 
+//: exp_finish
+/* 2 z / 2^k, rounded once, where `lift` holds k in the exponent's bits; or NaN if x is.
+   Intel's CPUs take some 150 cycles over arithmetic that makes a subnormal, so none does. As a float, `lift` is the z
+   of the least normal result. Added to a smaller z, it leaves the bits of the subnormal in the mantissa. */
+TW_INLINE $V $self($V z, $U lift, $V x) { return ($V)((($U)(z + $bound:max(($V)lift, z)) - lift) | ($U)(x != x)); }
+
 //: exp_scale
-/* y * 2^n, rounded once, where the low bits of `biased` are n + BIAS - 1 and n has the sign of x.
-   At the least n the power is exactly 0, which spares exp(-inf) the slow path of a product that underflows. */
+/* y * 2^n, where y is near 1, the low bits of `biased` are n - 1, and n has the sign of x. */
 TW_INLINE $V $self($V y, $V biased, $V x) {
-    $U lift = ($U)(($I)x >> ($BITS - 1)) & $splat.U(($S.U)($MANTISSA + 2) << $MANTISSA);
-    return y * ($V)(($U)$splat(2) - lift) * ($V)((($U)biased << $MANTISSA) + lift);
+    $U lift = ($U)(x < 0) & (($S.U)$BITS << $MANTISSA);
+    return $exp_finish(($V)(($U)y + ((($U)biased << $MANTISSA) + lift)), lift, x);
 }
 
-//: exp in 64B if defined(__AVX512F__)
-/* Scales in one instruction, to the same bits. Comparison 6, "not less or equal", finds the lanes that are not 0. */
-TW_INLINE $V $self($V x) {
-    $V biased, r = $exp_reduce($bound:min($splat($EXP_OVERFLOW), x), $BIAS - 1, &biased);
-    $V y = $exp_series(r, 1), n = biased - ($ROUNDER + ($BIAS - 1));
-    return __builtin_ia32_scalef${x86_type}512_mask(
-        y, n, ($V){0}, __builtin_ia32_cmp${x86_type}512_mask(x, $splat(-$EXP_UNDERFLOW), 6, -1, 4), 4);
-}
-
-//: exp
+//: exp_anywhere
 TW_INLINE $V $self($V x) {
     $V biased;
     x = $bound:min($splat($EXP_OVERFLOW), $bound:max($splat(-$EXP_UNDERFLOW), x));
-    $V r = $exp_reduce(x, $BIAS - 1, &biased);
-    return $exp_scale($exp_series(r, 1), biased, x);
+    $V r = $exp_reduce(x, -1, &biased);
+    return $exp_scale($exp_series(r), biased, x);
 }
 
-//: exp_nonpositive
-/* The series is scaled down and the power up, so that one product reaches the subnormals. */
+//: exp in 64B if defined(__AVX512F__)
+/* Scales in one instruction, to the same bits, unless a result may be subnormal. Comparison 6, "not less or equal",
+   finds the lanes that are not 0, and comparison 1 is "less". */
 TW_INLINE $V $self($V x) {
-    $V biased, r = $exp_reduce($bound:max($splat(-$EXP_UNDERFLOW), x), $BIAS + $MANTISSA + 1, &biased);
-    return $exp_series(r, 1 / (2 * $WHOLE)) * ($V)(($U)biased << $MANTISSA);
+    unsigned nonzero = __builtin_ia32_cmp${x86_type}512_mask(x, $splat(-$EXP_UNDERFLOW), 6, -1, 4);
+    if (__builtin_expect(__builtin_ia32_cmp${x86_type}512_mask(x, $splat(-$EXP_NORMAL), 1, nonzero, 4), 0))
+        return $exp_anywhere(x);
+    $V biased, r = $exp_reduce($bound:min($splat($EXP_OVERFLOW), x), -1, &biased);
+    return __builtin_ia32_scalef${x86_type}512_mask($exp_series(r), biased - ($ROUNDER - 1), ($V){0}, nonzero, 4);
 }
+
+//: exp
+TW_INLINE $V $self($V x) { return $exp_anywhere(x); }
+
+//: exp_lifted
+/* exp(x) * 2^(BITS - 1), which is never subnormal, for an x that is not above 0. */
+TW_INLINE $V $self($V x) {
+    $V biased, r = $exp_reduce($bound:max($splat(-$EXP_UNDERFLOW), x), $BITS - 1, &biased);
+    return ($V)(($U)$exp_series(r) + (($U)biased << $MANTISSA));
+}
+
+//: exp_nonpositive in 64B if defined(__AVX512F__)
+TW_INLINE $V $self($V x) { return $exp(x); }
+
+//: exp_nonpositive
+TW_INLINE $V $self($V x) { return $exp_finish($exp_lifted(x), $splat.U(($S.U)$BITS << $MANTISSA), x); }
 
 //: exp2_series f32
 /* fit: '2**x' --weight '2**-x' --range -0.5 0.5 --first 1 */
@@ -78,8 +92,8 @@ TW_INLINE $V $self($V x) {
 //: exp2
 TW_INLINE $V $self($V x) {
     x = $bound:min($splat($BIAS + 1), $bound:max($splat(-($BIAS + $MANTISSA + 1)), x));
-    $V biased = x + ($ROUNDER + ($BIAS - 1));
-    return $exp_scale($exp2_series(x - (biased - ($ROUNDER + ($BIAS - 1)))), biased, x);
+    $V biased = x + ($ROUNDER - 1);
+    return $exp_scale($exp2_series(x - (biased - ($ROUNDER - 1))), biased, x);
 }
 
 //: expm1_series f32
@@ -99,7 +113,7 @@ TW_INLINE $V $self($V x) {
 TW_INLINE $V $self($V x) {
     $V biased, r = $exp_reduce($bound:min($splat($EXP_OVERFLOW), $bound:max($splat(-$SATURATED), x)), $BIAS - 1, &biased);
     $V half = ($V)(($U)biased << $MANTISSA); /* 2^n itself may overflow */
-    $V y = $muladd(half, $muladd(r * r, $expm1_series(r), r), half - 0.5f);
+    $V y = $muladd(half, $muladd(r * $expm1_series(r), r, r), half - 0.5f);
     return $select($abs(x) < $NEGLIGIBLE, x, y + y);
 }
 
@@ -108,7 +122,7 @@ TW_INLINE $V $self($V x) {
 TW_INLINE $V $self($V x) {
     $V biased = $muladd(x, $splat($LOG2E), $splat($ROUNDER + $BIAS));
     $V r = $muladd(biased - ($ROUNDER + $BIAS), $splat(-$LN2), x), power = ($V)(($U)biased << $MANTISSA);
-    return $muladd(power, $muladd(r * r, $expm1_series(r), r), power - 1);
+    return $muladd(power, $muladd(r * $expm1_series(r), r, r), power - 1);
 }
 
 //: tanh
@@ -124,20 +138,29 @@ TW_INLINE $V $self($V x) {
         0.000637361f, -0.000118860204f, 9.387773e-06f);
 }
 
-//: erf f64
-TW_INLINE $V $self($V x) { return $libm:erf(x); }
+//: erf_series f64
+/* fit: the same, with --range 0 6 */
+TW_INLINE $V $self($V x) {
+    return $polynomial:23(x, -0.1283791670955125, -0.6366197723676105, -0.10277260330009942, 0.019128446963716995,
+        0.00020919522416955176, -0.001696210493354017, 0.0005901466642431795, -2.595477450671588e-05,
+        -6.429093920569475e-05, 2.9325046043013116e-05, -2.7977490388197806e-06, -3.562844478144232e-06,
+        2.428381760386682e-06, -8.528529930797318e-07, 1.7367737543836267e-07, -8.212223007885499e-09,
+        -7.830130279739448e-09, 3.164174115090055e-09, -6.830307424775766e-10, 9.572962262240352e-11,
+        -8.742766716323036e-12, 4.766554879357686e-13, -1.1829128860089391e-14);
+}
 
-//: erf f32
+//: erf
 /* 1 - exp(-t), with a polynomial t(|x|): one formula from 0 to where erf rounds to 1. */
 TW_INLINE $V $self($V x) {
-    $V size = $bound:min($splat(4), $abs(x));
+    $V size = $bound:min($splat($BITS == 32 ? 4 : 6), $abs(x));
     return $copysign($expm1_damped($muladd(size, $erf_series(size), -size)), x);
 }
 
 //: sigmoid
 TW_INLINE $V $self($V x) {
-    $V e = $exp_nonpositive(($V)(($U)x | $SIGN));
-    return $select(x < 0, e, $splat(1)) / (e + 1);
+    const $S one = ($S.U)1 << ($BITS - 1); /* at the scale of e */
+    $V e = $exp_lifted(($V)(($U)x | $SIGN)), z = $select(x < 0, e, $splat(one)) * one / (e + one);
+    return $exp_finish(z, $splat.U(($S.U)$BITS << $MANTISSA), x);
 }
 
 //: log_series f32
@@ -152,14 +175,20 @@ TW_INLINE $V $self($V x) {
         0.1818356311523001, 0.1531407691770813, 0.147957233248698);
 }
 
-//: log_reduce
-/* log(m), where x = m * 2^exponent and m is within a factor of sqrt(2) from 1. */
+//: log_split
+/* m - 1, where x = m * 2^exponent and m is within a factor of sqrt(2) from 1. */
 TW_INLINE $V $self($V x, $V *exponent) {
     $I tiny = x < $LEAST_NORMAL;
     $U bits = ($U)$select(tiny, x * $WHOLE, x) + (($U)$splat(1) - ($U)$splat($SQRT_HALF));
     $V biased = ($V)((bits >> $MANTISSA) | ($U)$splat($WHOLE));
     *exponent = biased - $select(tiny, $splat($WHOLE + $BIAS + $MANTISSA), $splat($WHOLE + $BIAS));
-    $V f = ($V)((bits & ((($S.U)1 << $MANTISSA) - 1)) + ($U)$splat($SQRT_HALF)) - 1;
+    return ($V)((bits & ((($S.U)1 << $MANTISSA) - 1)) + ($U)$splat($SQRT_HALF)) - 1;
+}
+
+//: log_reduce
+/* log(m), for that m. */
+TW_INLINE $V $self($V x, $V *exponent) {
+    $V f = $log_split(x, exponent);
     $V s = f / (f + 2), square = s * s; /* log(1 + f) = 2 atanh(s), and 2 s = f - s f */
     return $muladd(s, $muladd(square, $log_series(square), -f), f);
 }
@@ -189,6 +218,68 @@ TW_INLINE $V $self($V x) {
     return $select(x == 0, x, $log_edges(sum, $muladd(n, $splat($LN2_HIGH), y)));
 }
 
+//: log_tail_series f32
+/* fit: '((2 * atanh(sqrt(x)) / sqrt(x) - 2) / x - mpf(2) / 3) / x' --weight 'x**2' --range 0 0.02944 */
+TW_INLINE $V $self($V x) {
+    return $polynomial:3(x, 0.40000153f, 0.28547096f, 0.2341939f);
+}
+
+//: log_tail_series f64
+TW_INLINE $V $self($V x) {
+    return $polynomial:7(x, 0.40000000000002256, 0.28571428570099583, 0.222222225199233, 0.1818178436699866,
+        0.15386757339426993, 0.13256817516501399, 0.13196331123962127);
+}
+
+//: log_extended
+/* log(x) as the result plus `low`, with some ten bits more than one float has. It is n ln 2 + 2 atanh(s), and
+   2 atanh(s) = 2 s + s^3 (2/3 + s^2 series). Each `_low` is what rounding took from its namesake. */
+TW_INLINE $V $self($V x, $V *low) {
+    $V n, f = $log_split(x, &n), inverse = 1 / (f + 2);
+    $V s = f * inverse, twice = s + s, twice_low = $product_error(s, f, f - twice) * (-2 * inverse);
+    $V square = s * s, cube = square * s;
+    $V cube_low = $muladd($product_error(s, s, square), s, $product_error(square, s, cube));
+
+    const $S two_thirds = 0x1.5555p-1, two_thirds_low = 0x1p-17 / 3;
+    $V series = $log_tail_series(square), factor = $muladd(square, series, $splat(two_thirds));
+    $V factor_low = $muladd(square, series, two_thirds - factor) + two_thirds_low;
+    $V tail = cube * factor;
+    $V tail_low = $muladd(cube, factor_low, $muladd(cube_low, factor, $product_error(cube, factor, tail)));
+
+    $V slope = $muladd(square, square, square) + 1; /* of atanh */
+    $V sum = twice + tail, sum_low = (twice - sum + tail) + $muladd(twice_low, slope, tail_low);
+    $V whole = n * $LN2_HIGH, total = whole + sum;
+    *low = (whole - total + sum) + $muladd(n, $splat($LN2_LOW), sum_low);
+    return total;
+}
+
+//: exp_extended
+/* exp(x + low), for a small `low`. Only the last sum has a large rounding error, so an exact result stays exact. */
+TW_INLINE $V $self($V x, $V low) {
+    low = $select($abs(x) < $EXP_UNDERFLOW, low, $splat(0)); /* beside a huge x it is not small, or is NaN */
+    x = $bound:min($splat($EXP_OVERFLOW), $bound:max($splat(-$EXP_UNDERFLOW), x));
+    $V biased = $muladd(x, $splat($LOG2E), $splat($ROUNDER - 1)), n = biased - ($ROUNDER - 1);
+    $V high = $muladd(n, $splat(-$LN2_HIGH), x);
+    low = $muladd(n, $splat(-$LN2_LOW), low);
+    $V r = high + low, sum = 1 + high;
+    return $exp_scale(sum + $muladd(r * $expm1_series(r), r, (1 - sum + high) + low), biased, x);
+}
+
+//: pow f
+/* exp(y log |x|), with the special cases of C's pow. */
+TW_INLINE $V $self($V x, $V y) {
+    $V size = $abs(x), low, high = $log_extended(size, &low);
+    high = $select(size < $INF, $select(size == 0, $splat(-$INF), high), size);
+    /* x^0 and 1^y are 1 whatever the other is, so a zero factor must not meet an infinity or a NaN. */
+    high = $select(y == 0, $splat(0), high);
+    $V exponent = $select(size == 1, $splat(0), y), product = exponent * high;
+    $V power = $exp_extended(product, $muladd(exponent, low, $product_error(exponent, high, product)));
+
+    $V half = y * 0.5f;
+    $I whole = $round(y) == y, odd = whole & ($round(half) != half);
+    $I undefined = (x < 0) & (x > -$INF) & ~whole;
+    return ($V)(($U)power | (($U)x & ($U)odd & $SIGN) | ($U)undefined); /* a mask of ones is a NaN */
+}
+
 //: sin_series f32
 /* fit: '(sinc(sqrt(x)) - 1) / x' --weight x --range 0 0.64 */
 TW_INLINE $V $self($V x) {
@@ -214,9 +305,9 @@ TW_INLINE $V $self($V x) {
 }
 
 //: quarter_turns f32 if defined(TW_HAS_FMA)
-/* x - n pi / 2 for a whole n, by pieces that sum to pi / 2. Sets `limit` to the greatest x for which it is accurate. */
+/* x - n pi / 2 for a whole n, by pieces that sum to pi / 2. It is accurate for x up to `limit`. */
 TW_INLINE $V $self($V x, $V n, $S *limit) {
-    *limit = 1 << 17;
+    *limit = 0x1p17f;
     x = $muladd(n, $splat(-1.5707964f), x);
     x = $muladd(n, $splat(4.371139e-08f), x);
     return $muladd(n, $splat(1.7151245e-15f), x);
@@ -224,7 +315,7 @@ TW_INLINE $V $self($V x, $V n, $S *limit) {
 
 //: quarter_turns f64 if defined(TW_HAS_FMA)
 TW_INLINE $V $self($V x, $V n, $S *limit) {
-    *limit = 1 << 30;
+    *limit = 0x1p45;
     x = $muladd(n, $splat(-1.5707963267948966), x);
     x = $muladd(n, $splat(-6.123233995736766e-17), x);
     return $muladd(n, $splat(1.4973849048591698e-33), x);
@@ -233,7 +324,7 @@ TW_INLINE $V $self($V x, $V n, $S *limit) {
 //: quarter_turns f32
 /* All pieces but the last are so short that their multiples are exact. */
 TW_INLINE $V $self($V x, $V n, $S *limit) {
-    *limit = 1 << 12;
+    *limit = 0x1p12f;
     x = $muladd(n, $splat(-1.5708008f), x);
     x = $muladd(n, $splat(4.4535846e-06f), x);
     x = $muladd(n, $splat(8.706138e-10f), x);
@@ -243,14 +334,19 @@ TW_INLINE $V $self($V x, $V n, $S *limit) {
 
 //: quarter_turns f64
 TW_INLINE $V $self($V x, $V n, $S *limit) {
-    *limit = 1 << 20;
+    *limit = 0x1p20;
     x = $muladd(n, $splat(-1.5707963267341256), x);
     x = $muladd(n, $splat(-6.077100506303966e-11), x);
     x = $muladd(n, $splat(-2.0222662487111665e-21), x);
     return $muladd(n, $splat(-8.4784276603689e-32), x);
 }
 
-//: wave_far
+//: wave_far f32
+TW_OUTLINE $V $self($V x, int quarters) {
+    return $convert.f64:f32(quarters ? $cos.f64($convert:f64(x)) : $sin.f64($convert:f64(x)));
+}
+
+//: wave_far f64
 TW_OUTLINE $V $self($V x, int quarters) { return quarters ? $libm:cos(x) : $libm:sin(x); }
 
 //: wave
@@ -258,12 +354,12 @@ TW_OUTLINE $V $self($V x, int quarters) { return quarters ? $libm:cos(x) : $libm
 TW_INLINE $V $self($V x, int quarters) {
     $S limit;
     $V turns = $muladd(x, $splat($TWO_OVER_PI), $splat($ROUNDER));
-    $V r = $quarter_turns(x, turns - $ROUNDER, &limit), square = r * r;
+    $V r = $quarter_turns(x, turns - $ROUNDER, &limit), square = $square(r);
     $U quadrant = ($U)turns + ($S.U)quarters;
-    $V sine = $muladd(r * square, $sin_series(square), r), cosine = $muladd(square, $cos_series(square), $splat(1));
+    $V sine = $muladd(r, square * $sin_series(square), r), cosine = $muladd(square, $cos_series(square), $splat(1));
     $V y = ($V)(($U)$select(-($I)(quadrant & 1), cosine, sine) ^ (quadrant >> 1 << ($BITS - 1)));
     $I far = x > limit;
-    return __builtin_expect($sign_bits.I(far) != 0, 0) ? $select(far, $wave_far(x, quarters), y) : y;
+    return $rarely_any.I(far) ? $select(far, $wave_far(x, quarters), y) : y;
 }
 
 //: sin

@@ -6,6 +6,9 @@
 /* The builtins want `long long`, which is not int64_t everywhere. */
 typedef long long $self __attribute__((vector_size($BYTES)));
 
+//: x86_mask 8bit
+typedef char $self __attribute__((vector_size($BYTES)));
+
 //: x86_mask
 typedef $I $self;
 
@@ -19,7 +22,7 @@ TW_INLINE $V $self($V a, $V b, $V c) { return __builtin_ia32_vfmadd${x86_type}${
 TW_INLINE $V $self($V a, $V b, $V c) { return __builtin_ia32_vfmadd${x86_type}512_mask(a, b, c, -1, 4); }
 
 //: fma in 8B 16B if defined(__aarch64__)
-TW_INLINE $V $self($V a, $V b, $V c) { return __builtin_aarch64_fma${arm_type}(a, b, c); }
+TW_INLINE $V $self($V a, $V b, $V c) { return __builtin_aarch64_fma${mode}(a, b, c); }
 
 //: fma in 16B if defined(__aarch64__)
 TW_INLINE $V $self($V a, $V b, $V c) {
@@ -43,7 +46,7 @@ TW_INLINE $V $self($V a) { return __builtin_ia32_sqrt${x86_type}512_mask(a, a, -
 TW_INLINE $V $self($V a) { return __builtin_ia32_sqrt${x86_type}512(a, 4); }
 
 //: sqrt in 8B 16B if defined(__aarch64__)
-TW_INLINE $V $self($V a) { return __builtin_aarch64_sqrt${arm_type}(a); }
+TW_INLINE $V $self($V a) { return __builtin_aarch64_sqrt${mode}(a); }
 
 //: sqrt in vector if defined(__clang__)
 TW_INLINE $V $self($V a) { return __builtin_elementwise_sqrt(a); }
@@ -59,7 +62,7 @@ TW_INLINE $V $self($V a) { return __builtin_ia32_round${x86_type}(a, 8); }
 TW_INLINE $V $self($V a) { return __builtin_ia32_rndscale${x86_type}_mask(a, 8, a, -1, 4); }
 
 //: round in 8B 16B if defined(__aarch64__)
-TW_INLINE $V $self($V a) { return __builtin_aarch64_roundeven${arm_type}(a); }
+TW_INLINE $V $self($V a) { return __builtin_aarch64_roundeven${mode}(a); }
 
 //: floor in 32B if defined(__AVX__)
 TW_INLINE $V $self($V a) { return __builtin_ia32_round${x86_type}256(a, 9); }
@@ -71,7 +74,7 @@ TW_INLINE $V $self($V a) { return __builtin_ia32_round${x86_type}(a, 9); }
 TW_INLINE $V $self($V a) { return __builtin_ia32_rndscale${x86_type}_mask(a, 9, a, -1, 4); }
 
 //: floor in 8B 16B if defined(__aarch64__)
-TW_INLINE $V $self($V a) { return __builtin_aarch64_floor${arm_type}(a); }
+TW_INLINE $V $self($V a) { return __builtin_aarch64_floor${mode}(a); }
 
 //: ceil in 32B if defined(__AVX__)
 TW_INLINE $V $self($V a) { return __builtin_ia32_round${x86_type}256(a, 10); }
@@ -83,7 +86,7 @@ TW_INLINE $V $self($V a) { return __builtin_ia32_round${x86_type}(a, 10); }
 TW_INLINE $V $self($V a) { return __builtin_ia32_rndscale${x86_type}_mask(a, 10, a, -1, 4); }
 
 //: ceil in 8B 16B if defined(__aarch64__)
-TW_INLINE $V $self($V a) { return __builtin_aarch64_ceil${arm_type}(a); }
+TW_INLINE $V $self($V a) { return __builtin_aarch64_ceil${mode}(a); }
 
 //: bound in 16B if defined(__SSE2__)
 TW_INLINE $V $self($V a, $V b) { return __builtin_ia32_${op}${x86_type}(a, b); }
@@ -98,13 +101,13 @@ TW_INLINE $V $self($V a, $V b) { return __builtin_ia32_${op}${x86_type}512_mask(
 TW_INLINE $V $self($V a, $V b) { return __builtin_ia32_${op}${x86_type}512(a, b, 4); }
 
 //: bound in 8B 16B if defined(__aarch64__)
-TW_INLINE $V $self($V a, $V b) { return __builtin_aarch64_f${op}_nan${arm_type}(a, b); }
+TW_INLINE $V $self($V a, $V b) { return __builtin_aarch64_f${op}_nan${mode}(a, b); }
 
 //: bound in 16B if defined(__aarch64__)
 TW_INLINE $V $self($V a, $V b) { return ($V)__builtin_neon_v${op}q_v(($neon_bytes)a, ($neon_bytes)b, $NEON_TYPE); }
 
 //: extreme in 8B 16B if defined(__aarch64__)
-TW_INLINE $V $self($V a, $V b) { return __builtin_aarch64_f${op}_nan${arm_type}(a, b); }
+TW_INLINE $V $self($V a, $V b) { return __builtin_aarch64_f${op}_nan${mode}(a, b); }
 
 //: extreme in 16B if defined(__aarch64__)
 TW_INLINE $V $self($V a, $V b) { return ($V)__builtin_neon_v${op}q_v(($neon_bytes)a, ($neon_bytes)b, $NEON_TYPE); }
@@ -120,14 +123,23 @@ TW_INLINE $V $self($V.f64x2 a, $V.f64x2 b) {
     return __builtin_ia32_vinsertf128_pd256(__builtin_ia32_pd256_pd(a), b, 1);
 }
 
-//: sign_bits in 64B if defined(__AVX512DQ__)
-TW_INLINE unsigned $self($V a) { return __builtin_ia32_cvt${x86_integer}2mask512(($x86_mask)a); }
+//: sign_bits in 64B if defined(__AVX512DQ__) && defined(__AVX512BW__)
+TW_INLINE uint64_t $self($V a) { return __builtin_ia32_cvt${x86_integer}2mask512(($x86_mask)a); }
 
-//: sign_bits in 32B if defined(__AVX__)
-TW_INLINE unsigned $self($V a) { return __builtin_ia32_movmsk${x86_type}256(($F)a); }
+//: sign_bits 8bit in 32B if defined(__AVX2__)
+TW_INLINE uint64_t $self($V a) { return (uint32_t)__builtin_ia32_pmovmskb256(($x86_mask)a); }
 
-//: sign_bits in 16B if defined(__SSE2__)
-TW_INLINE unsigned $self($V a) { return __builtin_ia32_movmsk${x86_type}(($F)a); }
+//: sign_bits 8bit in 16B if defined(__SSE2__)
+TW_INLINE uint64_t $self($V a) { return __builtin_ia32_pmovmskb128(($x86_mask)a); }
+
+//: sign_bits 16bit in 32B if defined(__AVX2__)
+TW_INLINE uint64_t $self($V a) { return $sign_bits.i8($saturate:i8(a)); }
+
+//: sign_bits 32bit 64bit in 32B if defined(__AVX__)
+TW_INLINE uint64_t $self($V a) { return __builtin_ia32_movmsk${x86_type}256(($F)a); }
+
+//: sign_bits 32bit 64bit in 16B if defined(__SSE2__)
+TW_INLINE uint64_t $self($V a) { return __builtin_ia32_movmsk${x86_type}(($F)a); }
 
 //: load_first 32bit 64bit in 16B 32B 64B if defined(__AVX512VL__)
 TW_INLINE $V $self(const $E *p, int64_t count) {
@@ -142,7 +154,7 @@ TW_INLINE $V $self(const $E *p, int64_t count) {
 
 //: load_between 32bit 64bit in 16B 32B 64B if defined(__AVX512VL__)
 TW_INLINE $V $self(const $E *p, int64_t low, int64_t high) {
-    unsigned lanes = ((1u << $lane_bound.i32(high)) - 1) & -(1u << $lane_bound.i32(low));
+    unsigned lanes = ((1u << $lane_bound(high)) - 1) & -(1u << $lane_bound(low));
     return ($V)__builtin_ia32_loadu${x86_type}${bits}_mask((const void *)p, ($F){0}, lanes);
 }
 
@@ -158,12 +170,40 @@ TW_INLINE void $self($E *p, $V v, int64_t count) {
 
 //: store_masked 32bit 64bit in 16B 32B 64B if defined(__AVX512VL__)
 TW_INLINE void $self($E *p, $V v, $M mask) {
-    __builtin_ia32_storeu${x86_type}${bits}_mask((void *)p, ($F)v, $sign_bits.i32(mask));
+    __builtin_ia32_storeu${x86_type}${bits}_mask((void *)p, ($F)v, $sign_bits.M(mask));
 }
 
 //: store_masked 32bit 64bit in 16B 32B if defined(__AVX__)
 TW_INLINE void $self($E *p, $V v, $M mask) {
-    __builtin_ia32_maskstore${x86_type}${x86_width}((void *)p, ($x86_mask)$wide_mask(mask), ($F)v);
+    __builtin_ia32_maskstore${x86_type}${x86_width}((void *)p, ($x86_mask)$mask_of_bool.I(mask), ($F)v);
+}
+
+//: load_selected 8bit 16bit in 16B 32B 64B if defined(__AVX512BW__) && defined(__AVX512VL__)
+TW_INLINE $V $self(const $E *p, uint64_t lanes) {
+    return ($V)__builtin_ia32_loaddqu${x86_mode}${bits}_mask((const void *)p, ($x86_mask){0}, lanes);
+}
+
+//: store_selected 8bit 16bit in 16B 32B 64B if defined(__AVX512BW__) && defined(__AVX512VL__)
+TW_INLINE void $self($E *p, $V v, uint64_t lanes) {
+    __builtin_ia32_storedqu${x86_mode}${bits}_mask((void *)p, ($x86_mask)v, lanes);
+}
+
+//: store_first i8 u8 i16 u16 in 16B 32B 64B if defined(__AVX512BW__) && defined(__AVX512VL__)
+TW_INLINE void $self($E *p, $V v, int64_t count) { $store_selected(p, v, $lanes_below(count)); }
+
+//: gather_words in 64B if defined(__AVX512F__)
+TW_INLINE $V $self(const void *p, $V.i32 offsets, $M mask) {
+    return ($V)__builtin_ia32_gathersi${mode}(($F){0}, p, offsets, $sign_bits.M(mask), ${op});
+}
+
+//: gather_words in 32B if defined(__AVX2__) && !defined(__clang__)
+TW_INLINE $V $self(const void *p, $V.i32 offsets, $M mask) {
+    return ($V)__builtin_ia32_gathersi${mode}(($F){0}, p, offsets, ($F)$mask_of_bool.I(mask), ${op});
+}
+
+//: gather_words in 32B if defined(__AVX2__)
+TW_INLINE $V $self(const void *p, $V.i32 offsets, $M mask) {
+    return ($V)__builtin_ia32_gatherd_${x86_type}256(($F){0}, p, offsets, ($F)$mask_of_bool.I(mask), ${op});
 }
 
 //: widen f16 in 16B if defined(__F16C__)

@@ -35,9 +35,14 @@ def joined(definitions: Definitions, vec: Vec, parts: Sequence[c.Expr]) -> c.Exp
     """`vec` from a power of two of equal parts."""
     if len(parts) == 1:
         return parts[0]
-    middle, part = len(parts) // 2, vec.by(vec.lanes // 2)
+    middle, part = len(parts) // 2, vec.half
     low, high = joined(definitions, part, parts[:middle]), joined(definitions, part, parts[middle:])
     return definitions.call("join", vec, low, high)
+
+
+def converted(definitions: Definitions, vec: Vec, to: DType, value: c.Expr) -> c.Expr:
+    """C's own conversion of each lane."""
+    return value if to is vec.dtype else c.call(definitions.use("convert", vec, to), value)
 
 
 def _splat(definitions: Definitions, vec: Vec) -> str:
@@ -54,32 +59,42 @@ def _reverse(definitions: Definitions, vec: Vec) -> str:
 
 
 def _half(definitions: Definitions, vec: Vec, which: int) -> str:
-    count = vec.lanes // 2
+    if vec.dtype is DType.bool:
+        part = c.call(definitions.use("half", vec.value, which), A)
+        return function("$V.H", "$V a", returns(converted(definitions, vec.value.half, vec.half.value.dtype, part)))
+    if vec.is_wide:
+        return function("$V.H", "$V a", returns(c.Member(A, "high" if which else "low")))
+    count = vec.half.lanes
     picks = range(which * count, (which + 1) * count)
-    part = definitions.ctype(vec.by(count))
-    portable = returns(from_lanes(part, [A[pick] for pick in picks]))
+    portable = returns(from_lanes("$V.H", [A[pick] for pick in picks]))
     if count == 1:
-        return function(part, "$R a", portable)
+        return function("$V.H", "$V a", portable)
     builtin = returns(c.call("__builtin_shufflevector", A, A, *picks))
-    return function(part, "$R a", first_available([("", builtin)], portable))
+    return function("$V.H", "$V a", first_available([("", builtin)], portable))
 
 
 def _join(definitions: Definitions, vec: Vec) -> str:
     """`vec` from its two halves."""
-    part = vec.by(vec.lanes // 2)
-    builtin = returns(c.call("__builtin_shufflevector", A, B, *range(vec.lanes)))
-    portable = returns(from_lanes("$R", lanes_of(A, part) + lanes_of(B, part)))
-    ctype = definitions.ctype(part)
-    return function("$R", f"{ctype} a, {ctype} b", first_available([("", builtin)], portable))
+    if vec.dtype is DType.bool:
+        masks = vec.of(vec.half.value.dtype)
+        whole = definitions.call("join", masks, A, B)
+        body = returns(c.call(definitions.use("saturate", masks, vec.value.dtype), whole))  # x86's cheapest narrowing
+    elif vec.is_wide:
+        body = returns(c.braces([A, B], "$V"))
+    else:
+        builtin = returns(c.call("__builtin_shufflevector", A, B, *range(vec.lanes)))
+        portable = returns(from_lanes("$V", lanes_of(A, vec.half) + lanes_of(B, vec.half)))
+        body = first_available([("", builtin)], portable)
+    return function("$V", "$V.H a, $V.H b", body)
 
 
 def _fold(definitions: Definitions, vec: Vec, op: str) -> str:
     if vec.size > SEGMENT_BYTES:
-        part = vec.by(vec.lanes // 2)
+        part = vec.half
         combined = definitions.call(op, part, *halves(definitions, vec, A))
         return function("$S", "$V a", returns(c.call(definitions.use("fold", part, op), combined)))
     body = []
-    for distance in (2, 1):
+    for distance in (8, 4, 2, 1):
         if distance < vec.lanes:
             swapped = shuffled(definitions, vec, A, A, (lane ^ distance for lane in range(vec.lanes)))
             body.append(assign(A, definitions.call(op, vec, A, swapped)))
@@ -94,3 +109,4 @@ RULES: dict[str, Rule] = {
     "join": _join,
     "fold": _fold,
 }
+WIDE_RULES: dict[str, Rule] = {"half": _half, "join": _join, "fold": _fold}

@@ -16,6 +16,48 @@ TW_INLINE void $self($E *p, $V v) { *p = $narrow(v); }
 //: store
 TW_INLINE void $self($E *p, $V v) { *($unaligned.R *)p = $narrow(v); }
 
+//: store_promoted
+TW_INLINE void $self($E *p, $P v) { $store(p, $demote(v)); }
+
+//: lanes_below
+/* A bit for each lane below the bound. */
+TW_INLINE uint64_t $self(int64_t bound) { return bound > 0 ? ~UINT64_C(0) >> (64 - $lane_bound(bound)) : 0; }
+
+//: load_selected
+/* Loads the lanes whose bits are set. They are one run. */
+TW_OUTLINE $V $self(const $E *p, uint64_t lanes) {
+    $E elements[$LANES] = {0};
+    if (lanes) {
+        int low = __builtin_ctzll(lanes), high = 64 - __builtin_clzll(lanes);
+        __builtin_memcpy(elements + low, p + low, (high - low) * sizeof *p);
+    }
+    return $load(elements);
+}
+
+//: store_selected
+/* Stores the lanes whose bits are set. Another thread may own the others, so they are not written back. */
+TW_INLINE void $self($E *p, $V v, uint64_t lanes) {
+    if (lanes == $lanes_below($LANES)) $store(p, v);
+    else for (; lanes; lanes &= lanes - 1) p[__builtin_ctzll(lanes)] = v[__builtin_ctzll(lanes)];
+}
+
+//: store_masked i8 u8 i16 u16 in vector
+TW_INLINE void $self($E *p, $V v, $M mask) { $store_selected(p, v, $sign_bits.M(mask)); }
+
+//: store_masked bool f16 bf16
+TW_INLINE void $self($E *p, $V v, $M mask) { $store_masked.R(p, $narrow(v), mask); }
+
+//: store_first bool f16 bf16
+TW_INLINE void $self($E *p, $V v, int64_t count) { $store_first.R(p, $narrow(v), count); }
+
+//: load_lanes bool f16 bf16
+TW_INLINE $V $self(const $E *p, int64_t low, int64_t high) { return $widen($load_lanes.R(p, low, high)); }
+
+//: load_lanes 8bit 16bit in 8B 16B 32B 64B
+TW_INLINE $V $self(const $E *p, int64_t low, int64_t high) {
+    return $load_selected(p, $lanes_below(high) & ~$lanes_below(low));
+}
+
 //: load_first
 TW_INLINE $V $self(const $E *p, int64_t count) { return count == $LANES ? $load(p) : $load_lanes(p, 0, count); }
 
@@ -24,23 +66,72 @@ TW_INLINE $V $self(const $E *p, int64_t low, int64_t high) {
     return low <= 0 && high >= $LANES ? $load(p) : $load_lanes(p, low, high);
 }
 
-//: load_backwards
+//: load_backwards in vector wide
 TW_INLINE $V $self(const $E *p) { return $reverse($load(p - ($LANES - 1))); }
 
-//: store_backwards
+//: store_backwards in vector wide
 TW_INLINE void $self($E *p, $V v) { $store(p - ($LANES - 1), $reverse(v)); }
+
+//: gather_words
+/* Whole lanes from byte offsets that are scaled by the parameter. */
+TW_OUTLINE $V $self(const void *p, $V.i32 offsets, $M mask) {
+    $V words = {0};
+    for (int l = 0; l < $LANES; l++) {
+        $S word = 0;
+        if (mask[l]) __builtin_memcpy(&word, (const char *)p + (int64_t)offsets[l] * ${op}, sizeof word);
+        words[l] = word;
+    }
+    return words;
+}
+
+//: gather_some
+/* Has no branch for each lane, which a ragged mask would mispredict. */
+TW_OUTLINE $V $self(const $E *p, const int32_t *offsets, $M mask) {
+    static const $E zero;
+    $E elements[$LANES];
+    for (int l = 0; l < $LANES; l++) elements[l] = *(mask[l] ? p + offsets[l] : &zero);
+    return $load(elements);
+}
+
+//: gather_indexed in scalar
+TW_INLINE $V $self(const $E *p, $V.i32 offsets, $M mask) { return mask ? $load(p + offsets) : 0; }
+
+//: gather_indexed 32bit in 32B 64B if defined(__AVX2__)
+TW_INLINE $V $self(const $E *p, $V.i32 offsets, $M mask) { return $gather_words:4(p, offsets, mask); }
+
+//: gather_indexed 64bit in 32B 64B if defined(__AVX2__)
+TW_INLINE $V $self(const $E *p, $V.i32 offsets, $M mask) { return $gather_words:8(p, offsets, mask); }
+
+//: gather_indexed
+TW_INLINE $V $self(const $E *p, $V.i32 offsets, $M mask) {
+    int32_t each[$LANES];
+    $store.i32(each, offsets);
+    __asm__("" : "+m"(each)); /* to load an offset is quicker than to extract it */
+    if ($rarely_any.M(~mask)) return $gather_some(p, each, mask);
+    return $gather_each(p, each);
+}
+
+//: gather_with_slack in vector if defined(__AVX2__)
+/* x86 gathers nothing narrower than four bytes, so this reads up to three too many. The parameter is the size. */
+TW_INLINE $V $self(const $E *p, $V.i32 offsets, $M mask) {
+    return $widen($convert.u32:R($gather_words.u32:op(p, offsets, mask)));
+}
+
+//: gather_with_slack
+TW_INLINE $V $self(const $E *p, $V.i32 offsets, $M mask) { return $gather_indexed(p, offsets, mask); }
 
 //: transpose in scalar
 TW_INLINE void $self($E.to *dst, const int64_t *dst_rows, const $E *src, const int64_t *src_rows, int64_t across,
                      int64_t along) {
-    for (int64_t k = 0; across > 0 && k < along; k++) $store.to(dst + dst_rows[k], $load(src + *src_rows + k));
+    for (int64_t k = 0; across > 0 && k < along; k++)
+        $store_promoted.to(dst + dst_rows[k], $load_promoted(src + *src_rows + k));
 }
 
 //: atomic:add|sub|and|or|xor i u
-TW_INLINE void $self($E *p, $V v) { __atomic_fetch_${op}(p, ($E)v, __ATOMIC_RELAXED); }
+TW_INLINE void $self($E *p, $P v) { __atomic_fetch_${op}(p, ($E)v, __ATOMIC_RELAXED); }
 
 //: atomic
-TW_INLINE void $self($E *p, $V v) {
+TW_INLINE void $self($E *p, $P v) {
     $E before, after;
     __atomic_load(p, &before, __ATOMIC_RELAXED);
     do after = $updated:op(before, v);

@@ -44,6 +44,14 @@ def _below_count(vec: Vec) -> list[c.Expr]:
     return [c.binary("<", lane, COUNT) for lane in range(vec.lanes)]
 
 
+def _load_promoted(definitions: Definitions, vec: Vec) -> str:
+    """Each register of the result has a load of its own, which widens for free."""
+    if vec.promoted.is_wide:
+        parts = [c.call("$load_promoted.H", pointer) for pointer in (P, P + vec.half.lanes)]
+        return function("$P", "const $E *p", returns(c.call("$join.P", *parts)))
+    return function("$P", "const $E *p", returns(c.call("$promote", c.call("$load", P))))
+
+
 def _load_lanes(definitions: Definitions, vec: Vec) -> str:
     """The portable form of a partial load."""
     lanes = range(vec.lanes)
@@ -63,6 +71,10 @@ def _gather(definitions: Definitions, vec: Vec) -> str:
     return function("$V", "const $E *p, const int64_t *offsets", _read(_listed(vec)))
 
 
+def _gather_each(definitions: Definitions, vec: Vec) -> str:
+    return function("$V", "const $E *p, const int32_t *offsets", _read(_listed(vec)))
+
+
 def _gather_masked(definitions: Definitions, vec: Vec) -> str:
     return function("$V", "const $E *p, const int64_t *offsets, $M mask", _read(_listed(vec), lanes_of(MASK, vec)))
 
@@ -76,7 +88,7 @@ def _store_first(definitions: Definitions, vec: Vec) -> str:
     ]
     while part.lanes > 2:
         low, high = halves(definitions, part, rest)
-        part = part.by(part.lanes // 2)
+        part = part.half
         rest = c.Token(f"next{part.lanes}")
         place = c.unary("*", c.cast(f"{definitions.use('unaligned', part)} *", P))
         advance = evaluate(c.binary("+=", P, part.lanes))
@@ -110,11 +122,14 @@ def _scatter_masked(definitions: Definitions, vec: Vec) -> str:
 
 def _updated(definitions: Definitions, vec: Vec, op: str) -> str:
     """The element that an atomic update puts in the place of `raw`."""
-    combined = definitions.call(op, vec.of(vec.dtype.compute), c.call("$widen", RAW), V)
-    return function("$E", "$E raw, $V v", returns(c.call("$narrow", combined)))
+    combined = definitions.call(op, vec.promoted, c.call("$promote", c.call("$widen", RAW)), V)
+    return function("$E", "$E raw, $P v", returns(c.call("$narrow", c.call("$demote", combined))))
 
 
+WIDE_RULES: dict[str, Rule] = {"load_promoted": _load_promoted}
 RULES: dict[str, Rule] = {
+    **WIDE_RULES,
+    "gather_each": _gather_each,
     "load_lanes": _load_lanes,
     "load_strided": _load_strided,
     "load_strided_first": _load_strided_first,

@@ -1,6 +1,7 @@
 """Rules that move data with whole loads and stores and register shuffles: small strides and transposes.
 
-Shuffles work on floats whatever the type, since x86 has more of them for floats.
+Shuffles work on floats whatever the type, since x86 has more of them for floats. `bytewise.py` has the small strides of
+narrower elements.
 """
 
 from __future__ import annotations
@@ -8,8 +9,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilewright.backends.c.emit import c
+from tilewright.backends.c.emit.vectors import bytewise
 from tilewright.backends.c.emit.vectors.definitions import Definitions, Rule
-from tilewright.backends.c.emit.vectors.lanes import from_lanes, joined, shuffled
+from tilewright.backends.c.emit.vectors.lanes import from_lanes, halves, joined, shuffled
 from tilewright.backends.c.emit.vectors.statements import (
     assign,
     declare,
@@ -31,7 +33,7 @@ _TRANSPOSE_PARAMETERS = "const int64_t *dst_rows, const $E *src, const int64_t *
 
 def _segment(vec: Vec) -> int:
     """The lanes in one segment of the register."""
-    return min(vec.lanes, SEGMENT_BYTES // vec.value.dtype.size)
+    return min(vec.lanes, SEGMENT_BYTES // vec.promoted.value.dtype.size)
 
 
 def _reach(vec: Vec) -> int:
@@ -47,7 +49,7 @@ def _load_parts(definitions: Definitions, vec: Vec, pointers: Sequence[c.Expr]) 
     """A vector of floats, loaded in equal parts."""
     part = vec.by(vec.lanes // len(pointers))
     floats = definitions.ctype(part.twin("f"))
-    loads = [c.cast(floats, definitions.call("load", part, pointer)) for pointer in pointers]
+    loads = [c.cast(floats, definitions.call("load_promoted", part, pointer)) for pointer in pointers]
     return joined(definitions, vec.twin("f"), loads)
 
 
@@ -91,6 +93,8 @@ def _transposed(definitions: Definitions, vec: Vec, rows: Sequence[c.Expr]) -> t
 
 def _load_every(definitions: Definitions, vec: Vec, stride: int) -> str:
     """Covers the wanted elements with whole loads, the last of which is moved back so as to end with them."""
+    if vec.dtype.bits < 32:
+        return bytewise.load_every(definitions, vec, stride)
     reach = _reach(vec)
     last = (reach - 1) * stride
     starts: list[int] = []
@@ -110,6 +114,8 @@ def _store_interleaved(definitions: Definitions, vec: Vec, count: int) -> str:
     parameters = ", ".join(["$E *p", *(f"$V {value.text}" for value in values)])
     if vec.lanes == 1:
         return function("void", parameters, *(evaluate(c.call("$store", P + at, values[at])) for at in range(count)))
+    if vec.dtype.bits < 32:
+        return function("void", parameters, *bytewise.store_interleaved(definitions, vec, values))
     reach = _reach(vec)
     floats = [c.cast("$F", value) for value in values]
     if count == reach == _segment(vec):
@@ -142,8 +148,8 @@ def _transpose_rows(definitions: Definitions, vec: Vec, rows: Sequence[c.Expr], 
 
     def store(column: c.Expr, value: c.Expr) -> str:
         if count is None:
-            return evaluate(c.call("$store.to", DST + DST_ROWS[column], value))
-        return evaluate(c.call("$store_first.to", DST + DST_ROWS[column], value, count))
+            return evaluate(c.call("$store_promoted.to", DST + DST_ROWS[column], value))
+        return evaluate(c.call("$store_first.to", DST + DST_ROWS[column], c.call("$demote.to", value), count))
 
     # The last step goes back over some columns, so as to end with the rows.
     step = [when(c.binary(">", K, ALONG - side), assign(K, ALONG - side))]
@@ -152,8 +158,8 @@ def _transpose_rows(definitions: Definitions, vec: Vec, rows: Sequence[c.Expr], 
         step.append(declare("$F", name, _load_parts(definitions, vec, [row + K for row in rows[index::side]])))
     declarations, columns = _transposed(definitions, vec, squares)
     step += declarations
-    step += [store(K + index, c.cast("$V", column)) for index, column in enumerate(columns)]
-    gathered = c.call("$widen", from_lanes("$R", [row[K] for row in rows]))
+    step += [store(K + index, c.cast("$P", column)) for index, column in enumerate(columns)]
+    gathered = c.call("$promote", c.call("$widen", from_lanes("$R", [row[K] for row in rows])))
     return [
         when(c.binary("<", ALONG, side), loop(K, ALONG, 1, store(K, gathered))),
         otherwise(loop(K, ALONG, side, *step)),
@@ -193,6 +199,15 @@ def _transpose(definitions: Definitions, vec: Vec, to: DType) -> str:
     )
 
 
+def _store_interleaved_wide(definitions: Definitions, vec: Vec, count: int) -> str:
+    values = _numbered("v", count)
+    lows, highs = zip(*(halves(definitions, vec, value) for value in values))
+    store = definitions.use("store_interleaved", vec.half, count)
+    body = [evaluate(c.call(store, P, *lows)), evaluate(c.call(store, P + count * vec.half.lanes, *highs))]
+    return function("void", ", ".join(["$E *p", *(f"$V {value.text}" for value in values)]), *body)
+
+
+WIDE_RULES: dict[str, Rule] = {"store_interleaved": _store_interleaved_wide}
 RULES: dict[str, Rule] = {
     "load_every": _load_every,
     "store_interleaved": _store_interleaved,

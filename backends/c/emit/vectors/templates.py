@@ -11,11 +11,14 @@ A heading is a name, and then whatever limits the template's use, in this order:
     if defined(__AVX__)    only if the preprocessor finds this true, and has the CPU's builtins that the template calls
 
 Templates with an `if` are tried in order. Last comes the first template without one or, failing that, a Python rule.
+A vector of several registers takes only templates that are `in wide`; without one, `wide.py` does it in halves.
 
 In the text, a `$` stands for a type, a name or a number, and never for a longer expression:
 
     $V $S       the value's type, and one lane's         $R $E   the vector as it lies in memory, and one element
     $I $U $F    signed, unsigned and float, as wide      $M      the type of a bool
+    $P $H       the promoted type, and half the lanes    $B $D   the same bytes as i8, and in lanes twice as wide
+    $W $N       lanes twice as wide, and half as wide
     $self       the definition's own C name              $NAME   a number from `constants.py`
     $name       another definition, for the same type    ${name} a part of a builtin's name, from `constants.py`
 
@@ -51,8 +54,17 @@ class Template(NamedTuple):
     def serves(self, vec: Vec, parameter: Parameter | None) -> bool:
         types = {vec.dtype.kind, vec.dtype.name, f"{vec.dtype.bits}bit"}
         shapes = {"vector", f"{vec.value.size}B"} if vec.lanes > 1 else {"scalar"}
+        if is_wide(vec, parameter):
+            if "wide" not in self.shapes:
+                return False
+            shapes = {"wide"}
         limits = ((self.parameters, {str(parameter)}), (self.types, types), (self.shapes, shapes))
         return all(not allowed or not given.isdisjoint(allowed) for allowed, given in limits)
+
+
+def is_wide(vec: Vec, parameter: Parameter | None) -> bool:
+    """Whether a definition's type, or the type that is its parameter, takes several registers."""
+    return vec.is_wide or (isinstance(parameter, DType) and vec.of(parameter).is_wide)
 
 
 def find(name: str, vec: Vec, parameter: Parameter | None = None) -> list[Template]:

@@ -10,15 +10,33 @@ SEGMENT_BYTES = 16  # the narrowest register; shuffles are cheapest when no lane
 
 
 class Vec(NamedTuple):
-    """`lanes` elements of a type that may be narrow. One lane is a plain C scalar."""
+    """`lanes` elements, on a CPU whose registers have `register` bytes. One lane is a plain C scalar."""
 
     dtype: DType
     lanes: int
+    register: int
 
     @property
     def value(self) -> Vec:
-        """What holds it in a register."""
-        return self.of(DType.i32 if self.dtype is DType.bool else self.dtype.compute)
+        """What holds it in registers. A bool is a mask, in narrower lanes if it would not otherwise fit in one."""
+        if self.dtype is DType.bool:
+            lane_bytes = min(4, max(1, self.register // self.lanes))
+            return self.of(DType[f"i{8 * lane_bytes}"])
+        return self.promoted if self.dtype.is_float else self
+
+    @property
+    def promoted(self) -> Vec:
+        """The type in which the language computes with it."""
+        return self.of(self.dtype.compute)
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether it takes several registers. It is then a struct of halves, since gcc scalarises such vectors."""
+        return self.value.size > self.register
+
+    @property
+    def half(self) -> Vec:
+        return self.by(self.lanes // 2)
 
     @property
     def raw(self) -> Vec:
@@ -33,14 +51,18 @@ class Vec(NamedTuple):
         return self.dtype.size * self.lanes
 
     def of(self, dtype: DType) -> Vec:
-        return Vec(dtype, self.lanes)
+        return self._replace(dtype=dtype)
 
     def by(self, lanes: int) -> Vec:
-        return Vec(self.dtype, lanes)
+        return self._replace(lanes=lanes)
+
+    def viewed_as(self, dtype: DType) -> Vec:
+        """The same bytes in other lanes."""
+        return self.of(dtype).by(self.value.size // dtype.size)
 
     def twin(self, kind: str) -> Vec:
-        """The `i`, `u` or `f` type that is as wide as the value."""
-        return self.of(DType[f"{kind}{self.value.dtype.bits}"])
+        """The `i`, `u` or `f` type that is as wide as the value. No float is narrower than f32."""
+        return self.of(DType[f"{kind}{self.value.dtype.bits}"]).value
 
     def __str__(self) -> str:
         return f"{self.dtype}x{self.lanes}" if self.lanes > 1 else str(self.dtype)

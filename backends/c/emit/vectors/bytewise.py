@@ -1,0 +1,101 @@
+"""Small strides of 8- and 16-bit elements, by shuffles of bytes that stay within a segment of the register."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tilewright.backends.c.emit import c
+from tilewright.backends.c.emit.vectors import instructions
+from tilewright.backends.c.emit.vectors.definitions import Definitions
+from tilewright.backends.c.emit.vectors.lanes import halves, joined, shuffled
+from tilewright.backends.c.emit.vectors.statements import assign, declare, evaluate, first_available, function, returns
+from tilewright.backends.c.emit.vectors.vec import SEGMENT_BYTES, Vec
+from tilewright.dsl.types import DType
+
+_LEAST_SHUFFLED_BYTES = 8  # gcc shuffles shorter vectors a lane at a time
+
+P = c.Token("p")
+
+
+def load_every(definitions: Definitions, vec: Vec, stride: int) -> str:
+    """Covers the wanted elements with whole loads, the last of which is moved back so as to end with them."""
+    raw, segment = vec.raw, _segment(vec)
+    if raw.size < _LEAST_SHUFFLED_BYTES:
+        return function("$V", "const $E *p", returns(c.call("$load_strided", P, stride)))
+    last = (segment.lanes - 1) * stride
+    starts: list[int] = []
+    body, picks = [], []
+    for wanted in range(0, last + 1, stride):
+        if not starts or wanted >= starts[-1] + segment.lanes:
+            starts.append(min(wanted, last + 1 - segment.lanes))
+            loaded = c.Token(f"at{starts[-1]}")
+            pointers = [P + (starts[-1] + lane * stride) for lane in range(0, raw.lanes, segment.lanes)]
+            parts = [definitions.call("load", segment, pointer) for pointer in pointers]
+            body.append(declare("$R", loaded, joined(definitions, raw, parts)))
+        picks.append((loaded, wanted - starts[-1]))
+    merged = c.Token("merged")
+    body += _merge(definitions, raw, merged, picks)
+    return function("$V", "const $E *p", *body, returns(c.call("$widen", merged)))
+
+
+def store_interleaved(definitions: Definitions, vec: Vec, values: Sequence[c.Expr]) -> list[str]:
+    """Interleaves within each segment, and stores the segments one by one."""
+    raw, segment, count = vec.raw, _segment(vec), len(values)
+    if raw.size < _LEAST_SHUFFLED_BYTES:
+        return [evaluate(c.call("$store_strided", P + at, count, value)) for at, value in enumerate(values)]
+    sources = [c.Token(f"raw{at}") for at in range(count)]
+    mixed = [c.Token(f"mixed{at}") for at in range(count)]
+    body = [declare("$R", source, c.call("$narrow", value)) for source, value in zip(sources, values)]
+    if count == 3:
+        picks = [(source, lane) for lane in range(segment.lanes) for source in sources]
+        for at, name in enumerate(mixed):
+            body += _merge(definitions, raw, name, picks[at * segment.lanes : (at + 1) * segment.lanes])
+    else:
+        body += [declare("$R", name, value) for name, value in zip(mixed, _zipped(definitions, raw, sources))]
+    in_order = [part for parts in zip(*(_segments(definitions, raw, name) for name in mixed)) for part in parts]
+    stores = [definitions.call("store", segment, P + at * segment.lanes, part) for at, part in enumerate(in_order)]
+    return [*body, *map(evaluate, stores)]
+
+
+def _segment(vec: Vec) -> Vec:
+    return vec.raw.by(min(vec.lanes, SEGMENT_BYTES // vec.dtype.size))
+
+
+def _segments(definitions: Definitions, vec: Vec, value: c.Expr) -> list[c.Expr]:
+    if vec.size <= SEGMENT_BYTES:
+        return [value]
+    return [part for half in halves(definitions, vec, value) for part in _segments(definitions, vec.half, half)]
+
+
+def _zipped(definitions: Definitions, vec: Vec, sources: Sequence[c.Expr]) -> list[c.Expr]:
+    """Interleaves a power of two of vectors, within each segment."""
+    if len(sources) == 1:
+        return list(sources)
+    run = _segment(vec).lanes
+    evens, odds = _zipped(definitions, vec, sources[::2]), _zipped(definitions, vec, sources[1::2])
+    zipped = []
+    for a, b in zip(evens, odds):
+        for first in (0, run // 2):
+            lanes = [start + first + lane for start in range(0, vec.lanes, run) for lane in range(run // 2)]
+            zipped.append(shuffled(definitions, vec, a, b, (lane + side for lane in lanes for side in (0, vec.lanes))))
+    return zipped
+
+
+def _merge(definitions: Definitions, vec: Vec, name: c.Token, picks: Sequence[tuple[c.Token, int]]) -> list[str]:
+    """Declares a vector. `picks` gives a source and its lane for each lane of a segment."""
+    size, as_bytes = vec.dtype.size, vec.viewed_as(DType.i8)
+    ctype, run = definitions.ctype(as_bytes), len(picks) * size
+    body, pieces = [], []
+    for source in dict.fromkeys(source for source, _ in picks):
+        # As the instructions have it, a byte that is picked by -1 is 0.
+        pattern = [lane * size + byte if own == source else -1 for own, lane in picks for byte in range(size)]
+        piece, whole = c.Token(f"{name.text}_{source.text}"), c.cast(ctype, source)
+        repeated = pattern * (vec.size // run)
+        moved = shuffled(
+            definitions, as_bytes, whole, whole, (at - at % run + max(0, pick) for at, pick in enumerate(repeated))
+        )
+        portable = assign(piece, c.binary("&", moved, c.braces((-(pick >= 0) for pick in repeated), ctype)))
+        alternatives = instructions.byte_shuffles(as_bytes, piece, whole, c.braces(repeated, ctype))
+        body += [f"{ctype} {piece.text};", first_available(alternatives, portable)]
+        pieces.append(piece)
+    return [*body, declare("$R", name, c.cast("$R", c.chain("|", pieces, 0)))]
