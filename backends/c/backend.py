@@ -28,31 +28,23 @@ def prepare(kernel: ir.Kernel, geometries: Sequence[Geometry], sizes: Sizes) -> 
     return launch(_program_for(kernel, variant, target), target, geometry, len(kernel.tensors), scalar_types)
 
 
-def stages(kernel: ir.Kernel, geometries: Sequence[Geometry], sizes: Sizes) -> dict[str, str]:
-    """The text of the graph after each pass, each verified, and last the C."""
+def stages(kernel: ir.Kernel, geometries: Sequence[Geometry], sizes: Sizes, wanted: str) -> dict[str, str]:
+    """Every stage by name, with the text of the `wanted` one. The graph is verified after each pass."""
+    from tilewright.backends.c.graph import verifier
     from tilewright.backends.c.graph.printer import format_graph
-    from tilewright.backends.c.graph.verifier import verify
-    from tilewright.backends.c.pipeline import lower
+    from tilewright.backends.c.pipeline import compile_kernel
 
-    texts = {}
+    texts: dict[str, str] = {}
 
     def observe(name: str, graph: Graph) -> None:
-        verify(graph, name)
-        texts[name] = format_graph(graph)
+        texts[name] = format_graph(graph) if name == wanted else ""
+        verifier.verify(graph, list(texts))
 
-    program = lower(kernel, classify(kernel, geometries, sizes)[0], current_target(), observe)
-    return texts | {"c": program.source}
+    program, schedule = compile_kernel(kernel, classify(kernel, geometries, sizes)[0], current_target(), None, observe)
+    return texts | {"schedule": str(schedule), "c": program.source}
 
 
 def explain(kernel: ir.Kernel, geometries: Sequence[Geometry], sizes: Sizes) -> str:
-    from tilewright.backends.c.explain import describe
-    from tilewright.backends.c.pipeline import lower
+    from tilewright.backends.c.explain import explain_variant
 
-    texts: list[str] = []
-
-    def observe(name: str, graph: Graph) -> None:
-        if name == "stage":
-            texts.append(describe(graph))
-
-    lower(kernel, classify(kernel, geometries, sizes)[0], current_target(), observe)
-    return texts[0]
+    return explain_variant(kernel, classify(kernel, geometries, sizes)[0], current_target())

@@ -4,25 +4,46 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tilewright.backends.c.emit.product import register_tile
+from tilewright.backends.c.analyses.access import SHUFFLED_STRIDES, accesses
 from tilewright.backends.c.graph import statements as st
-from tilewright.backends.c.graph.memory import Memory
+from tilewright.backends.c.graph.memory import Load, Memory
 from tilewright.backends.c.graph.printer import format_poly, names
 from tilewright.backends.c.graph.prove import estimate
-from tilewright.backends.c.graph.values import Apply, Load
-from tilewright.backends.c.passes.access import SHUFFLED_STRIDES, accesses
+from tilewright.backends.c.graph.traversal import every, with_loops
+from tilewright.backends.c.graph.values import Scan
+from tilewright.backends.c.machine import Target
+from tilewright.backends.c.pipeline import compile_kernel
+from tilewright.backends.c.schedule.decisions import RegisterTile
+from tilewright.backends.c.schedule.sites import decided
+from tilewright.backends.c.schedule.value import Schedule
+from tilewright.backends.c.variant import Variant
+from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import Span
 
+_LAST_WITH_NESTS = "stage"  # the passes after it write loops
 
-def describe(graph: st.Graph) -> str:
+
+def explain_variant(kernel: ir.Kernel, variant: Variant, target: Target) -> str:
+    texts: list[str] = []
+
+    def observe(name: str, graph: st.Graph) -> None:
+        if name == _LAST_WITH_NESTS:
+            texts.append(_describe(graph, schedule))
+
+    _, schedule = compile_kernel(kernel, variant, target)  # some of what is described is decided later
+    compile_kernel(kernel, variant, target, schedule, observe)
+    return texts[0]
+
+
+def _describe(graph: st.Graph, schedule: Schedule) -> str:
     notes: dict[tuple[str, int], tuple[Span, list[str]]] = {}
-    fills = {nest: memory for memory, loop in graph.fills.items() for nest in loop.blocks[0]}
-    for statement, _ in st.statements(graph.body):
-        if statement in graph.fills.values():
+    tiles = decided(st.Product, RegisterTile, graph, schedule)
+    fills = [loop for loop in every(st.Loop, graph.body) if loop.zeroes]
+    for statement, loops in with_loops(graph.body):
+        if any(loop in fills for loop in loops):
             continue
         span = statement.span
-        found = [f"fills {fills[statement].name} with zeros first"] if statement in fills else _notes(statement, graph)
-        for note in found:
+        for note in (*statement.notes, *_notes(statement, tiles, graph)):
             notes.setdefault((span.source.name, span.line), (span, []))[1].append(note)
     target = graph.target
     lines = [f"{graph.name} on {target.name}: {target.registers} registers of {target.vector_bytes} bytes"]
@@ -36,10 +57,12 @@ def describe(graph: st.Graph) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _notes(s: st.Statement, graph: st.Graph) -> Iterator[str]:
+def _notes(s: st.Statement, tiles: dict[st.Product, RegisterTile], graph: st.Graph) -> Iterator[str]:
     match s:
+        case st.Loop(zeroes=Memory(name=name)):
+            yield f"fills {name} with zeros first"
         case st.Loop() if s.threaded:
-            yield f"threads share the iterations, in the order {names(r.axis or r.counter for r in s.ranges)}"
+            yield f"threads share the iterations, in the order {names(r.variable for r in s.ranges)}"
             for r in s.ranges:
                 if r.pick and r.axis:
                     size = f"at most {r.pick.most.constant}" if r.pick.most.constant else "set by the sizes"
@@ -48,13 +71,14 @@ def _notes(s: st.Statement, graph: st.Graph) -> Iterator[str]:
         case st.Nest() if s.all_axes:
             yield from _nest(s)
         case st.Product():
-            yield from _product(s, graph)
+            yield from _product(s, tiles[s], graph)
         case st.Transpose():
             yield _transpose(s)
         case st.Check():
             linear = all((slope := g.slope(a)) is not None and not slope.axes for g in s.guards for a in g.axes)
+            how_often = "once for each tile" if linear else "for each index"
             indices = ", ".join(map(format_poly, s.indices))
-            yield f"checks the bounds of {s.name}[{indices}] {'once for each tile' if linear else 'for each index'}"
+            yield f"checks the bounds of {s.memory.name}[{indices}] {how_often}"
 
 
 def _stored(nest: st.Nest) -> Iterator[str]:
@@ -65,9 +89,11 @@ def _stored(nest: st.Nest) -> Iterator[str]:
 
 def _nest(nest: st.Nest) -> Iterator[str]:
     core = nest.core
-    what = f"{core.op} over {names(core.over)}" if core else f"loop over {names(nest.all_axes)}"
+    what = f"loop over {names(nest.all_axes)}"
+    if core:
+        what = f"{'cum' if isinstance(core, Scan) else ''}{core.op} over {names(core.over)}"
     if nest.vector is None:
-        yield f"{what}: scalar, because {nest.why_scalar}"
+        yield f"{what}: scalar, because {_why_scalar(nest)}"
     else:
         yield f"{what}: vector axis {nest.vector.name}, {nest.lanes} lanes"
         for access in accesses(nest):
@@ -77,9 +103,15 @@ def _nest(nest: st.Nest) -> Iterator[str]:
                 yield f"{verb} {access.memory.name} with a stride of {stride.constant}"
             elif stride is None or estimate(stride) > 1:
                 yield f"{verb} {access.memory.name} a lane at a time: it is not contiguous along {nest.vector.name}"
-        if any(isinstance(value, Apply) and value.op == "pow" and value.axes for value in nest.values()):
-            yield "computes `**` a lane at a time"
     yield from _stored(nest)
+
+
+def _why_scalar(nest: st.Nest) -> str:
+    if any(write.atomic for write in nest.writes):
+        return "an atomic store takes one element at a time"
+    if isinstance(nest.core, Scan) and nest.all_axes == nest.core.over:
+        return "a scan runs in order, and there is no other axis"
+    return "its axes are too short, or its elements too scattered, for vectors to pay"
 
 
 def _transpose(copy: st.Transpose) -> str:
@@ -90,14 +122,12 @@ def _transpose(copy: st.Transpose) -> str:
     )
 
 
-def _product(product: st.Product, graph: st.Graph) -> Iterator[str]:
+def _product(product: st.Product, tile: RegisterTile, graph: st.Graph) -> Iterator[str]:
     nest, target = product.nest, graph.target
     core = nest.core
     assert core is not None and nest.vector is not None
-    lanes = target.vector_bytes // core.dtype.size
-    heights, widths = register_tile(product, target)
-    yield f"dot over {names(product.depth)}: vector axis {nest.vector.name}, {lanes} lanes"
-    yield f"register tile: {heights[0]} rows ({names(nest.rows)}) by {widths[0]} vectors"
+    yield f"dot over {names(product.depth)}: vector axis {nest.vector.name}, {target.lanes(core.dtype)} lanes"
+    yield f"register tile: {tile.heights[0]} rows ({names(nest.rows)}) by {tile.widths[0]} vectors"
     buffers = {staged.buffer: staged for staged in product.staged}
     for operand, role in ((product.vector, "vectors"), (product.broadcast, "broadcasts")):
         staged = buffers.get(operand.memory)
@@ -107,6 +137,6 @@ def _product(product: st.Product, graph: st.Graph) -> Iterator[str]:
         kept = ", and keeps it for the next tiles" if staged.keys is not None else ""
         yield f"{'packs' if operand is product.vector else 'copies'} {role} into {staged.buffer.name}{kept}"
         yield from (_transpose(step) for step in staged.steps if isinstance(step, st.Transpose))
-    if product.direct:
-        yield f"stores to {product.direct.target.name} straight from registers"
+    if tile.direct:
+        yield f"stores to {nest.writes[0].target.name} straight from registers"
     yield from _stored(nest)

@@ -7,25 +7,31 @@ import hashlib
 import os
 from collections.abc import Sequence
 from enum import Enum
+from typing import TYPE_CHECKING
 
-from tilewright.backends import cache
+from tilewright.backends import cache, geometry
 from tilewright.backends.c.machine import Target
 from tilewright.backends.c.program import Program
+from tilewright.backends.c.runtime.toolchain import is_debugging
 from tilewright.backends.c.variant import Variant
-from tilewright.dsl import ir, types
+from tilewright.dsl import ir, primitives, types
 from tilewright.dsl.diagnostics import Span, TileError
 
+if TYPE_CHECKING:
+    from tilewright.backends.c.schedule.value import Schedule
 
-def program_for(kernel: ir.Kernel, variant: Variant, target: Target) -> Program:
-    debug = os.environ.get("TILEWRIGHT_DEBUG", "0") not in ("", "0")
+
+def program_for(kernel: ir.Kernel, variant: Variant, target: Target, schedule: Schedule | None = None) -> Program:
+    """Without a schedule, the heuristics propose one; the key covers them through the compiler's own code."""
+    debug = is_debugging()
 
     @functools.cache
     def lowered() -> Program:
-        from tilewright.backends.c.pipeline import lower
+        from tilewright.backends.c.pipeline import compile_kernel
 
-        return lower(kernel, variant, target, line_directives=debug)
+        return compile_kernel(kernel, variant, target, schedule, line_directives=debug)[0]
 
-    key = f"source {_own_code()} {_fingerprint((kernel, variant, target, debug))}"
+    key = f"source {_own_code()} {_fingerprint((kernel, variant, target, repr(schedule), debug))}"
     if (entry := cache.read(key)) is None:
         if not lowered().prints:
             cache.write(key, f"{len(lowered().failures)} {lowered().source}".encode())
@@ -41,8 +47,9 @@ def program_for(kernel: ir.Kernel, variant: Variant, target: Target) -> Program:
 @functools.cache
 def _own_code() -> str:
     digest = hashlib.sha256()
-    paths = [os.path.join(folder, name) for folder, _, names in os.walk(os.path.dirname(__file__)) for name in names]
-    for path in [ir.__file__, types.__file__, *sorted(paths)]:
+    folders = (found for top in (__file__, ir.__file__) for found in os.walk(os.path.dirname(top)))
+    paths = [os.path.join(folder, name) for folder, _, names in folders for name in names]
+    for path in [primitives.__file__, types.__file__, geometry.__file__, *sorted(paths)]:
         if path.endswith((".py", ".h")):
             with open(path, "rb") as file:
                 digest.update(file.read())

@@ -1,4 +1,4 @@
-"""The passes from IR to C, in order."""
+"""The way from IR to C: lowering, then the passes in order, then the emitter."""
 
 from __future__ import annotations
 
@@ -7,47 +7,109 @@ from collections.abc import Callable
 from tilewright.backends.c.emit.kernel import emit
 from tilewright.backends.c.graph.algebra import fresh_values
 from tilewright.backends.c.graph.statements import Graph
+from tilewright.backends.c.lower.statements import lower
 from tilewright.backends.c.machine import Target
-from tilewright.backends.c.passes.build import build
+from tilewright.backends.c.passes.bounds import prove_bounds
+from tilewright.backends.c.passes.checks import expand_checks
+from tilewright.backends.c.passes.copies import drop_copies
 from tilewright.backends.c.passes.fills import drop_fills
 from tilewright.backends.c.passes.fuse import fuse
+from tilewright.backends.c.passes.merge import merge_stores
+from tilewright.backends.c.passes.pack import pack
+from tilewright.backends.c.passes.partition import partition
+from tilewright.backends.c.passes.pieces import cut_into_pieces
 from tilewright.backends.c.passes.prefetch import add_prefetches
-from tilewright.backends.c.passes.staging import stage
+from tilewright.backends.c.passes.products import expand_products
+from tilewright.backends.c.passes.races import order_races
+from tilewright.backends.c.passes.simplify import simplify
+from tilewright.backends.c.passes.stage import stage
+from tilewright.backends.c.passes.storage import place_buffers
 from tilewright.backends.c.passes.sweeps import sweep_rows
-from tilewright.backends.c.passes.tiling import choose_tiles
+from tilewright.backends.c.passes.tiles import size_tiles
+from tilewright.backends.c.passes.transposes import expand_transposes
+from tilewright.backends.c.passes.unroll import unroll
 from tilewright.backends.c.passes.vectorise import vectorise
 from tilewright.backends.c.program import Program
+from tilewright.backends.c.schedule.loops import propose_loops
+from tilewright.backends.c.schedule.operands import propose_operands
+from tilewright.backends.c.schedule.pieces import propose_pieces
+from tilewright.backends.c.schedule.prefetches import propose_prefetches
+from tilewright.backends.c.schedule.registers import propose_register_tiles
+from tilewright.backends.c.schedule.staging import propose_staging
+from tilewright.backends.c.schedule.storage import propose_storage
+from tilewright.backends.c.schedule.stores import propose_stores
+from tilewright.backends.c.schedule.sweeps import propose_sweeps
+from tilewright.backends.c.schedule.tiles import propose_tiles
+from tilewright.backends.c.schedule.value import Draft, Schedule
+from tilewright.backends.c.schedule.vectors import propose_vectors
 from tilewright.backends.c.variant import Variant
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import BuildError
 
-PASSES: dict[str, Callable[[Graph], None]] = {
-    "fills": drop_fills,  # needs each load's place in the source, which fusion forgets
-    "fuse": fuse,  # leaves nests with one reduction at most
-    "vectorise": vectorise,  # needs all buffers; gives them strides
-    "sweep": sweep_rows,  # needs the vector axes
-    "tiles": choose_tiles,  # needs the vector axes and the costs; fixes the alignment of tiles
-    "prefetch": add_prefetches,  # needs the order of each loop's ranges
-    "stage": stage,  # needs that alignment, to know which accesses are contiguous
+Step = Callable[[Graph, Draft], None]
+Observer = Callable[[str, Graph], None]
+
+
+def _always(run: Callable[[Graph], None]) -> Step:
+    return lambda graph, draft: run(graph)
+
+
+def _scheduled(propose: Step, run: Callable[[Graph, Schedule], None]) -> Step:
+    def step(graph: Graph, draft: Draft) -> None:
+        propose(graph, draft)
+        run(graph, draft.schedule)
+
+    return step
+
+
+PASSES: dict[str, Step] = {
+    # These need each load's place in the source, which `fuse` forgets.
+    "copies": _always(drop_copies),  # leaves fewer tensors to prove things about
+    "bounds": _always(prove_bounds),
+    "simplify": _always(simplify),  # needs loads without a needless `else`
+    "fills": _always(drop_fills),  # needs each store in its own place
+    "merge": _always(merge_stores),
+    "fuse": _scheduled(propose_stores, fuse),  # leaves nests with one reduction at most
+    # These work on whole nests.
+    "races": _always(order_races),  # needs loads where they happen; after it, any order of a nest's points will do
+    "pieces": _scheduled(propose_pieces, cut_into_pieces),  # needs buffers that have no strides yet
+    "vectorise": _scheduled(propose_vectors, vectorise),  # needs all buffers; gives them strides
+    "sweep": _scheduled(propose_sweeps, sweep_rows),  # needs the vector axes
+    "tiles": _scheduled(propose_tiles, size_tiles),  # needs the vector axes and the costs; fixes how tiles are aligned
+    "prefetch": _scheduled(propose_prefetches, add_prefetches),  # needs the order of each loop's ranges
+    "pack": _scheduled(propose_operands, pack),  # needs that alignment, to know which accesses are contiguous
+    "stage": _scheduled(propose_staging, stage),  # serves the copies that `pack` makes too
+    # These write loops.
+    "microkernels": _scheduled(propose_register_tiles, expand_products),  # leaves a nest for each epilogue
+    "transposes": _always(expand_transposes),
+    "checks": _always(expand_checks),
+    "partition": _scheduled(propose_loops, partition),
+    "unroll": _always(unroll),
+    "storage": _scheduled(propose_storage, place_buffers),  # needs the tables that the loops use
 }
 
 
-def lower(
+def compile_kernel(
     kernel: ir.Kernel,
     variant: Variant,
     target: Target,
-    observe: Callable[[str, Graph], None] = lambda *_: None,
+    schedule: Schedule | None = None,
+    observe: Observer = lambda *_: None,
     line_directives: bool = False,
-) -> Program:
-    """`observe` sees the graph as it is built and after each pass."""
+) -> tuple[Program, Schedule]:
+    """The C, and the whole of its schedule. Whatever the given one leaves open is proposed.
+
+    `observe` sees the graph as it is built, and after each pass.
+    """
+    draft = Draft(schedule or Schedule())
     try:
         with fresh_values():
-            graph = build(kernel, variant, target)
+            graph = lower(kernel, variant, target)
             observe("graph", graph)
-            for name, run in PASSES.items():
-                run(graph)
+            for name, step in PASSES.items():
+                step(graph, draft)
                 observe(name, graph)
-            return emit(graph, line_directives)
+            return emit(graph, line_directives), draft.schedule
     except RecursionError:
         note = "each range of a loop is one level: use fewer, or raise the limit with `sys.setrecursionlimit`"
         raise BuildError(f"`{kernel.name}` nests too deeply for the C backend", kernel.span, notes=[note]) from None

@@ -7,16 +7,14 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from tilewright.backends.c.passes.survey import expressions
-from tilewright.backends.geometry import Dim, Geometry, Strand
+from tilewright.backends.geometry import Dim, Geometry, Strand, digit_counts, extent
 from tilewright.dsl import ir
-from tilewright.dsl.ir import statements
 from tilewright.dsl.types import DType
 
-TINY = 4  # extents up to this are constants
-MOST_TAPS = 7  # and up to this, those of axes that slide a window
+TINY = 4  # extents up to this are constants: channels of an image, coordinates of a point
+MOST_TAPS = 7  # and up to this, those of axes that slide a window, since 7 by 7 is the largest common filter
 SHORT = 15  # extents up to this are known to be short, which steers the choice of a vector axis
-MODEST_BITS = 22
+SMALL_SCALAR_BITS = 22  # the product of such a number and a size cannot wrap
 _SMALL_CALL = 2048  # elements; a call with no larger tensor is quick anyway, so it assumes nothing of its sizes
 
 Extent = int | Literal["short", "long"]
@@ -41,78 +39,90 @@ class Variant(NamedTuple):
     extents: tuple[Extent, ...]
     tensors: tuple[tuple[tuple[StrandForm, ...], ...], ...]
     sizes: tuple[tuple[ir.Var, Extent], ...]  # of those that the prologue finds
-    modest: tuple[ir.Var, ...] = ()  # the i64 parameters that have at most MODEST_BITS, so that indices cannot wrap
-    narrow: bool = False  # whether all of `sizes` are known to fit in i32
+    small_scalars: tuple[ir.Var, ...] = ()  # the i64 parameters that have at most SMALL_SCALAR_BITS
+    sizes_fit_i32: bool = False
 
 
 def classify(
     kernel: ir.Kernel, geometries: Sequence[Geometry], sizes: Mapping[ir.Var, ir.Number]
 ) -> tuple[Variant, list[int]]:
     """The variant that serves a call, and the call's run-time geometry."""
-    small = all(math.prod(s.extent for dim in geometry for s in dim) < _SMALL_CALL for geometry in geometries)
-    groups = _groups(kernel, geometries)
-    positions: dict[object, int] = {}
+    is_small = all(math.prod(map(extent, geometry)) < _SMALL_CALL for geometry in geometries)
+    groups = _merged_groups(kernel, geometries)
+    positions: dict[object, int] = {}  # in `extents`; the tensors of a group share theirs
     extents: list[int] = []
-    given: list[int] = []
+    given_strides: list[int] = []
     tensors = []
     for t, geometry in enumerate(geometries):
-        dims = [groups[t, d][1] if (t, d) in groups else dim for d, dim in enumerate(geometry)]
-        strides = iter(_strides([strand for dim in dims for strand in dim], small, given))
-        forms = []
-        for d, dim in enumerate(dims):
+        keyed_dims = [groups.get((t, d), ((t, d), dim)) for d, dim in enumerate(geometry)]
+        stride_forms, given = _stride_forms([strand for _, dim in keyed_dims for strand in dim], is_small)
+        given_strides += given
+        remaining = iter(stride_forms)
+        dims = []
+        for key, dim in keyed_dims:
             strands = []
             for s, strand in enumerate(dim):
-                key = (groups[t, d][0], s) if (t, d) in groups else (t, d)
-                if key not in positions:
-                    positions[key] = len(extents)
+                if (key, s) not in positions:
+                    positions[key, s] = len(extents)
                     extents.append(strand.extent)
-                strands.append(StrandForm(positions[key], tuple(next(strides) for _ in strand.strides), strand.blocks))
-            forms.append(tuple(strands))
-        tensors.append(tuple(forms))
+                strides = tuple(next(remaining) for _ in strand.strides)
+                strands.append(StrandForm(positions[key, s], strides, strand.blocks))
+            dims.append(tuple(strands))
+        tensors.append(tuple(dims))
 
-    def kind_of(n: int, exact: int = TINY) -> Extent:
-        return "long" if small or not 0 < n <= SHORT else n if n <= exact else "short"
+    classes = tuple(_size_class(n, TINY, is_small) for n in extents)
+    found = tuple((var, _size_class(int(sizes.get(var, 0)), exact, is_small)) for var, exact in _sizes(kernel))
+    integers = (var for var in kernel.scalars if var.dtype is DType.i64)
+    small_scalars = tuple(var for var in integers if abs(sizes.get(var, math.inf)) < 2**SMALL_SCALAR_BITS)
+    sizes_fit_i32 = all(sizes.get(var, math.inf) < 2**31 for var, _ in found)
+    given_extents = [n for n, kind in zip(extents, classes) if isinstance(kind, str)]
+    return Variant(classes, tuple(tensors), found, small_scalars, sizes_fit_i32), given_extents + given_strides
 
-    classes = tuple(map(kind_of, extents))
-    found = tuple((var, kind_of(int(sizes.get(var, 0)), exact)) for var, exact in _sizes(kernel))
-    geometry_values = [n for n, kind in zip(extents, classes) if isinstance(kind, str)] + given
-    modest = tuple(v for v in kernel.scalars if v.dtype is DType.i64 and abs(sizes.get(v, math.inf)) < 2**MODEST_BITS)
-    narrow = all(sizes.get(var, math.inf) < 2**31 for var, _ in found)
-    return Variant(classes, tuple(tensors), found, modest, narrow), geometry_values
+
+def _size_class(size: int, exact_up_to: int, is_small_call: bool) -> Extent:
+    if is_small_call or size <= 0 or size > SHORT:
+        return "long"
+    if size <= exact_up_to:
+        return size
+    return "short"
 
 
 @lru_cache(maxsize=512)
 def _sizes(kernel: ir.Kernel) -> list[tuple[ir.Var, int]]:
     """Each size that the prologue finds, and up to what value it is a constant."""
-    body = list(statements(kernel.body))
-    loads = (e for s in body for e in expressions(s) if isinstance(e, ir.Load))
-    sliding = {axis for load in loads for index in load.indices if len(index.axes) > 1 for axis in index.axes}
-    stops = (s.stop for s in body if isinstance(s, ir.DefineAxis) and s.axis in sliding)
+    nodes = list(ir.walk(kernel.body))
+    indices = (index for node in nodes if isinstance(node, ir.Load) for index in node.indices)
+    sliding = {axis for index in indices if len(index.axes) > 1 for axis in index.axes}
+    stops = (node.stop for node in nodes if isinstance(node, ir.DefineAxis) and node.axis in sliding)
     taps = {stop.var for stop in stops if isinstance(stop, ir.Read)}
-    found = [(s.var, getattr(s.value, "var", None)) for s in kernel.prologue if isinstance(s, ir.Size)]
-    return [(var, MOST_TAPS if var in taps or source in taps else TINY) for var, source in found]
+    found = []
+    for statement in kernel.prologue:
+        if isinstance(statement, ir.Size):
+            copies_taps = isinstance(statement.value, ir.Read) and statement.value.var in taps
+            found.append((statement.var, MOST_TAPS if statement.var in taps or copies_taps else TINY))
+    return found
 
 
-def _groups(kernel: ir.Kernel, geometries: Sequence[Geometry]) -> dict[tuple[int, int], tuple[object, Dim]]:
-    """Each `*B` dimension, with the strands that all tensors of its group can merge merged."""
+def _merged_groups(kernel: ir.Kernel, geometries: Sequence[Geometry]) -> dict[tuple[int, int], tuple[object, Dim]]:
+    """By tensor and dimension, each `*B` group and its strands. Those that all of its tensors can merge are merged."""
     members: dict[object, list[tuple[int, int]]] = {}
     for t, geometry in enumerate(geometries):
         for d, dim in enumerate(geometry):
             if len(dim) != 1:
                 size = kernel.tensors[t].shape[d]
-                key = (size.var if isinstance(size, ir.Read) else size, tuple(strand.extent for strand in dim))
-                members.setdefault(key, []).append((t, d))
+                group = (size.var if isinstance(size, ir.Read) else size, tuple(strand.extent for strand in dim))
+                members.setdefault(group, []).append((t, d))
     result: dict[tuple[int, int], tuple[object, Dim]] = {}
-    for group, places in members.items():
-        merged: list[tuple[Strand, ...]] = []
+    for key, places in members.items():
+        columns: list[tuple[Strand, ...]] = []  # a strand of each tensor
         for column in zip(*(geometries[t][d] for t, d in places)):
             if column[0].extent == 1:
                 continue
-            if merged and all(_follows(outer, inner) for outer, inner in zip(merged[-1], column)):
-                column = tuple(Strand(o.extent * i.extent, i.strides) for o, i in zip(merged.pop(), column))
-            merged.append(column)
+            if columns and all(_follows(outer, inner) for outer, inner in zip(columns[-1], column)):
+                column = tuple(Strand(o.extent * i.extent, i.strides) for o, i in zip(columns.pop(), column))
+            columns.append(column)
         for i, place in enumerate(places):
-            result[place] = group, tuple(column[i] for column in merged) or (Strand(1, (1,)),)
+            result[place] = key, tuple(column[i] for column in columns) or (Strand(1, (1,)),)
     return result
 
 
@@ -120,24 +130,32 @@ def _follows(outer: Strand, inner: Strand) -> bool:
     return not outer.blocks and not inner.blocks and outer.strides[0] == inner.strides[0] * inner.extent
 
 
-def _strides(strands: Sequence[Strand], small: bool, given: list[int]) -> list[Stride]:
-    """Describes the strides of one tensor's digits, and appends those left for run time to `given`."""
-    counts = [n for s in strands for n in (-(-s.extent // math.prod(s.blocks)), *s.blocks)]
+def _stride_forms(strands: Sequence[Strand], is_small_call: bool) -> tuple[list[Stride], list[int]]:
+    """Describes the stride of each digit of one tensor, and gives those that are left for run time."""
+    counts = [count for strand in strands for count in digit_counts(strand.extent, strand.blocks)]
     strides = [stride for strand in strands for stride in strand.strides]
-    unused = [not small and strand.extent == 1 for strand in strands for _ in strand.strides]
-    for i in reversed(range(len(counts))):  # the stride of a single element is arbitrary: make it the usual one
-        if counts[i] == 1 or 0 in counts:
-            strides[i] = strides[i + 1] * counts[i + 1] if i + 1 < len(counts) else 1
-    result = [Stride("constant", 0)] * len(counts)
-    used = [i for i in range(len(counts)) if not unused[i] and (strides[i] or 0 in counts)]
-    used.sort(key=lambda i: (abs(strides[i]) if 0 not in counts else 0, counts[i] > 1 and 0 not in counts, -i))
-    for rank, i in enumerate(used):
-        inner = used[rank - 1]
-        if rank and strides[i] == strides[inner] * counts[inner]:
-            result[i] = Stride("after", inner)
-        elif not rank and (strides[i] == 1 or (not small and -1 <= strides[i] <= TINY)):
-            result[i] = Stride("constant", strides[i])
-        else:
-            result[i] = Stride("given", rank)
-    given += [stride for stride, form in zip(strides, result) if form.kind == "given"]
-    return result
+    is_empty = 0 in counts
+
+    # A stride that is never stepped along is arbitrary. Making it the usual one keeps the variants few.
+    span = 1
+    for i in reversed(range(len(counts))):
+        if counts[i] == 1 or is_empty:
+            strides[i] = span
+        span = strides[i] * counts[i]
+
+    # An extent that the variant fixes at 1 needs no stride, and nor does a broadcast.
+    is_single = [not is_small_call and strand.extent == 1 for strand in strands for _ in strand.strides]
+    digits = [i for i in reversed(range(len(counts))) if not is_single[i] and (strides[i] or is_empty)]
+    if not is_empty:
+        digits.sort(key=lambda i: (abs(strides[i]), counts[i] > 1))
+
+    forms = [Stride("constant", 0)] * len(counts)
+    for rank, i in enumerate(digits):  # from the innermost
+        forms[i] = Stride("given", rank)
+        if rank > 0:
+            inner = digits[rank - 1]
+            if strides[i] == strides[inner] * counts[inner]:
+                forms[i] = Stride("after", inner)
+        elif strides[i] == 1 or (not is_small_call and -1 <= strides[i] <= TINY):
+            forms[i] = Stride("constant", strides[i])
+    return forms, [stride for stride, form in zip(strides, forms) if form.kind == "given"]

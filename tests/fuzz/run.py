@@ -149,11 +149,10 @@ def family_names(text):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add, everything = parser.add_argument, list(families.FAMILIES)
-    usual = [name for name in everything if name != "races"]
     add("--seconds", type=float, default=60, help="start no program after this long")
     add("--programs", type=int, help="stop after this many")
     add("--seed", type=int, default=0, help="of the first program; each next one adds 1")
-    add("--only", type=family_names, default=usual, help=f"some of ops, {', '.join(everything)}, with commas")
+    add("--only", type=family_names, default=everything, help=f"some of ops, {', '.join(everything)}, with commas")
     add("--shrink", type=float, default=30, help="seconds to spend on making a failure smaller")
     add("--save", type=Path, default=Path(tempfile.gettempdir(), "tilewright-fuzz"), help="a folder for failures")
     add("--again", metavar="SCRIPT", help="try a saved failure, and nothing else")

@@ -143,8 +143,8 @@ def test_every_target(case, name, monkeypatch):
 def test_every_stage_is_verified_and_printed(case):
     run, arguments, _ = case()
     assert run.__name__ in run.emit(*arguments, stage="ir")
-    texts = [run.emit(*arguments, stage=stage) for stage in ("graph", *PASSES, "c")]
-    assert all(texts) and texts[0] != texts[-2]
+    texts = [run.emit(*arguments, stage=stage) for stage in ("graph", *PASSES, "schedule", "c")]
+    assert all(texts) and texts[0] != texts[-3]
     assert run.explain(*arguments)
 
 
@@ -152,7 +152,7 @@ def test_emit_runs_the_verifier_after_each_pass(monkeypatch):
     from tilewright.backends.c.graph import verifier
 
     seen = []
-    monkeypatch.setattr(verifier, "verify", lambda graph, name: seen.append(name))
+    monkeypatch.setattr(verifier, "verify", lambda graph, done: seen.append(done[-1]))
     run, arguments, _ = matmul()
     run.emit(*arguments)
     assert seen == ["graph", *PASSES]

@@ -83,7 +83,7 @@ class Kernel:
             return format_kernel(plan.binding.kernel)
         from tilewright.backends.c.backend import stages
 
-        texts = stages(plan.binding.kernel, plan.geometries, plan.binding.sizes)
+        texts = stages(plan.binding.kernel, plan.geometries, plan.binding.sizes, stage)
         if stage not in texts:
             raise TileTypeError(f"there is no stage {stage!r}: the stages are {', '.join({'ir': '', **texts})}")
         return texts[stage]

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
+from tilewright.backends.c.emit import c
 from tilewright.dsl.diagnostics import Span
 
 _RESERVED = frozenset(
@@ -41,7 +42,7 @@ class Code:
     def scope(self) -> Scope:
         return self.scopes[-1]
 
-    def name(self, wanted: str) -> str:
+    def name(self, wanted: str) -> c.Token:
         """A new identifier that looks like `wanted`, and is no keyword, macro or helper."""
         plain = unicodedata.normalize("NFKD", wanted).encode("ascii", "ignore").decode()
         stem = re.sub(r"\W", "_", plain).strip("_")[:40] or "t"
@@ -54,7 +55,7 @@ class Code:
             self._taken[stem] += 1
             name = f"{stem}{'' if stem == 't' else '_'}{self._taken[stem]}"
         self._taken[name] = 1
-        return name
+        return c.Token(name)
 
     def line(self, text: str) -> None:
         if self.line_directives and self._span:
@@ -70,18 +71,24 @@ class Code:
             text = re.sub(r"[^ -~]|\\|\?(?=\?)", " ", span.line_text).strip()[:160]
             self.scope.lines.append(f"// {span.line}: {text}")
 
-    def declare(self, ctype: str, wanted: str, initial: str | None = None, mutable: bool = False) -> str:
+    def do(self, expression: c.Expr) -> None:
+        self.line(f"{c.show(expression)};")
+
+    def assign(self, place: c.Expr, value: c.Operand) -> None:
+        self.do(c.binary("=", place, value))
+
+    def declare(self, ctype: str, wanted: str, initial: c.Operand | None = None, mutable: bool = False) -> c.Token:
         name = self.name(wanted)
-        pointer = ctype.endswith("*")
-        head = f"{ctype}{name}" if pointer else f"{'' if mutable else 'const '}{ctype} {name}"
-        self.line(f"{head};" if initial is None else f"{head} = {initial};")
-        self.scope.declared[name] = ctype
+        qualifier = "" if mutable or ctype.endswith("*") else "const "
+        head = qualifier + declaration(ctype, name.text)
+        self.line(f"{head};" if initial is None else f"{head} = {c.show(initial)};")
+        self.scope.declared[name.text] = ctype
         return name
 
-    def array(self, element: str, wanted: str, length: int, initial: str = "") -> str:
+    def array(self, element: str, wanted: str, length: int, zeroed: bool = False) -> c.Token:
         name = self.name(wanted)
-        self.line(f"{element} {name}[{length}] __attribute__((aligned(64))){initial and ' = '}{initial};")
-        self.scope.declared[name] = f"{element} *"
+        self.line(f"{element} {name.text}[{length}] __attribute__((aligned(64))){' = {0}' if zeroed else ''};")
+        self.scope.declared[name.text] = f"{element} *"
         return name
 
     @contextmanager
@@ -93,7 +100,7 @@ class Code:
         self.scopes.pop().open = False
 
     @contextmanager
-    def block(self, header: str | None, footer: str = "}") -> Iterator[Scope]:
+    def block(self, header: str | None) -> Iterator[Scope]:
         """Lines hoisted while it is open land before it. With no header it only limits hoisting, and has no braces."""
         with self.detached() as scope:
             yield scope
@@ -102,7 +109,17 @@ class Code:
             self.scope.declared |= scope.declared
         else:
             self.line(f"{header} {{".lstrip())
-            self.scope.lines += [*indented(scope.lines), footer]
+            self.scope.lines += [*indented(scope.lines), "}"]
+
+    def when(self, condition: c.Expr) -> AbstractContextManager[Scope]:
+        return self.block(f"if ({c.show(condition)})")
+
+    def loop(
+        self, counter: c.Token, start: c.Operand | None, test: c.Expr, step: c.Operand, pragma: str = ""
+    ) -> AbstractContextManager[Scope]:
+        """With no `start`, the counter is a variable that exists already."""
+        first = "" if start is None else f"int64_t {counter.text} = {c.show(start)}"
+        return self.block(f"{pragma}for ({first}; {c.show(test)}; {c.show(c.binary('+=', counter, step))})")
 
     @contextmanager
     def at(self, scope: Scope) -> Iterator[None]:
@@ -111,6 +128,10 @@ class Code:
         del self.scopes[scope.depth + 1 :]
         yield
         self.scopes += inner
+
+
+def declaration(ctype: str, name: str) -> str:
+    return f"{ctype}{name}" if ctype.endswith("*") else f"{ctype} {name}"
 
 
 def indented(lines: list[str]) -> list[str]:

@@ -1,97 +1,164 @@
-"""The register tile of a dot: a few rows, each broadcast in turn, by a few vectors."""
+"""The C function of a microkernel."""
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
-
-from tilewright.backends.c.vectors import Vectors
+from tilewright.backends.c.emit import c
+from tilewright.backends.c.emit.code import Code, declaration, indented
+from tilewright.backends.c.emit.vectors import Vectors
+from tilewright.backends.c.graph.loops import Microkernel, Step
+from tilewright.backends.c.graph.memory import CACHE_LINE
 from tilewright.dsl.types import DType
 
-Step = int | Literal["stride", "table"]  # how an operand moves along the reduction
+_READ, _WRITE, _INTO_L2 = 0, 1, 2  # arguments of `__builtin_prefetch`
+_TABLES = ("a_runs", "b_runs", "rows", "a_steps", "b_steps", "places")
 
 
-class Microkernel(NamedTuple):
-    dtype: DType
-    stored: DType  # the vector operand's element type in memory
-    rows: int
-    vectors: int
-    lanes: int
-    pitch: int | None  # between the rows of the result; None if a table places them
-    broadcast_step: Step
-    vector_step: Step
-    in_runs: bool  # the reduction is several runs of `depth` steps, and tables say where each starts
-    masked: bool  # its one vector may be cut short
-    prefetching: bool  # at each step it fetches a row of the operand that comes next
+def define_microkernel(kernel: Microkernel, name: str, vectors: Vectors) -> str:
+    return _Definition(kernel, name, vectors).text()
 
-    def definition(self, name: str, c: Vectors) -> str:
-        dtype, lanes = self.dtype, self.lanes
-        scalar, vector = c.ctype(dtype), c.ctype(dtype, lanes)
-        cells = [(r, v) for r in range(self.rows) for v in range(self.vectors)]
-        parameters = [
-            f"int64_t depth{', int64_t runs, const int64_t *a_runs, const int64_t *b_runs' if self.in_runs else ''}",
-            f"const {scalar} *a, const int64_t *rows{_parameter(self.broadcast_step, 'a')}",
-            f"const {c.element(self.stored)} *b{_parameter(self.vector_step, 'b')}",
-            f"{scalar} *tile{'' if self.pitch else ', const int64_t *places'}",
-            f"int resume{', int64_t count' if self.masked else ''}",
-        ]
-        parameters += ["const char *next, int64_t next_step"] if self.prefetching else []
-        zero = c.splat(c.constant(0, dtype), dtype, lanes)
-        lines = [f"const {scalar} *a{r} = a + rows[{r}];" for r in range(self.rows)]
-        # Unless it loses sight of where they came from, gcc adds each row's offset again at every step.
-        lines += [f'__asm__("" : "+r"(a{r}));' for r in range(self.rows)]
-        lines += [f"{vector} c{r}_{v} = {zero};" for r, v in cells]
-        lines += [] if self.pitch else self._fetch_destination()
-        lines += _block("for (int64_t run = 0; run < runs; run++)", self._run(c)) if self.in_runs else self._run(c)
-        for r in range(self.rows):
-            lines.append(f"{scalar} *tile{r} = tile + {r * self.pitch if self.pitch else f'places[{r}]'};")
-        sums = {f"c{r}_{v}": f"(tile{r} + {v * lanes})" for r, v in cells}
-        resumed = [f"{s} = {c.apply('add', dtype, lanes, [s, c.load(at, dtype, lanes)])};" for s, at in sums.items()]
-        lines += _block("if (resume)", resumed)
-        lines += [f"{c.store(at, s, dtype, lanes)};" for s, at in sums.items()]
-        return "\n".join(_block(f"static __attribute__((noinline)) void {name}({', '.join(parameters)})", lines))
 
-    def _fetch_destination(self) -> list[str]:
-        """A store that misses the cache would hold up the next tile. The addresses must not then occupy registers."""
-        places = [f"(char *)(tile + places[{r}]) + {at}" for r in range(self.rows) for at in self._lines(self.dtype)]
-        return [*(f"__builtin_prefetch({place}, 1, 2);" for place in places), '__asm__("" : "+r"(places));']
+class _Definition:
+    def __init__(self, kernel: Microkernel, name: str, vectors: Vectors) -> None:
+        self.kernel, self.name, self.vectors = kernel, name, vectors
+        self.code = Code(line_directives=False)
+        self.given = {parameter: self.code.name(parameter) for parameter in kernel.parameters}
+        self.scalar, self.vector = vectors.ctype(kernel.dtype), vectors.ctype(kernel.dtype, kernel.lanes)
+        self.rows: list[c.Token] = []  # where each row of the broadcast operand starts
+        self.sums: list[list[c.Token]] = []  # by row and vector
 
-    def _run(self, c: Vectors) -> list[str]:
+    def text(self) -> str:
+        kernel, code, given = self.kernel, self.code, self.given
+        if kernel.longest_run:
+            self.halve()
+        self.start()
+        if kernel.in_runs:
+            run = code.name("run")
+            with code.loop(run, 0, c.binary("<", run, given["runs"]), 1):
+                self.run({x: code.declare("int64_t", f"{x}_from", given[f"{x}_runs"][run]) for x in "ab"})
+                if kernel.prefetching:
+                    code.do(c.binary("+=", given["next"], given["depth"] * given["next_step"]))
+        else:
+            self.run({})
+        self.finish()
+        parameters = ", ".join(declaration(self.ctype(parameter), parameter) for parameter in given)
+        head = f"static __attribute__((noinline)) void {self.name}({parameters}) {{"
+        return "\n".join([head, *indented(code.scope.lines), "}"])
+
+    def ctype(self, parameter: str) -> str:
+        types = dict.fromkeys(_TABLES, "const int64_t *")
+        types |= {"a": f"const {self.scalar} *", "b": f"const {self.vectors.element(self.kernel.stored)} *"}
+        types |= {"tile": f"{self.scalar} *", "resume": "int", "next": "const uint8_t *"}
+        return types.get(parameter, "int64_t")
+
+    def halve(self) -> None:
+        """A long reduction is the sum of its halves, each in a tile of its own."""
+        kernel, code, given = self.kernel, self.code, self.given
+        steps = given["depth"] * given["runs"] if kernel.in_runs else given["depth"]
+        width = kernel.pitch or kernel.vectors * kernel.lanes
+        with code.when(c.call("__builtin_expect", c.binary(">", steps, kernel.longest_run), 0)):
+            sums = code.array(self.scalar, "halves", kernel.rows * width)
+            apart: dict[str, c.Operand] = {**given, "tile": sums}
+            if kernel.pitch is None:
+                apart["places"] = c.braces(range(0, kernel.rows * width, width), "const int64_t[]")
+            if kernel.in_runs:
+                with code.when(c.binary(">", given["runs"], 1)):
+                    self.call_on_halves(apart, "runs")
+                with code.block("else"):
+                    self.call_on_halves(apart, "depth")
+            else:
+                self.call_on_halves(apart, "depth")
+            self.sums = [
+                [self.variable("half", self.load(sums + (r * width + v * kernel.lanes))) for v in range(kernel.vectors)]
+                for r in range(kernel.rows)
+            ]
+            self.finish()
+            code.line("return;")
+
+    def call_on_halves(self, arguments: dict[str, c.Operand], count: str) -> None:
+        given = self.given
+        half = self.code.declare("int64_t", "half", c.binary("/", given[count], 2))
+        later: dict[str, c.Operand] = {count: given[count] - half, "resume": 1}
+        for operand, step in (("a", self.kernel.broadcast_step), ("b", self.kernel.vector_step)):
+            if count == "runs":
+                later[f"{operand}_runs"] = given[f"{operand}_runs"] + half
+            elif step == "table":
+                later[f"{operand}_steps"] = given[f"{operand}_steps"] + half
+            else:
+                later[operand] = given[operand] + self.offset(operand, step, half)
+        earlier: dict[str, c.Operand] = {count: half, "resume": 0}
+        self.code.do(c.call(self.name, *(arguments | earlier).values()))
+        self.code.do(c.call(self.name, *(arguments | later).values()))
+
+    def start(self) -> None:
+        kernel, code, given = self.kernel, self.code, self.given
+        for r in range(kernel.rows):
+            self.rows.append(code.declare(f"const {self.scalar} *", f"a{r}", given["a"] + given["rows"][r]))
+        for row in self.rows:  # or gcc would add each row's offset again at every step
+            self.hide(row)
+        zero = self.vectors.splat(self.vectors.constant(0, kernel.dtype), kernel.dtype, kernel.lanes)
+        self.sums = [[self.variable(f"c{r}_{v}", zero) for v in range(kernel.vectors)] for r in range(kernel.rows)]
+        if kernel.pitch is None:
+            # A store that misses the cache would hold up the next tile. The addresses must not then occupy registers.
+            for r in range(kernel.rows):
+                self.prefetch(c.cast("char *", given["tile"] + given["places"][r]), kernel.dtype, _WRITE)
+            self.hide(given["places"])
+
+    def run(self, starts: dict[str, c.Token]) -> None:
+        kernel, code, given = self.kernel, self.code, self.given
+        k = code.name("k")
         # Steps that are written out one after another would spill, so the unrolling is left to the C compiler.
-        loop = ["#pragma GCC unroll 2", *_block("for (int64_t k = 0; k < depth; k++)", self._step(c))]
-        if not self.in_runs:
-            return loop
-        starts = "const int64_t a_from = a_runs[run], b_from = b_runs[run];"
-        return [starts, *loop, *["next += depth * next_step;"] * self.prefetching]
+        with code.loop(k, 0, c.binary("<", k, given["depth"]), 1, '_Pragma("GCC unroll 2") '):
+            offsets = {}
+            for operand, step in (("a", kernel.broadcast_step), ("b", kernel.vector_step)):
+                offset = self.offset(operand, step, k)
+                offsets[operand] = code.declare(
+                    "int64_t", f"{operand}k", starts[operand] + offset if starts else offset
+                )
+            columns = []
+            for v in range(kernel.vectors):
+                pointer = given["b"] + offsets["b"] + v * kernel.lanes
+                loaded = self.vectors.load(pointer, kernel.stored, kernel.lanes, given.get("count"))
+                columns.append(code.declare(self.vector, f"b{v}", loaded))
+            if kernel.prefetching:
+                self.prefetch(given["next"] + k * given["next_step"], kernel.stored, _READ)
+            for r, (row, sums) in enumerate(zip(self.rows, self.sums)):
+                spread = self.vectors.splat(row[offsets["a"]], kernel.dtype, kernel.lanes)
+                factor = code.declare(self.vector, f"s{r}", spread)
+                for column, total in zip(columns, sums):
+                    code.assign(total, self.apply("muladd", factor, column, total))
 
-    def _step(self, c: Vectors) -> list[str]:
-        dtype, lanes = self.dtype, self.lanes
-        vector = c.ctype(dtype, lanes)
-        ak, bk = self._offset(self.broadcast_step, "a"), self._offset(self.vector_step, "b")
-        lines = [f"const int64_t ak = {ak}, bk = {bk};"]
-        for v in range(self.vectors):
-            loaded = c.load(f"(b + bk + {v * lanes})", self.stored, lanes, "count" if self.masked else None)
-            lines.append(f"const {vector} b{v} = {loaded};")
-        if self.prefetching:
-            lines += [f"__builtin_prefetch(next + k * next_step + {at}, 0, 2);" for at in self._lines(self.stored)]
-        for r in range(self.rows):
-            lines.append(f"const {vector} s{r} = {c.splat(f'a{r}[ak]', dtype, lanes)};")
-            for v in range(self.vectors):
-                lines.append(f"c{r}_{v} = {c.apply('muladd', dtype, lanes, [f's{r}', f'b{v}', f'c{r}_{v}'])};")
-        return lines
+    def finish(self) -> None:
+        kernel, code, given = self.kernel, self.code, self.given
+        places = []
+        for r, sums in enumerate(self.sums):
+            start = given["tile"] + (given["places"][r] if kernel.pitch is None else r * kernel.pitch)
+            row = code.declare(f"{self.scalar} *", f"tile{r}", start)
+            places += [(total, row + v * kernel.lanes) for v, total in enumerate(sums)]
+        with code.when(given["resume"]):
+            for total, place in places:
+                code.assign(total, self.apply("add", total, self.load(place)))
+        for total, place in places:
+            code.do(self.vectors.store(place, total, kernel.dtype, kernel.lanes))
 
-    def _offset(self, step: Step, operand: str) -> str:
+    def offset(self, operand: str, step: Step, k: c.Expr) -> c.Expr:
         if step == "table":
-            return f"{operand}_steps[k]"
-        return f"{f'{operand}_from + ' if self.in_runs else ''}k * {f'{operand}_step' if step == 'stride' else step}"
+            return self.given[f"{operand}_steps"][k]
+        return k * (self.given[f"{operand}_step"] if step == "stride" else step)
 
-    def _lines(self, dtype: DType) -> range:
-        """Where each cache line starts in a row of vectors, in bytes."""
-        return range(0, self.vectors * self.lanes * dtype.size, 64)
+    def prefetch(self, start: c.Expr, dtype: DType, purpose: int) -> None:
+        """Each cache line in a row of vectors."""
+        for at in range(0, self.kernel.vectors * self.kernel.lanes * dtype.size, CACHE_LINE):
+            self.code.do(c.call("__builtin_prefetch", start + at, purpose, _INTO_L2))
 
+    def hide(self, pointer: c.Token) -> None:
+        """Makes the C compiler forget where a pointer came from."""
+        self.code.line(f'__asm__("" : "+r"({pointer.text}));')
 
-def _block(header: str, lines: list[str]) -> list[str]:
-    return [f"{header} {{", *(line if line.startswith("#") else f"    {line}" for line in lines), "}"]
+    def variable(self, name: str, initial: c.Expr) -> c.Token:
+        return self.code.declare(self.vector, name, initial, mutable=True)
 
+    def load(self, pointer: c.Expr) -> c.Expr:
+        return self.vectors.load(pointer, self.kernel.dtype, self.kernel.lanes)
 
-def _parameter(step: Step, operand: str) -> str:
-    return {"stride": f", int64_t {operand}_step", "table": f", const int64_t *{operand}_steps"}.get(str(step), "")
+    def apply(self, op: str, *args: c.Expr) -> c.Expr:
+        return self.vectors.apply(op, self.kernel.dtype, self.kernel.lanes, args)

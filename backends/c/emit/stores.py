@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import nullcontext
 
-from tilewright.backends.c.emit.values import Values
-from tilewright.backends.c.graph.algebra import apply, conjuncts, truth, value_of
+from tilewright.backends.c.emit import c
+from tilewright.backends.c.emit.function import Function
+from tilewright.backends.c.graph.algebra import all_of, conjuncts, truth, value_of
 from tilewright.backends.c.graph.memory import Memory
 from tilewright.backends.c.graph.statements import Write
 from tilewright.backends.c.graph.values import ONE, Lane, Value
 
+_INTERLEAVED_STRIDES = (2, 3, 4)  # as `Vectors.store_interleaved` takes
 
-def store_all(code: Values, writes: Sequence[Write], lane: Lane | None) -> None:
+
+def store_all(code: Function, writes: Sequence[Write], lane: Lane | None) -> None:
     lanes = lane.lanes if lane else 1
     writes = [w._replace(condition=None) if w.condition is truth(True) else w for w in writes]
     done: set[int] = set()
@@ -21,51 +24,54 @@ def store_all(code: Values, writes: Sequence[Write], lane: Lane | None) -> None:
             continue
         value = code.vector(write.value, lanes)
         if not isinstance(write.target, Memory):
-            code.line(f"{code.text(write.target)} = {value};")
+            code.assign(code.value(write.target), value)
         elif lane and (group := _interleaved(write, writes, lane)):
             done.update(group)
             pointer = code.address(write.target, write.indices[0] - write.indices[0].part([lane]))
             values = [code.vector(writes[member].value, lanes) for member in group]
-            code.line(code.vectors.store_interleaved(pointer, values, write.target.dtype, lanes) + ";")
+            code.do(code.vectors.store_interleaved(pointer, values, write.target.dtype, lanes))
         else:
             _store(code, write, write.target, value, lane)
 
 
 def _interleaved(first: Write, writes: Sequence[Write], lane: Lane) -> list[int]:
     """The positions of the stores that fill the gaps between the lanes of `first`, itself included."""
-    stride = first.indices[0].slope(lane)
-    if lane.count or stride is None or stride.constant not in (2, 3, 4):
+    stride = first.indices[0].constant_slope(lane)
+    if lane.count or first.condition or stride not in _INTERLEAVED_STRIDES:
         return []
     plain = {w.indices[0]: i for i, w in enumerate(writes) if w.target is first.target and not w.condition}
-    group = [plain.get(first.indices[0] + i, -1) for i in range(stride.constant or 0)]
-    return [] if first.condition or -1 in group else group
+    offsets = [first.indices[0] + i for i in range(stride or 0)]
+    return [plain[offset] for offset in offsets] if all(offset in plain for offset in offsets) else []
 
 
-def _store(code: Values, write: Write, memory: Memory, value: str, lane: Lane | None) -> None:
-    vectors, dtype, [offset] = code.vectors, memory.dtype, write.indices
-    whole: Value = truth(True)
-    each: Value = truth(True)
-    for part in conjuncts(write.condition) if write.condition else ():
-        whole, each = (whole, apply("and", each, part)) if part.lane else (apply("and", whole, part), each)
-    with nullcontext() if whole is truth(True) else code.block(f"if ({code.text(whole)})"):
-        if lane is None:
-            pointer = code.address(memory, offset)
-            if write.atomic and code.threaded and not memory.root.private:
-                code.line(vectors.atomic(write.atomic, pointer, value, dtype) + ";")
-                return
-            if write.atomic:
-                value = vectors.apply(write.atomic, dtype.compute, 1, [vectors.load(pointer, dtype, 1), value])
-            code.line(vectors.store(pointer, value, dtype, 1) + ";")
-            return
-        moving, stride = offset.part([lane]), offset.slope(lane)
-        pointer, lanes, count = code.address(memory, offset - moving), lane.lanes, code.count(lane)
-        if stride == ONE and each is truth(True):
-            text = vectors.store(pointer, value, dtype, lanes, None if memory.root.kind == "buffer" else count)
-        elif stride == ONE:
-            text = vectors.store_masked(pointer, value, code.mask(each, lane) or "", dtype, lanes)
-        elif stride is not None and each is truth(True):
-            text = vectors.store_strided(pointer, stride.constant or code.poly(stride), value, dtype, lanes, count)
+def _store(code: Function, write: Write, memory: Memory, value: c.Expr, lane: Lane | None) -> None:
+    parts = conjuncts(write.condition) if write.condition else []
+    for_all = all_of(part for part in parts if not part.lane)
+    with nullcontext() if for_all is truth(True) else code.when(code.value(for_all)):
+        if lane:
+            code.do(_vector_store(code, write, memory, value, all_of(part for part in parts if part.lane), lane))
         else:
-            offsets = code.by_lanes(value_of(moving), lane)
-            text = vectors.scatter(pointer, offsets, value, dtype, lanes, code.mask(each, lane))
-        code.line(text + ";")
+            code.do(_scalar_store(code, write, memory, value))
+
+
+def _scalar_store(code: Function, write: Write, memory: Memory, value: c.Expr) -> c.Expr:
+    vectors, dtype, pointer = code.vectors, memory.dtype, code.address(memory, write.indices[0])
+    if write.atomic and code.task and not memory.root.private:
+        return vectors.atomic(write.atomic, pointer, value, dtype)
+    if write.atomic:
+        value = vectors.apply(write.atomic, dtype.compute, 1, [vectors.load(pointer, dtype, 1), value])
+    return vectors.store(pointer, value, dtype, 1)
+
+
+def _vector_store(code: Function, write: Write, memory: Memory, value: c.Expr, wanted: Value, lane: Lane) -> c.Expr:
+    vectors, dtype, lanes, [offset] = code.vectors, memory.dtype, lane.lanes, write.indices
+    moving, stride = offset.part([lane]), offset.slope(lane)
+    pointer, count = code.address(memory, offset - moving), code.count(lane)
+    if wanted is truth(True) and stride == ONE:
+        return vectors.store(pointer, value, dtype, lanes, None if memory.root.kind == "buffer" else count)
+    if wanted is truth(True) and stride is not None:
+        return vectors.store_strided(pointer, stride.constant or code.poly(stride), value, dtype, lanes, count)
+    mask = code.mask(wanted, lane)
+    if stride == ONE and mask is not None:
+        return vectors.store_masked(pointer, value, mask, dtype, lanes)
+    return vectors.scatter(pointer, code.by_lanes(value_of(moving), lane), value, dtype, lanes, mask)

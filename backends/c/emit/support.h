@@ -35,9 +35,10 @@ static inline int64_t tw_trips(int64_t start, int64_t stop, int64_t step) {
 /* A count of elements, or -1 if the same product in floating point shows that it has wrapped or cannot fit. */
 static inline int64_t tw_elements(int64_t count, double roughly) { return roughly < 0x1p46 ? count : -1; }
 
-/* How many threads this much work repays. */
-static inline int tw_threads_for(tw_worker *worker, double cycles) {
-    return cycles < 12000.0 * tw_threads(worker) ? (cycles > 24000 ? (int)(cycles / 12000) : 1) : tw_threads(worker);
+/* How many threads to use, for work that would repay `worth` of them. */
+static inline int tw_threads_for(tw_worker *worker, double worth) {
+    if (worth < 2) return 1;
+    return worth < tw_threads(worker) ? (int)worth : tw_threads(worker);
 }
 
 /* The size that cuts an extent into the fewest tiles of about `most`, as evenly as multiples of `granule` can. */
@@ -63,7 +64,14 @@ static void tw_spread(tw_cut *cuts, int count, int64_t others, int threads) {
 
 /* The packed copies that one thread has made in one parallel loop, each under the scalars that decide its contents.
    The first `outer` keys belong to the parallel loop, which does not come back to them: when they change, all go. */
-typedef struct { char *memory; int64_t capacity, used; int count, latest; int64_t keys[64][16], at[64]; } tw_panels;
+enum { TW_MOST_PANELS = 64, TW_MOST_KEYS = 16 };
+enum { TW_PANEL_BYTES = 3 << 20 }; /* more would not stay in any cache until it is used again */
+typedef struct {
+    char *memory;
+    int64_t capacity, used;
+    int count, latest;
+    int64_t keys[TW_MOST_PANELS][TW_MOST_KEYS], at[TW_MOST_PANELS];
+} tw_panels;
 static inline int tw_same_keys(const int64_t *a, const int64_t *b, int count) {
     while (count && a[count - 1] == b[count - 1]) count--;
     return !count;
@@ -80,15 +88,17 @@ static void *tw_panel(
     *found = 0;
     if (!kept->count) {
         kept->used = 0;
-        kept->capacity = count > outer ? tw_most(bytes, tw_least(bytes * 64, 3 << 20)) : bytes;
+        kept->capacity = count > outer ? tw_most(bytes, tw_least(bytes * TW_MOST_PANELS, TW_PANEL_BYTES)) : bytes;
         kept->memory = tw_reserve(worker, slot, bytes < 0 ? -1 : kept->capacity, 1);
         if (!kept->memory) return 0;
+        TW_POISON(kept->memory, kept->capacity + TW_SLACK_BYTES);
     }
-    if (kept->count == 64 || bytes < 0 || kept->used + bytes > kept->capacity)
+    if (kept->count == TW_MOST_PANELS || bytes < 0 || kept->used + bytes > kept->capacity)
         return tw_reserve(worker, slot + 1, bytes, 1);
     kept->latest = kept->count++;
     for (int i = 0; i < count; i++) kept->keys[kept->latest][i] = keys[i];
     kept->at[kept->latest] = kept->used;
+    TW_UNPOISON(kept->memory + kept->used, bytes + TW_SLACK_BYTES);
     kept->used += (bytes + 63) / 64 * 64;
     return kept->memory + kept->at[kept->latest];
 }

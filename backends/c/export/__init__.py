@@ -13,7 +13,7 @@ from tilewright.backends.c.export.interface import Interface, Request, Scalar, s
 from tilewright.backends.c.export.reports import message_row, print_row, string_literal, with_placeholders
 from tilewright.backends.c.export.sizes import SizeSolver
 from tilewright.backends.c.machine import Target
-from tilewright.backends.c.pipeline import lower
+from tilewright.backends.c.pipeline import compile_kernel
 from tilewright.backends.c.runtime.launcher import runtime_source
 from tilewright.dsl.diagnostics import TileTypeError
 
@@ -54,7 +54,7 @@ def export(request: Request, folder: Path) -> list[Path]:
 
 
 def _source(request: Request, interface: Interface) -> str:
-    program = lower(request.kernel, dense_variant(request), request.target)
+    program, _ = compile_kernel(request.kernel, dense_variant(request), request.target)
     solver = SizeSolver(request, first_site=len(program.failures))
     failures = [*map(with_placeholders, program.failures), *solver.failures]
     operands = [_operand_row(request, at) for at in range(len(request.kernel.tensors))]

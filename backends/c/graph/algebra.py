@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TypeVar, cast
 
+from tilewright.backends.c.graph.memory import Load, Memory
 from tilewright.backends.c.graph.prove import multiple, nonnegative
 from tilewright.backends.c.graph.values import (
     ZERO,
+    Accumulation,
     Apply,
+    Axis,
     Constant,
     Convert,
     Lane,
     Leaf,
-    Load,
+    Place,
     Poly,
-    Reduce,
     Sum,
     Value,
     by_serial,
@@ -26,14 +29,16 @@ from tilewright.backends.c.graph.values import (
     wrap,
 )
 from tilewright.dsl.ir import Number
+from tilewright.dsl.primitives import BOOL_RESULT_OPS
 from tilewright.dsl.types import DType
-
-if TYPE_CHECKING:
-    from tilewright.backends.c.graph.memory import Memory
 
 COMPARISONS = {name: getattr(operator, name) for name in ("lt", "le", "gt", "ge", "eq", "ne")}
 OVERFLOWS = ("add_overflows", "sub_overflows", "mul_overflows")
-_MOST_TERMS = 32  # a larger polynomial stays a plain operation, lest products of sums explode
+# A larger polynomial stays a plain operation, lest products of sums explode.
+_MOST_TERMS = 32
+_MOST_DEGREE = 8
+_MOST_TILE_DEGREE = 2  # each axis becomes a sum of three terms in its loop, so its powers grow fastest
+_EXACT_IN_ANY_TYPE = 2**24  # f32 holds the fewest integers
 
 _V = TypeVar("_V", bound=Value)
 _local = threading.local()
@@ -57,11 +62,17 @@ def _share(key: Hashable, make: Callable[[], _V]) -> _V:
 
 
 def constant(value: Number, dtype: DType) -> Constant:
-    number = float(value) if dtype.is_float else bool(value) if dtype is DType.bool else int(value)
+    number: Number
+    if dtype.is_float:
+        number = float(value)
+    elif dtype is DType.bool:
+        number = bool(value)
+    else:
+        number = int(value)
     return _share((dtype, repr(number)), lambda: Constant(dtype, number))
 
 
-def truth(value: bool) -> Constant:
+def truth(value: bool) -> Value:
     return constant(value, DType.bool)
 
 
@@ -75,7 +86,7 @@ def apply(op: str, *args: Value) -> Value:
     folded = _fold_i64(op, *map(Poly.of, args)) if args[0].dtype is DType.i64 else _fold_logic(op, *args)
     if folded is not None:
         return folded
-    dtype = DType.bool if op in COMPARISONS or op in OVERFLOWS or op == "isnan" else args[-1].dtype
+    dtype = DType.bool if op in BOOL_RESULT_OPS else args[-1].dtype
     return _share((op, args), lambda: Apply(op, dtype, args))
 
 
@@ -87,7 +98,20 @@ def compare(op: str, a: Poly, b: Poly | int) -> Value:
     return apply(op, value_of(a), value_of(Poly.of(b)))
 
 
+def choose(condition: Value, then: Poly | int, otherwise: Poly | int) -> Poly:
+    return Poly.of(apply("where", condition, value_of(Poly.of(then)), value_of(Poly.of(otherwise))))
+
+
+def all_of(conditions: Iterable[Value]) -> Value:
+    return functools.reduce(lambda a, b: apply("and", a, b), conditions, truth(True))
+
+
+def any_of(conditions: Iterable[Value]) -> Value:
+    return functools.reduce(lambda a, b: apply("or", a, b), conditions, truth(False))
+
+
 def blocks_in(extent: Poly, block: Poly | int) -> Poly:
+    """The quotient, rounded up."""
     return integer("floordiv", extent + block - 1, block)
 
 
@@ -98,7 +122,7 @@ def _fold_logic(op: str, *args: Value) -> Value | None:
     if first.dtype is not DType.bool:
         return None
     if op == "where" and args[1:] == (constant(1, DType.i64), constant(0, DType.i64)):
-        return _carry(first)
+        return _has_remainder(first)
     if op == "not" and isinstance(first, Constant):
         return truth(not first.value)
     if op in ("and", "or"):
@@ -108,35 +132,27 @@ def _fold_logic(op: str, *args: Value) -> Value | None:
     return None
 
 
-def _carry(condition: Value) -> Value | None:
+def _has_remainder(condition: Value) -> Value | None:
     """`a % b != 0` as a number, in a form that makes a quotient rounded up a single division."""
     if isinstance(condition, Apply) and condition.op == "ne" and condition.args[1] is constant(0, DType.i64):
         remainder = condition.args[0]
-        if isinstance(remainder, Apply) and remainder.op == "mod" and remainder.tame:
+        if isinstance(remainder, Apply) and remainder.op == "mod" and remainder.bounded:
             a, b = map(Poly.of, remainder.args)
             return value_of(-integer("floordiv", -a, b) - integer("floordiv", a, b))
     return None
 
 
-def _fold_i64(op: str, a: Poly, b: Poly = ZERO) -> Value | None:
+def _fold_i64(op: str, a: Poly, b: Poly = ZERO, *_: Poly) -> Value | None:
     if op in ("add", "sub", "mul", "neg"):
         result = -a if op == "neg" else getattr(operator, op)(a, b)
-        small = len(result.terms) <= _MOST_TERMS and all(len(monomial) <= 8 for monomial in result.terms)
-        return value_of(result) if small else None
+        return value_of(result) if _is_small(result) else None
     if op in OVERFLOWS:
-        if a.constant is None or b.constant is None:
-            return truth(False) if op != "mul_overflows" and a.tame and b.tame else None
-        exact = getattr(operator, op[:3])(a.constant, b.constant)
-        return truth(wrap(exact) != exact)
+        return _fold_overflow(op.removesuffix("_overflows"), a, b)
     if op in ("floordiv", "mod"):
-        quotient_and_remainder = _divide(a, b)
-        rounds_up = op == "floordiv" and (b.constant or 0) > 1 and a.tame and b.tame and not quotient_and_remainder
-        if rounds_up and a.terms[max(a.terms, key=lambda m: [atom.serial for atom in m])] < 0:
-            return value_of(-blocks_in(-a, b))
-        return value_of(quotient_and_remainder[op == "mod"]) if quotient_and_remainder else None
+        return _fold_division(op, a, b)
     if op in COMPARISONS and (a == b or (a.constant is not None and b.constant is not None)):
         return truth(COMPARISONS[op](a.constant or 0, b.constant or 0))
-    if not (a.tame and b.tame):
+    if not (a.bounded and b.bounded):
         return None
     if op in ("minimum", "maximum"):
         for low, high in ((a, b), (b, a)):
@@ -146,6 +162,34 @@ def _fold_i64(op: str, a: Poly, b: Poly = ZERO) -> Value | None:
         margin = _margin(op, a, b)
         if (holds := nonnegative(margin)) or nonnegative(-margin - 1):
             return truth(holds)
+    return None
+
+
+def _is_small(poly: Poly) -> bool:
+    return len(poly.terms) <= _MOST_TERMS and all(
+        len(monomial) <= _MOST_DEGREE and sum(bool(atom.axes or atom.lane) for atom in monomial) <= _MOST_TILE_DEGREE
+        for monomial in poly.terms
+    )
+
+
+def _fold_overflow(op: str, a: Poly, b: Poly) -> Value | None:
+    if a.constant is not None and b.constant is not None:
+        exact = getattr(operator, op)(a.constant, b.constant)
+        return truth(wrap(exact) != exact)
+    if op != "mul" and a.bounded and b.bounded:
+        return truth(False)
+    return None
+
+
+def _fold_division(op: str, a: Poly, b: Poly) -> Value | None:
+    if parts := _divide(a, b):
+        quotient, remainder = parts
+        return value_of(quotient if op == "floordiv" else remainder)
+    if op == "floordiv" and (b.constant or 0) > 1 and a.bounded and b.bounded:
+        # `-n // 4` and `(n + 3) // 4` get one spelling, so that they cancel.
+        leading = max(a.terms, key=lambda monomial: [atom.serial for atom in monomial])
+        if a.terms[leading] < 0:
+            return value_of(-blocks_in(-a, b))
     return None
 
 
@@ -165,9 +209,15 @@ def margins(condition: Value) -> list[Poly]:
     if not (isinstance(condition, Apply) and condition.op in COMPARISONS and condition.args[0].dtype is DType.i64):
         return []
     a, b = map(Poly.of, condition.args)
-    if not (a.tame and b.tame) or condition.op == "ne":
+    if not (a.bounded and b.bounded) or condition.op == "ne":
         return []
     return [a - b, b - a] if condition.op == "eq" else [_margin(condition.op, a, b)]
+
+
+def consequences(condition: Value | None) -> list[Poly]:
+    """Polynomials that are nonnegative wherever `condition` holds."""
+    parts = conjuncts(condition) if condition else []
+    return [margin for part in parts for margin in margins(part) if margin.constant is None]
 
 
 def _divide(a: Poly, b: Poly) -> tuple[Poly, Poly] | None:
@@ -188,7 +238,7 @@ def _divide(a: Poly, b: Poly) -> tuple[Poly, Poly] | None:
             first = a - lane
             if multiple(first) % lane.lanes == 0:
                 return integer("floordiv", first, size), integer("mod", first, size) + lane
-    if not (a.tame and b.tame):
+    if not (a.bounded and b.bounded):
         return None
     excess = a.terms.get((), 0)
     if (
@@ -217,8 +267,10 @@ def convert(value: Value, to: DType, bits_of: DType | None = None) -> Value:
     if bits_of is None:
         if value.dtype is to:
             return value
-        if isinstance(value, Constant) and not value.dtype.is_float and to is to.compute and 0 <= value.value < 2**24:
-            return constant(value.value, to)
+        if isinstance(value, Constant) and to is to.compute:
+            is_small_integer = not value.dtype.is_float and 0 <= value.value < _EXACT_IN_ANY_TYPE
+            if is_small_integer or (value.dtype, to) == (DType.f64, DType.f32):  # a literal is rounded as it is printed
+                return constant(value.value, to)
     return _share((value, to, bits_of), lambda: Convert(value, to, bits_of))
 
 
@@ -236,13 +288,13 @@ def load(
     guards: tuple[Poly, ...] = (),
     fallback: Value | None = None,
     anchors: tuple[Value, ...] = (),
-    version: int = 0,
+    place: Place = (),
 ) -> Load:
     guards = tuple(guard for guard in guards if guard.constant is None or guard.constant < 0)
     fallback = fallback if guards else None
     mentioned = frozenset().union(*(index.leaves for index in indices))
     kept = tuple(sorted({a for a in anchors if a not in mentioned and not isinstance(a, Lane)}, key=by_serial))
-    parts = (memory, indices, guards, fallback, kept, version)
+    parts = (memory, indices, guards, fallback, kept, place)
     return _share(parts, lambda: Load(*parts))
 
 
@@ -264,7 +316,8 @@ class Rewrite:
     def inside(self, value: Value) -> Value:
         """`value` with its operands rewritten."""
         args = tuple(self(arg) for arg in value.args)
-        if args == value.args:
+        over = tuple(map(self.axis, value.over)) if isinstance(value, Accumulation) else ()
+        if args == value.args and over == getattr(value, "over", ()):
             return value
         result: Value
         if isinstance(value, Sum):
@@ -276,17 +329,28 @@ class Rewrite:
         elif isinstance(value, Load):
             result = self.reload(value, value.memory, value.indices, value.guards)
         else:
-            assert isinstance(value, Reduce)
-            result = Reduce(value.op, args, value.over)
-        if not isinstance(result, Leaf | Constant):
-            result.name = result.name or value.name
-        return result
+            assert isinstance(value, Accumulation)
+            result = type(value)(value.op, args, over)
+        return in_place_of(value, result)
+
+    def axis(self, axis: Axis) -> Axis:
+        """The axis that stands for `axis`, which is itself unless the rule gives another."""
+        replacement = self(axis)
+        return replacement if isinstance(replacement, Axis) else axis
 
     def reload(self, old: Load, memory: Memory, indices: tuple[Poly, ...], guards: tuple[Poly, ...]) -> Load:
         """A load like `old` from another place, which it rewrites."""
         fallback = old.fallback and self(old.fallback)
         anchors = tuple(leaf for anchor in (*old.anchors, *old.axes) for leaf in self(anchor).leaves)
-        return load(memory, self.polys(indices), self.polys(guards), fallback, anchors, old.version)
+        return load(memory, self.polys(indices), self.polys(guards), fallback, anchors, old.place)
+
+
+def in_place_of(old: Value, new: Value) -> Value:
+    """`new`, which takes over the name and the source line of `old`."""
+    if not isinstance(new, Leaf | Constant):
+        new.name = new.name or old.name
+        new.span = new.span or old.span
+    return new
 
 
 def substitution(replacements: Mapping[Value, Value]) -> Rewrite:

@@ -5,10 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tilewright.backends.c.graph.values import LARGE, ZERO, Apply, Axis, Convert, Leaf, Load, Poly, Symbol, Value
+from tilewright.backends.c.graph.memory import Load
+from tilewright.backends.c.graph.values import LARGE, ZERO, Apply, Axis, Convert, Leaf, Poly, Symbol, Value
 from tilewright.dsl.types import DType
 
 _STEPS = 60  # a proof that takes more is given up, and the check stays
+_MOST_FACTOR = 2**31  # larger coefficients could wrap as bounds are multiplied in
+_MOST_DIVISOR = 2**16  # a proof about a quotient multiplies by its divisor
 
 
 def nonnegative(poly: Poly, facts: Sequence[Poly] = ()) -> bool:
@@ -31,7 +34,7 @@ class _Proof:
         if poly.constant is not None:
             return poly.constant >= 0
         self.steps -= 1
-        if self.steps < 0 or any(abs(factor) >= 2**31 for factor in poly.terms.values()):
+        if self.steps < 0 or any(abs(factor) >= _MOST_FACTOR for factor in poly.terms.values()):
             return False
         for fact in self.facts:
             if (
@@ -54,9 +57,10 @@ class _Proof:
             return bound is not None and bound.exact and self.nonnegative(slope * bound + rest)
 
         if isinstance(atom, Leaf):
-            return (rising and atom.natural and holds_at(ZERO)) or holds_at(atom.low if rising else atom.high)
-        if isinstance(atom, Convert) and atom.tame:
-            return holds_at(Poly.of(_limits(atom.args[0])[0 if rising else 1]))
+            return (rising and atom.never_negative and holds_at(ZERO)) or holds_at(atom.low if rising else atom.high)
+        if isinstance(atom, Convert) and atom.bounded:
+            least, greatest = limits(atom.args[0])
+            return holds_at(Poly.of(least if rising else greatest))
         if isinstance(atom, Apply) and atom.op == "where":
             return all(holds_at(Poly.of(arm)) for arm in atom.args[1:])
         if not isinstance(atom, Apply) or atom.op not in ("minimum", "maximum", "floordiv", "mod", "and"):
@@ -75,12 +79,13 @@ class _Proof:
             return False
         if rising and self.nonnegative(a) and holds_at(ZERO):
             return True
-        if (divisor := b.constant) and divisor < 2**16:
+        if (divisor := b.constant) and divisor < _MOST_DIVISOR:
             return self.nonnegative(slope * (a - (divisor - 1) if rising else a) + rest * divisor + (divisor - 1))
         return not rising and self.nonnegative(a) and holds_at(a)
 
 
-def _limits(value: Value) -> tuple[int, int]:
+def limits(value: Value) -> tuple[int, int]:
+    """The least and the greatest that an integer or a bool can be, by its type in memory."""
     dtype = value.dtype
     if isinstance(value, Load) and value.fallback is None:
         dtype = value.memory.dtype
@@ -97,7 +102,9 @@ def estimate(poly: Poly) -> int:
     if poly.constant is not None:
         return abs(poly.constant)
     unknown = sum(factor * math.prod(map(_estimate, monomial)) for monomial, factor in poly.terms.items() if monomial)
-    return max(abs(unknown + poly.terms.get((), 0)), 1) if unknown else LARGE
+    if not unknown:  # a difference of two guesses says nothing
+        return LARGE
+    return max(abs(unknown + poly.terms.get((), 0)), 1)
 
 
 def _estimate(atom: Value) -> int:

@@ -1,4 +1,7 @@
-"""The statements of a specialised kernel. Passes fill in and replace them in place."""
+"""The statements of a specialised kernel, on whole tiles. Passes fill in and replace them in place.
+
+The last passes turn nests, products, transposes and checks into the statements of `loops.py`.
+"""
 
 from __future__ import annotations
 
@@ -6,22 +9,30 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from tilewright.backends.c.graph.algebra import Rewrite
-from tilewright.backends.c.graph.memory import Memory
-from tilewright.backends.c.graph.values import Axis, Load, Poly, Reduce, Symbol, Value, merged, walk
+from tilewright.backends.c.graph.facts import Facts
+from tilewright.backends.c.graph.memory import Load, Memory
+from tilewright.backends.c.graph.values import ONE, Accumulation, Axis, Poly, Symbol, Value, merged, varying, walk
 from tilewright.backends.c.machine import Target
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import Span, TileError
+from tilewright.dsl.types import DType
 
 Failure: TypeAlias = Callable[[Sequence[int]], TileError]
+MOST_REPORTED = 64  # numbers that a failure can carry, as TW_MAX_VALUES in runtime.h
 
 
 class Statement:
-    def __init__(self, span: Span) -> None:
+    def __init__(self, span: Span, *blocks: Block) -> None:
         self.span = span
-        self.blocks: tuple[Block, ...] = ()
+        self.blocks = blocks
+        self.notes: list[str] = []  # for `explain`
 
 
 Block: TypeAlias = list[Statement]
+
+
+class Nothing(Statement):
+    """Keeps the place of a statement that a pass has dropped, until `fuse`."""
 
 
 class Write(NamedTuple):
@@ -32,6 +43,14 @@ class Write(NamedTuple):
     value: Value
     condition: Value | None = None
     atomic: str | None = None
+
+    @staticmethod
+    def into(buffer: Memory, value: Value) -> Write:
+        return Write(buffer, buffer.own_indices, value)
+
+    @property
+    def root(self) -> Memory | None:
+        return self.target.root if isinstance(self.target, Memory) else None
 
     @property
     def index_atoms(self) -> list[Value]:
@@ -46,13 +65,17 @@ class Write(NamedTuple):
     def results(self) -> list[Value]:
         return [self.value, self.condition] if self.condition else [self.value]
 
+    def updates(self, load: Load) -> bool:
+        """Whether each element of the load is the one that this is about to replace."""
+        return self.target is load.memory and self.indices == load.indices
+
     def rewritten(self, rewrite: Rewrite) -> Write:
         condition = self.condition and rewrite(self.condition)
         return Write(self.target, rewrite.polys(self.indices), rewrite(self.value), condition, self.atomic)
 
 
 class Nest(Statement):
-    """Performs `writes` at every point of `axes`. They may use one reduction, its `core`.
+    """Performs `writes` at every point of `axes`. After `fuse` they use one reduction or scan at most, its `core`.
 
     `kept` stores values that the core computes on its way, at every point of the reduced axes too.
     """
@@ -65,22 +88,22 @@ class Nest(Statement):
         self.vector: Axis | None = None
         self.lanes = 1
         self.rows: tuple[Axis, ...] = ()  # if the core is to be a register-tiled product, the axes of its rows
-        self.cost = 0.0  # estimated cycles for each point of its axes and the reduced ones
-        self.why_scalar = ""
+        self.cycles = 0.0  # an estimate, for each point of its axes and the reduced ones
         self.prefetches: list[Load] = []
+        self.is_epilogue = False  # it finishes one row of a product's register tile
 
     def values(self) -> Iterator[Value]:
         return walk(v for write in self.writes + self.kept for v in write.results + write.index_atoms)
 
     @property
-    def core(self) -> Reduce | None:
-        return next((value for value in self.values() if isinstance(value, Reduce)), None)
+    def core(self) -> Accumulation | None:
+        return next((value for value in self.values() if isinstance(value, Accumulation)), None)
 
     @property
     def all_axes(self) -> tuple[Axis, ...]:
         """Those that it loops over, the reduced ones too."""
         core = self.core
-        return tuple(axis for axis in merged(self.axes, core.over if core else ()) if axis.fixed != 1)
+        return varying(merged(self.axes, core.over if core else ()))
 
     @property
     def loads(self) -> list[Load]:
@@ -90,17 +113,26 @@ class Nest(Statement):
         self.writes = [write.rewritten(rewrite) for write in self.writes]
         self.kept = [write.rewritten(rewrite) for write in self.kept]
 
+    def sibling(self, writes: list[Write]) -> Nest:
+        """A nest of other writes, over the same axes and in the same vectors."""
+        nest = Nest(self.span, self.axes, writes)
+        if self.vector in self.axes:
+            nest.vector, nest.lanes = self.vector, self.lanes
+        return nest
+
 
 class Transpose(Statement):
     """A copy whose target is contiguous along `across`, and whose source along `along`, merged, outermost first."""
 
-    def __init__(self, span: Span, axes: tuple[Axis, ...], write: Write, across: Axis, along: tuple[Axis, ...]) -> None:
+    def __init__(
+        self, span: Span, axes: tuple[Axis, ...], write: Write, across: Axis, along: tuple[Axis, ...], lanes: int
+    ) -> None:
         super().__init__(span)
         self.axes = axes
         self.write = write
         self.across = across
         self.along = along
-        self.lanes = 1
+        self.lanes = lanes
 
 
 class Staged(NamedTuple):
@@ -111,51 +143,62 @@ class Staged(NamedTuple):
     keys: tuple[Symbol, ...] | None  # if the copy is kept for later tiles, the scalars that decide its contents
 
 
+class Chunks(NamedTuple):
+    """A product's outermost reduced axis, `whole`, is taken a `piece` at a time."""
+
+    whole: Axis
+    piece: Axis
+    points: int  # about how many points of all the reduced axes a chunk has
+    granule: int  # a piece's extent is a multiple of this
+
+
 class Product(Statement):
-    """A nest whose core is a dot, computed in register tiles of rows by vectors.
+    """A nest whose core is a dot, computed in register tiles: rows of `broadcast` by vectors of `vector`."""
 
-    `chunk` stands in the operands for the outermost reduced axis, `cut`, a piece of which is taken at a time.
-    """
-
-    def __init__(self, nest: Nest, cut: Axis, chunk: Axis, depth: tuple[Axis, ...], broadcast: Load, vector: Load):
-        super().__init__(nest.span)
+    def __init__(self, nest: Nest, depth: tuple[Axis, ...], broadcast: Load, vector: Load, staged: list[Staged]):
+        super().__init__(nest.span, *(copy.steps for copy in staged))
         self.nest = nest
-        self.cut = cut
-        self.chunk = chunk
-        self.depth = depth  # the reduced axes, outermost first, starting with `chunk`
+        self.depth = depth  # the reduced axes, outermost first; with `chunks`, the first is a piece
         self.broadcast = broadcast
         self.vector = vector
-        self.staged: list[Staged] = []
+        self.staged = staged
+        self.chunks: Chunks | None = None
         self.fetched: Load | None = None  # the operand whose next part the microkernel prefetches
-        self.direct: Write | None = None  # the nest's one write, if the microkernel can do it: `=` or `+=` of the dot
-        self.most = 0  # about how many points of the reduced axes a chunk should have
-        self.granule = 1  # a chunk's extent is a multiple of this
 
 
 class Declare(Statement):
-    def __init__(self, span: Span, symbol: Symbol) -> None:
+    """Makes a variable. Without a value it starts as zero."""
+
+    def __init__(self, span: Span, symbol: Symbol, value: Value | None = None) -> None:
         super().__init__(span)
         self.symbol = symbol
+        self.value = value
 
 
 class Allocate(Statement):
     def __init__(self, span: Span, memory: Memory) -> None:
         super().__init__(span)
         self.memory = memory
+        self.on_stack = False
 
 
 class Check(Statement):
     """Fails if one of `guards` is negative at a point of `axes` where `condition` holds."""
 
-    def __init__(self, span: Span, name: str, axes: tuple[Axis, ...], guards: tuple[Poly, ...]) -> None:
+    def __init__(
+        self, span: Span, memory: Memory, axes: tuple[Axis, ...], indices: tuple[Poly, ...], failure: Failure
+    ) -> None:
         super().__init__(span)
-        self.name = name
+        self.memory = memory
         self.axes = axes
-        self.guards = guards
+        self.indices = indices
+        self.guards = tuple(memory.guards(indices))
+        self.failure = failure
         self.condition: Value | None = None
-        self.indices: tuple[Poly, ...] = ()
-        self.context: tuple[Poly, ...] = ()  # the other numbers in the message
-        self.failure: Failure | None = None
+        self.context: tuple[Poly, ...] = ()  # the numbers in the message, after the indices
+
+    def values(self) -> Iterator[Value]:
+        return walk(self.operands())
 
     def operands(self) -> list[Value]:
         atoms = [atom for poly in self.guards + self.indices for atom in poly.atoms]
@@ -166,12 +209,13 @@ class Check(Statement):
         self.condition = self.condition and rewrite(self.condition)
 
 
-class Require(Statement):
-    def __init__(self, span: Span, condition: Value, values: list[Value], failure: Failure) -> None:
+class Fail(Statement):
+    """Stops the call with an error that is made from these numbers."""
+
+    def __init__(self, span: Span, failure: Failure, values: Sequence[Value]) -> None:
         super().__init__(span)
-        self.condition = condition
-        self.values = values
         self.failure = failure
+        self.values = values[:MOST_REPORTED]
 
 
 class Print(Statement):
@@ -179,6 +223,16 @@ class Print(Statement):
         super().__init__(statement.span)
         self.statement = statement
         self.buffers = buffers
+
+
+class Pick(NamedTuple):
+    """A tile size to be computed as the loop starts: about `most`, or down to `least` if threads would idle."""
+
+    rank: int  # sizes are computed in this order, and `most` may mention earlier ones
+    most: Poly
+    least: int
+    multiple: int
+    shrink_rank: int  # sizes shrink in this order
 
 
 class Range:
@@ -193,30 +247,42 @@ class Range:
         self.stop = stop
         self.step = step
         self.axis = axis
-        self.picked = False
         self.pick: Pick | None = None
 
+    @property
+    def variable(self) -> Axis | Symbol:
+        return self.axis or self.counter
 
-class Pick(NamedTuple):
-    """A tile size to be computed as the loop starts: about `most`, or down to `least` if threads would idle."""
+    @property
+    def picked(self) -> bool:
+        return self.axis is not None and self.axis.picked
 
-    rank: int  # sizes are computed in this order, and `most` may mention earlier ones
-    most: Poly
-    least: int
-    multiple: int
-    shrink_rank: int
+    @property
+    def repeats(self) -> bool:
+        return self.stop - self.start != ONE
+
+    @property
+    def symbols(self) -> tuple[Value, ...]:
+        """Those that differ from one iteration to the next."""
+        return (self.counter, *self.axis.stop.atoms) if self.axis else (self.counter,)
 
 
 class Loop(Statement):
-    """With no ranges, it runs until a `Break`. If `threaded`, all ranges are independent of each other."""
+    """With no ranges, it runs until a `Break`. If `threaded`, the bounds of its ranges do not depend on each other."""
 
     def __init__(self, span: Span, ranges: list[Range], body: Block, threaded: bool = False) -> None:
-        super().__init__(span)
+        super().__init__(span, body)
         self.ranges = ranges
         self.body = body
-        self.blocks = (body,)
         self.threaded = threaded
-        self.work: list[tuple[float, list[Poly]]] = []  # cycles in all: a sum of products
+        self.whole_axes: list[Axis] = []  # picked tiles that are so short that they need no range
+        self.parallel = False  # the source says that its iterations are independent
+        self.unchecked = False  # and that is to be believed
+        self.in_order = False  # they may not be, so its ranges keep their order
+        self.independent_if: Value | None = None  # where this fails, it takes one element at a time on one thread
+        self.zeroes: Memory | None = None  # it only fills this with zeros
+        self.copies: tuple[Memory, Memory] | None = None  # it only copies: the target, and the source
+        self.work: list[tuple[float, list[Poly]]] = []  # as a sum of products, in the threads that it repays
 
 
 class Break(Statement):
@@ -226,10 +292,11 @@ class Break(Statement):
 
 
 class If(Statement):
-    def __init__(self, span: Span, condition: Value, then: Block, otherwise: Block) -> None:
-        super().__init__(span)
+    def __init__(self, span: Span, condition: Value, then: Block, otherwise: Block | None = None) -> None:
+        self.then, self.otherwise = then, [] if otherwise is None else otherwise
+        super().__init__(span, self.then, self.otherwise)
         self.condition = condition
-        self.blocks = (then, otherwise)
+        self.is_rare = False
 
 
 class Graph:
@@ -242,38 +309,11 @@ class Graph:
         self.tensors: list[Memory] = []
         self.geometry: list[Symbol] = []
         self.scalars: list[Symbol] = []
-        self.tables: list[Memory] = []
         self.body: Block = []
-        self.fills: dict[Memory, Statement] = {}  # the statement that zeroes each output and scratch
-        self.loads: dict[Memory, list[Load]] = {}  # as the source has them, by root
-        self.spans: dict[Value, Span] = {}
-        self.facts: list[Poly] = []  # of sizes: each is nonnegative
+        self.facts = Facts()
+        self.interleaved = False  # the C compiler is asked to interleave chains of dependent instructions
 
     @property
     def vector_elements(self) -> int:
         """The most lanes that any nest has."""
-        return self.target.vector_bytes // 4
-
-
-def statements(block: Block, loops: tuple[Loop, ...] = ()) -> Iterator[tuple[Statement, tuple[Loop, ...]]]:
-    """Every statement in program order, with the loops around it."""
-    for statement in block:
-        yield statement, loops
-        for inner in statement.blocks:
-            yield from statements(inner, (*loops, statement) if isinstance(statement, Loop) else loops)
-
-
-def blocks(block: Block) -> list[Block]:
-    return [block, *(inner for statement, _ in statements(block) for inner in statement.blocks)]
-
-
-def written(block: Block) -> set[Memory]:
-    """The memories that a block writes, by their roots."""
-    writes: list[Write] = []
-    for statement, _ in statements(block):
-        nest = statement.nest if isinstance(statement, Product) else statement
-        if isinstance(nest, Nest):
-            writes += nest.writes + nest.kept
-        elif isinstance(statement, Transpose):
-            writes.append(statement.write)
-    return {write.target.root for write in writes if isinstance(write.target, Memory)}
+        return self.target.lanes(DType.f32)

@@ -5,21 +5,23 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
+from tilewright.dsl.diagnostics import Span
 from tilewright.dsl.ir import Number
 from tilewright.dsl.types import DType
 
-if TYPE_CHECKING:
-    from tilewright.backends.c.graph.memory import Memory
-
 # A place in the program: a statement's index, then an arm and an index for each block entered. Sorts in program order.
-Path: TypeAlias = tuple[int, ...]
+# Places hold until the `fuse` pass, so a pass before it replaces statements and never adds or removes one.
+Place: TypeAlias = tuple[int, ...]
+
 LARGE = 256  # the estimate for a size that is not known to be short
 
 # Proofs take sizes and coordinates to be those of real memory. Several sizes in one product are taken to be the
 # dimensions of one tensor, so each further one adds little.
-SIZE_BITS, _FURTHER_SIZE_BITS, _TAME_BITS = 36, 3, 60
+SIZE_BITS = 36
+_FURTHER_SIZE_BITS = 3
+_BOUNDED_BITS = 60  # leaves room in i64 for a sum of several such numbers
 
 _serials = itertools.count()
 
@@ -32,18 +34,20 @@ class Value:
         self.args = args
         self.serial = next(_serials)  # operands come first
         self.name = ""
+        self.span: Span | None = None  # where the source first computes it
         self.axes: tuple[Axis, ...] = merged(*(arg.axes for arg in args))
         self.leaves: frozenset[Value] = frozenset().union(*(arg.leaves for arg in args))
         self.lane: Lane | None = next((arg.lane for arg in args if arg.lane), None)
-        self.born: Path = max((arg.born for arg in args), default=())
+        self.place: Place = max((arg.place for arg in args), default=())  # the earliest at which it can be computed
         self.depth: int = 1 + max((arg.depth for arg in args), default=0)
         self.reads: bool = any(arg.reads for arg in args)  # from memory
+        self.mutable: bool = any(arg.mutable for arg in args)  # it reads a variable that is assigned again
         self.bits = math.inf  # a bound on the magnitude of an i64
 
     @property
-    def tame(self) -> bool:
+    def bounded(self) -> bool:
         """Whether it is so far from the ends of i64 that sums of it do not wrap."""
-        return self.bits <= _TAME_BITS
+        return self.bits <= _BOUNDED_BITS
 
 
 class Constant(Value):
@@ -60,7 +64,7 @@ class Leaf(Value):
         self.name = name
         self.low = low
         self.high = high
-        self.natural = False  # never negative, whatever `low` says
+        self.never_negative = False  # whatever `low` says
         self.leaves = frozenset([self])
         self.is_size = False
         if low is not None and high is not None:
@@ -73,7 +77,9 @@ class Symbol(Leaf):
     def __init__(self, name: str, dtype: DType = DType.i64, low: Poly | None = None, high: Poly | None = None) -> None:
         super().__init__(name, dtype, low, high)
         self.hint = LARGE
+        self.most: int | None = None  # a bound that the variant promises
         self.multiple = 1  # a known divisor
+        self.definition: Value | None = None  # what it is set to, if that happens once
 
     @staticmethod
     def size(name: str, low: Poly | None = None) -> Symbol:
@@ -82,9 +88,26 @@ class Symbol(Leaf):
         symbol.bits, symbol.is_size = SIZE_BITS, True
         return symbol
 
+    @staticmethod
+    def variable(name: str, dtype: DType = DType.i64, lane: Lane | None = None) -> Symbol:
+        """One that is assigned again, so that nothing computed from it may be moved or used twice."""
+        symbol = Symbol(name, dtype)
+        symbol.mutable, symbol.lane = True, lane
+        return symbol
+
+    @staticmethod
+    def cursor(name: str) -> Symbol:
+        """A variable that holds a position or a count."""
+        symbol = Symbol.size(name)
+        symbol.mutable = True
+        return symbol
+
 
 class Axis(Leaf):
-    """An axis, and the tile of its coordinates. `stop` is never below `start`."""
+    """An axis, and the tile of its coordinates. `stop` is never below `start`.
+
+    Of its extent, `fixed` is the value if that is known now, `most` is a bound if there is one, and `hint` is a guess.
+    """
 
     def __init__(self, name: str, start: Poly, stop: Poly, hint: int, most: int | None = None) -> None:
         super().__init__(name, DType.i64, start, stop - 1)
@@ -92,13 +115,29 @@ class Axis(Leaf):
         self.start = start
         self.stop = stop
         extent = (stop - start).constant
-        self.fixed = extent and max(extent, 0)  # the extent, if it is known now
+        self.fixed = None if extent is None else max(extent, 0)
         self.hint = hint if self.fixed is None else self.fixed
         self.most = most if self.fixed is None else self.fixed
+        self.picked = False  # it is a tile whose size the compiler picks
 
     @property
     def extent(self) -> Poly:
         return self.stop - self.start
+
+    @property
+    def longest(self) -> float:
+        """A bound on the extent, also where only the variant's promise of a short size gives one."""
+        if self.most is not None:
+            return self.most
+        size = self.extent.atom
+        if isinstance(size, Symbol) and size.most is not None:
+            return size.most
+        return math.inf
+
+    @property
+    def is_unbounded(self) -> bool:
+        """Whether only the arguments of a call limit its extent."""
+        return self.longest == math.inf and not self.picked
 
 
 class Lane(Leaf):
@@ -123,7 +162,11 @@ class Apply(Value):
         self.op = op
         if dtype is DType.i64 and op in ("where", "floordiv", "mod", "minimum", "maximum", "abs"):
             bits = [self._operand_bits(arg) for arg in args[-2:]]
-            self.bits = max(bits) if max(bits) > _TAME_BITS or op not in ("floordiv", "mod") else bits[op == "mod"]
+            self.bits = max(bits)
+            if op == "floordiv" and self.bounded:
+                self.bits = bits[0]
+            elif op == "mod" and self.bounded:
+                self.bits = bits[1]
 
     def _operand_bits(self, arg: Value) -> float:
         """In a clamp, the inner operation limits the side that the outer one leaves open."""
@@ -142,42 +185,57 @@ class Convert(Value):
         self.bits = math.inf if value.dtype.is_float else value.dtype.bits
 
 
-class Load(Value):
-    """Elements of a memory; `fallback` wherever one of `guards` is negative.
-
-    `anchors` are leaves within whose loops alone the load is safe, though its indices may not mention them.
-    """
-
-    def __init__(
-        self,
-        memory: Memory,
-        indices: tuple[Poly, ...],
-        guards: tuple[Poly, ...],
-        fallback: Value | None,
-        anchors: tuple[Value, ...],
-        version: int,
-    ) -> None:
-        self.index_atoms = tuple(dict.fromkeys(atom for poly in indices + guards for atom in poly.atoms))
-        super().__init__(memory.dtype.compute, self.index_atoms + anchors + ((fallback,) if fallback else ()))
-        self.reads = True
-        self.memory = memory
-        self.indices = indices
-        self.guards = guards
-        self.fallback = fallback
-        self.anchors = anchors
-        self.version = version  # loads of one version see the same contents
-
-
-class Reduce(Value):
-    """One of the IR's reductions but argmax and argmin, or "dot" of two operands, or "cumsum", which keeps its axis."""
+class Accumulation(Value):
+    """Combines elements along `over`. `op` is one of the IR's reductions, or "dot", which has two operands."""
 
     def __init__(self, op: str, args: tuple[Value, ...], over: tuple[Axis, ...]) -> None:
         super().__init__(args[0].dtype, args)
         self.op = op
         self.over = over
-        self.born = max(self.born, *(axis.born for axis in over)) if over else self.born
+        self.place = max([self.place, *(axis.place for axis in over)])
         self.leaves |= frozenset(over)
-        self.axes = merged(self.axes, over) if op == "cumsum" else without(self.axes, over)
+
+
+class Reduce(Accumulation):
+    """Gives only the last result, so it lacks the axes that it runs over."""
+
+    def __init__(self, op: str, args: tuple[Value, ...], over: tuple[Axis, ...]) -> None:
+        super().__init__(op, args, over)
+        self.axes = without(self.axes, over)
+
+
+class Scan(Accumulation):
+    """Gives the result so far at each coordinate of the one axis that it runs over."""
+
+    def __init__(self, op: str, args: tuple[Value, ...], over: tuple[Axis, ...]) -> None:
+        super().__init__(op, args, over)
+        self.axes = merged(self.axes, over)
+
+
+class Fold(Value):
+    """The lanes of a vector, combined by a binary operation into a scalar."""
+
+    def __init__(self, op: str, vector: Value) -> None:
+        super().__init__(vector.dtype, (vector,))
+        self.op = op
+        self.lane = None
+
+
+def varying(axes: Iterable[Axis]) -> tuple[Axis, ...]:
+    """Those that may have more than one coordinate."""
+    return tuple(axis for axis in axes if axis.fixed != 1)
+
+
+def likely_points(axes: Iterable[Axis]) -> int:
+    return math.prod(axis.hint for axis in axes)
+
+
+def most_points(axes: Iterable[Axis]) -> float:
+    return math.prod(math.inf if axis.most is None else axis.most for axis in axes)
+
+
+def point_count(axes: Iterable[Axis]) -> Poly:
+    return product(axis.extent for axis in axes)
 
 
 def merged(*groups: Iterable[Axis]) -> tuple[Axis, ...]:
@@ -297,13 +355,17 @@ class Poly:
         return self._bits
 
     @property
-    def tame(self) -> bool:
-        return self.bits <= _TAME_BITS
+    def bounded(self) -> bool:
+        return self.bits <= _BOUNDED_BITS
 
     @property
     def exact(self) -> bool:
         """Whether computing this in i64 gives its true value."""
-        return self.tame or self.atom is not None or self.constant is not None
+        return self.bounded or self.atom is not None or self.constant is not None
+
+    @property
+    def reads(self) -> bool:
+        return any(atom.reads for monomial in self.terms for atom in monomial)
 
     def part(self, leaves: Iterable[Value]) -> Poly:
         """The terms that depend on one of `leaves`."""
@@ -321,6 +383,10 @@ class Poly:
                 terms[rest] = factor
         return Poly(terms)
 
+    def constant_slope(self, atom: Value) -> int | None:
+        slope = self.slope(atom)
+        return None if slope is None else slope.constant
+
     def map(self, replace: Callable[[Value], Value]) -> Poly:
         terms: list[tuple[Monomial, int]] = []
         for monomial, factor in self.terms.items():
@@ -333,12 +399,15 @@ class Poly:
 
 
 def _product_bits(atoms: Monomial, factor: int) -> float:
-    sizes = {a for a in atoms if not a.reads and all(isinstance(leaf, Leaf) and leaf.is_size for leaf in a.leaves)}
-    further = len(sizes) - all(atom in sizes for atom in atoms if atom.bits >= SIZE_BITS) if sizes else 0
-    credit = sum(
-        min(atom.bits, SIZE_BITS) - _FURTHER_SIZE_BITS for atom in sorted(sizes, key=lambda a: a.bits)[:further]
-    )
+    sizes = sorted({atom for atom in atoms if _is_size(atom)}, key=lambda atom: atom.bits)
+    if all(atom in sizes for atom in atoms if atom.bits >= SIZE_BITS):
+        sizes = sizes[:-1]  # one large factor counts in full
+    credit = sum(min(atom.bits, SIZE_BITS) - _FURTHER_SIZE_BITS for atom in sizes)
     return math.log2(abs(factor)) + sum(atom.bits for atom in atoms) - credit
+
+
+def _is_size(atom: Value) -> bool:
+    return not atom.reads and all(isinstance(leaf, Leaf) and leaf.is_size for leaf in atom.leaves)
 
 
 def product(factors: Iterable[Poly | Value], first: int = 1) -> Poly:

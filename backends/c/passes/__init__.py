@@ -1,1 +1,1 @@
-"""One file for each step from IR to scheduled loop nests. `pipeline.py` lists them in order."""
+"""Each pass changes the graph in one way, as the schedule says. None decides anything, and none calls another."""

@@ -1,0 +1,41 @@
+"""How many points the nests of a loop have, as far as that is known when the loop starts."""
+
+from __future__ import annotations
+
+from tilewright.backends.c.graph.algebra import blocks_in
+from tilewright.backends.c.graph.prove import estimate
+from tilewright.backends.c.graph.statements import Loop, Nest
+from tilewright.backends.c.graph.traversal import declared_in, with_loops
+from tilewright.backends.c.graph.values import LARGE, Axis, Poly, merged
+
+_LIKELY_TILE = 64  # where the size is not a constant; the language's default
+
+
+class Work:
+    def __init__(self, loop: Loop) -> None:
+        self.declared = declared_in([loop])
+        self.nests = {s: loops for s, loops in with_loops(loop.body, (loop,)) if isinstance(s, Nest)}
+        self.axes = merged(*(nest.all_axes for nest in self.nests))
+
+    def extent(self, axis: Axis) -> Poly:
+        return self.beforehand(axis.extent, axis.hint)
+
+    def beforehand(self, poly: Poly, hint: int | None = None) -> Poly:
+        """`poly` if it can be computed before the loop starts, else an estimate."""
+        if self.declared.isdisjoint(poly.leaves) and not poly.axes and not poly.reads:
+            return poly
+        return Poly.of(hint or estimate(poly))
+
+    def factors(self, nest: Nest) -> list[Poly]:
+        """Numbers whose product is how many points the nest has over the whole loop."""
+        axes = list(nest.all_axes)
+        loops = self.nests[nest]
+        factors = [Poly.of(LARGE) for loop in loops if not loop.ranges]
+        for r in (r for loop in loops for r in loop.ranges):
+            extent = self.beforehand(r.stop - r.start)
+            if r.axis in axes:
+                axes.remove(r.axis)
+            elif r.axis:
+                extent = blocks_in(extent, r.step.constant or _LIKELY_TILE)
+            factors.append(extent)
+        return factors + [self.extent(axis) for axis in axes]

@@ -1,0 +1,76 @@
+"""Symbols and memories for a kernel's arguments, as its variant describes them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tilewright.backends.c.graph.addresses import digit_counts
+from tilewright.backends.c.graph.memory import Dim, Memory, Strand
+from tilewright.backends.c.graph.statements import Graph
+from tilewright.backends.c.graph.values import LARGE, ZERO, Poly, Symbol, product
+from tilewright.backends.c.variant import SHORT, Extent, Variant
+from tilewright.dsl import ir
+
+_SHORT_HINT = 8  # the middle of the short sizes
+
+
+def size_symbol(name: str, kind: Extent) -> Symbol:
+    symbol = Symbol.size(name, ZERO)
+    symbol.never_negative = True
+    if kind == "short":
+        symbol.hint, symbol.most = _SHORT_HINT, SHORT
+    return symbol
+
+
+class Arguments:
+    def __init__(self, kernel: ir.Kernel, variant: Variant, graph: Graph) -> None:
+        self.graph = graph
+        self.forms = dict(zip(kernel.tensors, variant.tensors))
+        self.extents: list[Poly] = []
+        names = {
+            strand.extent: f"{tensor.name}_size{d}"
+            for tensor, dims in reversed(self.forms.items())
+            for d, dim in enumerate(dims)
+            for strand in dim
+        }
+        for position, kind in enumerate(variant.extents):
+            if isinstance(kind, int):
+                self.extents.append(Poly.of(kind))
+            else:
+                graph.geometry.append(size_symbol(names[position], kind))
+                self.extents.append(Poly.of(graph.geometry[-1]))
+
+    def extent(self, tensor: ir.Tensor, dim: int) -> Poly:
+        return product(self.extents[strand.extent] for strand in self.forms[tensor][dim])
+
+    def memory(self, tensor: ir.Tensor, shape: Sequence[Poly]) -> Memory:
+        """Call this for each tensor in order, once the prologue has found `shape`."""
+        dims = self.forms[tensor]
+        bare = [
+            [Strand(size if len(dim) == 1 else self.extents[form.extent], (), form.blocks) for form in dim]
+            for size, dim in zip(shape, dims)
+        ]
+        counts = [count for dim in bare for strand in dim for count in digit_counts(strand)]
+        forms = [(d, stride) for d, dim in enumerate(dims) for form in dim for stride in form.strides]
+        given = {}
+        for i, (d, form) in enumerate(forms):
+            if form.kind == "given":
+                given[i] = Symbol.size(f"{tensor.name}_stride{d}")
+                given[i].hint = LARGE ** (form.number + 1)
+                self.graph.geometry.append(given[i])
+
+        def stride(i: int) -> Poly:
+            kind, number = forms[i][1]
+            if kind == "after":
+                return stride(number) * counts[number]
+            return Poly.of(number if kind == "constant" else given[i])
+
+        strides = map(stride, range(len(forms)))
+        filled = [
+            Dim(ZERO, size, tuple(s._replace(strides=tuple(next(strides) for _ in (0, *s.blocks))) for s in dim))
+            for size, dim in zip(shape, bare)
+        ]
+        assert tensor.role in ("input", "mut", "output")
+        memory = Memory(tensor.name, tensor.dtype, tensor.role, filled)
+        self.graph.tensors.append(memory)
+        return memory

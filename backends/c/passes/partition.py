@@ -1,0 +1,235 @@
+"""Writes each nest as loops, and partitions them into an interior and its edges.
+
+The interior takes whole vectors, several at a time, and tests no edge. The edges take one step at a time, with masks.
+Both add in the same order, so a result depends neither on where tiles are cut nor on the number of threads.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeAlias
+
+from tilewright.backends.c.analyses.edges import Body, interior
+from tilewright.backends.c.analyses.lanes import needs_mask
+from tilewright.backends.c.graph.algebra import compare, integer, substitution, value_of
+from tilewright.backends.c.graph.builder import Builder, Coordinates
+from tilewright.backends.c.graph.loops import Accumulate, Carry, Copies, Poll, Prefetch, Reduction, Store
+from tilewright.backends.c.graph.memory import Load
+from tilewright.backends.c.graph.statements import Block, Graph, Nest
+from tilewright.backends.c.graph.traversal import replace_each
+from tilewright.backends.c.graph.values import ONE, ZERO, Axis, Lane, Poly, Scan, Symbol, merged
+from tilewright.backends.c.schedule.decisions import AxisLoop, Interleaving, Loops
+from tilewright.backends.c.schedule.sites import axis_names, decided
+from tilewright.backends.c.schedule.value import Schedule
+
+_STEEPEST = 2**20  # a margin that changes faster could wrap within a step
+
+# Each margin that a loop can settle, with its least values over the copies of the body and the loops inside.
+_Edges: TypeAlias = dict[Poly, list[Poly]]
+# Writes what is inside a loop, given the coordinates of each copy of the body so far.
+_Inside: TypeAlias = Callable[[list[Coordinates], Body], None]
+
+
+def partition(graph: Graph, schedule: Schedule) -> None:
+    graph.interleaved = schedule.find(Interleaving, "kernel") == Interleaving(True)
+    plans = decided(Nest, Loops, graph, schedule)
+    replace_each(Nest, graph.body, lambda nest: _NestLoops(nest, plans.get(nest, Loops(()))).write())
+
+
+class _NestLoops:
+    def __init__(self, nest: Nest, plan: Loops) -> None:
+        self.nest, self.plan, self.vector = nest, plan, nest.vector
+        self.b = Builder(nest.span)
+        names = axis_names(nest.all_axes)
+        self.loops: dict[Axis, AxisLoop] = {names.find(loop.axis): loop for loop in plan.results + plan.reduced}
+        self.order = list(self.loops)
+        self.results, self.reduced = self.order[: len(plan.results)], self.order[len(plan.results) :]
+        self.masked = needs_mask(nest)
+        self.pending = Symbol.cursor("pending")  # positions since the last carry or poll
+
+    def write(self) -> Block:
+        core = self.nest.core
+        units = [axis for axis in merged(self.nest.axes, core.over if core else ()) if axis.fixed == 1]
+        with self.b.fence():
+            if any(loop.run for loop in self.loops.values()) and not self.plan.carries:
+                self.b.declare(self.pending, 0)
+            self.nested(units + self.results, [{}], Body.of(self.nest), self.result)
+        return self.b.block
+
+    # What is inside the loops
+
+    def result(self, copies: list[Coordinates], body: Body) -> None:
+        b, core = self.b, body.core
+        if core is None:
+            self.prefetch(body)
+            b.add(Store(b.span, body.writes, body.lane))
+            return
+        reduction = Reduction(b.span, core, [], [] if isinstance(core, Scan) else body.writes, body.lane)
+        reduction.chains, reduction.carries = self.plan.chains, self.plan.carries
+        if self.vector in self.reduced:
+            reduction.across = Lane(self.nest.lanes)
+        b.add(reduction)
+        with b.inside(reduction.body):
+            if self.plan.carries:  # where a sum carries must not depend on the results before it
+                b.declare(self.pending, 0)
+            self.nested(self.reduced, copies, body, self.term)
+
+    def term(self, copies: list[Coordinates], body: Body) -> None:
+        core = body.core
+        assert core is not None
+        self.prefetch(body)
+        self.b.add(Accumulate(self.b.span, core, body.kept, body.writes if isinstance(core, Scan) else [], body.lane))
+
+    def prefetch(self, body: Body) -> None:
+        if body.lane and not body.lane.count:
+            self.b.add(*(Prefetch(self.b.span, load) for load in body.prefetches if isinstance(load, Load)))
+
+    # The loops
+
+    def nested(self, axes: Sequence[Axis], copies: list[Coordinates], body: Body, innermost: _Inside) -> None:
+        if not axes:
+            innermost(copies, body)
+            return
+        axis = axes[0]
+        loop = self.loops.get(axis, AxisLoop(axis.name, unrolled=True))
+        lanes = self.nest.lanes if axis is self.vector else 1
+
+        def step(position: Poly, count: int, body: Body) -> None:
+            first = axis.start + position + (body.lane if axis is self.vector and body.lane else 0)
+            statement = Copies(self.b.span, axis, first, count, lanes, [])
+            statement.chained = axis is self.vector and axis in self.reduced
+            self.b.add(statement)
+            more = [copy | {axis: value_of(first + i * lanes)} for copy in copies for i in range(count)]
+            with self.b.inside(statement.body):
+                self.nested(axes[1:], more, body, innermost)
+
+        if loop.unrolled:
+            step(ZERO, axis.fixed or 0, body)
+            return
+        edges = self.edges(axis, body, copies) if loop.partitioned else {}
+        with self.runs(axis, loop) as (start, stop):
+            if axis is not self.vector and not edges and loop.factor == 1:
+                position = Symbol.size(axis.name, ZERO)
+                with self.b.loop(position, start, stop):
+                    step(Poly.of(position), 1, body)
+                return
+            parts = _Parts(self.b, axis, lanes, axis is self.vector, self.masked, stop, step)
+            self.b.declare(parts.cursor, start)
+            if edges:
+                parts.with_edges(body, edges, self.factor_with_edges(axis, edges))
+            else:
+                parts.without_edges(body, loop)
+
+    @contextmanager
+    def runs(self, axis: Axis, loop: AxisLoop) -> Iterator[tuple[Poly, Poly]]:
+        """Cuts a loop that may be long into runs, and gives the positions at which one starts and stops."""
+        b = self.b
+        if not loop.run:
+            yield ZERO, axis.extent
+            return
+        if axis.longest <= loop.run:
+            yield ZERO, axis.extent
+            self.after_run(axis.extent, loop.run)
+            return
+        with b.counting("run", axis.extent, loop.run) as start:
+            length = b.number("length", integer("minimum", axis.extent - start, loop.run))
+            yield start, start + length
+            self.after_run(length, loop.run)
+
+    def after_run(self, length: Poly, due: int) -> None:
+        b, pending = self.b, Poly.of(self.pending)
+        b.assign(self.pending, pending + length)
+        with b.when(compare("ge", pending, due), rare=True):
+            b.assign(self.pending, 0)
+            if self.plan.carries:
+                b.add(Carry(b.span))
+            b.add(Poll(b.span))
+
+    def factor_with_edges(self, axis: Axis, edges: _Edges) -> int:
+        others = (other for margin in edges for other in margin.axes if other is not axis and other in self.loops)
+        if axis in self.reduced and any(self.loops[other].factor > 1 for other in others):
+            return 1  # the interior moves with the results that share a step, so it must add as the edges do
+        return self.loops[axis].factor
+
+    def edges(self, axis: Axis, body: Body, copies: list[Coordinates]) -> _Edges:
+        if not axis.bounded:
+            return {}
+        position = self.order.index(axis)
+        outside, inside = self.order[:position], self.order[position + 1 :]
+        edges: _Edges = {}
+        for margin in body.margins(axis if axis is self.vector else None):
+            later = [other for other in margin.axes if other in inside]
+            if any(self.settles_its_own(other) for other in later):
+                continue
+            if axis not in margin.axes and any(self.loops[other].partitioned for other in outside):
+                continue  # an outer loop has found that it fails, or this would not see it
+            slopes = {other: margin.constant_slope(other) for other in (axis, *later)}
+            if any(slope is None or abs(slope) > _STEEPEST for slope in slopes.values()):
+                continue
+            worst: Coordinates = {a: value_of(a.start if (slopes[a] or 0) > 0 else a.stop - 1) for a in later}
+            least = [margin.map(substitution({**copy, **worst})) for copy in copies]
+            if not any(atom.lane or atom.reads for poly in least for atom in poly.atoms):
+                edges[margin] = list(dict.fromkeys(least))
+        return edges
+
+    def settles_its_own(self, axis: Axis) -> bool:
+        """Whether the margins that move with this axis are left to its loop, and not taken at their worst."""
+        return self.loops[axis].partitioned or (axis in self.results and not self.loops[axis].unrolled)
+
+
+class _Parts:
+    """The loops that take turns along one axis. They share a cursor."""
+
+    def __init__(
+        self,
+        b: Builder,
+        axis: Axis,
+        lanes: int,
+        is_vector: bool,
+        masked: bool,
+        stop: Poly,
+        write_step: Callable[[Poly, int, Body], None],
+    ) -> None:
+        self.b, self.axis, self.lanes, self.stop, self.write_step = b, axis, lanes, stop, write_step
+        self.is_vector = is_vector
+        self.masked = masked and is_vector
+        self.cursor = Symbol.cursor(axis.name)
+
+    def without_edges(self, body: Body, loop: AxisLoop) -> None:
+        axis, width = self.axis, loop.factor * self.lanes
+        has_main = (loop.factor > 1 or self.masked) and (axis.most is None or axis.most >= width)
+        if has_main:
+            self.whole_steps(body, loop.factor, self.stop, width)
+        if loop.tail_factor:
+            self.whole_steps(body, loop.tail_factor, self.stop, math.gcd(width, loop.tail_factor * self.lanes))
+        if not has_main or axis.fixed is None or axis.fixed % width:
+            with self.b.loop(self.cursor, None, self.stop, Poly.of(self.lanes)):
+                self.step(body, 1, self.lanes, self.masked)
+
+    def with_edges(self, body: Body, edges: _Edges, factor: int) -> None:
+        b, cursor = self.b, Poly.of(self.cursor)
+        low, high = interior(self.axis, [margin for least in edges.values() for margin in least])
+        if self.stop != self.axis.extent:
+            high = integer("minimum", high, self.stop)
+        with b.loop(self.cursor, None, self.stop, Poly.of(self.lanes)):
+            with b.when(compare("ge", cursor, low)):
+                self.whole_steps(body.in_interior(edges, self.axis), factor, high, self.lanes)
+            with b.when(compare("lt", cursor, self.stop)):
+                self.step(body, 1, self.lanes, self.masked)
+
+    def whole_steps(self, body: Body, factor: int, stop: Poly, alignment: int) -> None:
+        width = factor * self.lanes
+        with self.b.loop(self.cursor, None, stop, ONE * width, width):
+            self.step(body, factor, alignment, masked=False)
+
+    def step(self, body: Body, count: int, alignment: int, masked: bool) -> None:
+        position = self.b.declare(Symbol.size(self.axis.name, ZERO), self.cursor)
+        position.multiple = alignment
+        if self.is_vector:
+            real = None
+            if masked:
+                real = self.b.declare(Symbol.size("count"), integer("minimum", self.axis.extent - position, self.lanes))
+            body = body._replace(lane=Lane(self.lanes, real))
+        self.write_step(Poly.of(position), count, body)

@@ -1,0 +1,229 @@
+"""Proposes the order of a nest's loops, and how each is unrolled and partitioned."""
+
+from __future__ import annotations
+
+import math
+
+from tilewright.backends.c.analyses.access import Access, accesses, memory_order
+from tilewright.backends.c.analyses.lanes import needs_mask
+from tilewright.backends.c.graph.memory import Load
+from tilewright.backends.c.graph.reductions import is_float_sum
+from tilewright.backends.c.graph.statements import Graph, Nest
+from tilewright.backends.c.graph.traversal import with_loops
+from tilewright.backends.c.graph.values import ONE, ZERO, Accumulation, Axis, likely_points, walk
+from tilewright.backends.c.schedule.costs import has_long_latency
+from tilewright.backends.c.schedule.decisions import AxisLoop, Interleaving, Loops
+from tilewright.backends.c.schedule.operands import padded_windows
+from tilewright.backends.c.schedule.sites import axis_names, sites
+from tilewright.backends.c.schedule.value import Draft
+from tilewright.backends.c.variant import MOST_TAPS, TINY
+
+_MOST_OPERATIONS = 400  # in all copies of a body; more would only slow the C compiler
+_LONG_LOOP = 8  # vectors; a shorter loop gains nothing from unrolling
+
+# Sizes of a body, in operations on tiles.
+_TINY_BODY = 8  # the loop's own instructions would be a good part of the work
+_SMALL_BODY = 16  # two copies still fit in the registers
+_TINY_TERM = 7  # of a reduction that has registers for eight results
+_SMALL_TERM = 12  # and for four chains
+
+# Independent accumulators hide the latency of an addition: four cycles, on each of two ports.
+_MOST_ACCUMULATORS = 8
+_USUAL_ACCUMULATORS = 4  # the loads and arithmetic of the terms take the other cycles
+_FEW_ACCUMULATORS = 2
+_TAIL_RESULTS = 3  # after steps of eight, so that at most two results go alone
+
+TERMS_PER_CARRY = 128  # rounding in a run of f32 then stays near 1e-6, and a carry adds a few percent of work
+_POINTS_PER_POLL = 1 << 16  # well under a millisecond of work
+
+
+def propose_loops(graph: Graph, draft: Draft) -> None:
+    named = sites(Nest, graph)
+    for nest, loops in with_loops(graph.body):
+        if isinstance(nest, Nest) and nest.all_axes:
+            draft.choose(named[nest], _Planner(nest).loops(in_a_loop=bool(loops)), is_float_sum(nest.core))
+    vector_nests = (nest for nest in named if nest.vector and not nest.is_epilogue)
+    draft.choose("kernel", Interleaving(any(map(has_long_latency, vector_nests))))
+
+
+def unroll_factors(nest: Nest) -> dict[Axis, int]:
+    """How many elements or vectors a step along each axis is going to take."""
+    return _Planner(nest).factors
+
+
+class _Planner:
+    def __init__(self, nest: Nest) -> None:
+        self.nest = nest
+        self.core, self.vector = nest.core, nest.vector
+        self.over = self.core.over if self.core else ()
+        self.accesses = accesses(nest)
+        self.size = 1 + sum(bool(value.axes) for value in nest.values())
+        self.taps = self._taps()
+        order = self._order()
+        self.unrolled = self._unrolled(order)
+        self.results = sorted((axis for axis in order if axis not in self.over), key=lambda axis: axis in self.unrolled)
+        self.reduced = [axis for axis in order if axis in self.over]
+        self.rolled = [axis for axis in self.results if axis not in self.unrolled and axis is not self.vector]
+
+        self.factors: dict[Axis, int] = {}  # these axes are partitioned too
+        self.chains = 1
+        if self.core:
+            self._share_accumulators(self.core)
+        elif self.vector:
+            self.factors[self.vector] = self._vectors_per_step(self.vector)
+        if len(self.factors) < 2 and self.rolled:
+            self.factors[self.rolled[-1]] = 1
+
+    def loops(self, in_a_loop: bool) -> Loops:
+        names = axis_names(self.nest.all_axes)
+        carry = self._carry_run()
+        runs = carry or self._poll_run(in_a_loop)
+
+        def loop(axis: Axis) -> AxisLoop:
+            if axis in self.unrolled:
+                return AxisLoop(names.of(axis), unrolled=True)
+            factor, partitioned = self.factors.get(axis, 1), axis in self.factors
+            return AxisLoop(names.of(axis), False, factor, self._tail_factor(axis), partitioned, runs.get(axis, 0))
+
+        return Loops(tuple(map(loop, self.results)), tuple(map(loop, self.reduced)), self.chains, bool(carry))
+
+    # The order, and the loops that disappear
+
+    def _taps(self) -> dict[Axis, Axis]:
+        """For each result axis that shares an index with a reduced one, as `p` does in `x[p + r]`, that one."""
+        taps: dict[Axis, Axis] = {}
+        for index in (index for access in self.accesses for index in access.indices):
+            if self.vector not in index.axes and not any(atom.reads and atom.axes for atom in index.atoms):
+                reduced = [axis for axis in index.axes if axis in self.over]
+                taps |= {axis: reduced[-1] for axis in index.axes if reduced and axis not in self.over}
+        return taps
+
+    def _order(self) -> list[Axis]:
+        order = memory_order(self.nest.all_axes, self.accesses)
+        if self.vector in self.over:
+            return sorted(order, key=lambda axis: axis is self.vector)
+        # Neighbouring results read the same elements through neighbouring taps, if that loop is innermost and unrolled.
+        sliding = [axis for axis in order if axis in self.taps and axis.hint >= _USUAL_ACCUMULATORS]
+        results = (axis for axis in order if axis not in self.over and axis is not self.vector)
+        if sliding and not any(axis.fixed and axis.fixed <= TINY for axis in results):
+            order.sort(key=lambda axis: axis is self.taps[sliding[-1]])
+        return order
+
+    def _unrolled(self, order: list[Axis]) -> set[Axis]:
+        unrolled: set[Axis] = set()
+        for axis in reversed(order):
+            is_innermost_tap = axis in self.over and unrolled.isdisjoint(self.over)
+            longest = MOST_TAPS if is_innermost_tap else TINY
+            if (
+                axis is not self.vector
+                and axis.fixed
+                and axis.fixed <= longest
+                and self._has_room(unrolled, axis.fixed)
+            ):
+                unrolled.add(axis)
+        return unrolled
+
+    def _has_room(self, unrolled: set[Axis], copies: int) -> bool:
+        return self.size * likely_points(unrolled) * copies <= _MOST_OPERATIONS
+
+    # Unroll and jam
+
+    def _vectors_per_step(self, vector: Axis) -> int:
+        """For a nest with no reduction."""
+        lanes = self.nest.lanes
+        if self.nest.is_epilogue:
+            return max(1, (vector.fixed or 0) // lanes)
+        is_long_and_innermost = vector.hint >= _LONG_LOOP * lanes and self.results[-1] is vector
+        is_plain = all(access.plain and access.stride(vector, lanes) in (ZERO, ONE) for access in self.accesses)
+        if not is_long_and_innermost or not is_plain:
+            return 1
+        if self.size <= _TINY_BODY:
+            return _USUAL_ACCUMULATORS
+        if self.size <= _SMALL_BODY and has_long_latency(self.nest):
+            return _FEW_ACCUMULATORS
+        return 1
+
+    def _share_accumulators(self, core: Accumulation) -> None:
+        """Several results at once hide the latency of a reduction, and share the loads that they have in common."""
+        vector, lanes = self.vector, self.nest.lanes
+        results = likely_points(axis for axis in self.results if axis in self.unrolled)
+        jammed = self._axis_to_jam(core) if results == 1 else None
+        if jammed:
+            results = self.factors[jammed] = self._jam_factor(core)
+        if vector is None:
+            return
+        most_vectors = math.ceil(vector.most / lanes) if vector.most else _MOST_ACCUMULATORS
+        if vector in self.over:  # this sets the order of additions, so it must not depend on a tile's size
+            wanted = _FEW_ACCUMULATORS if results > 1 or self.size > _SMALL_TERM else _USUAL_ACCUMULATORS
+            registers_allow = _FEW_ACCUMULATORS if has_long_latency(self.nest) else _USUAL_ACCUMULATORS
+            self.chains = min(wanted, registers_allow, most_vectors)
+        elif jammed or results > _USUAL_ACCUMULATORS or not self._has_rolled_reduction() or not self._can_jam():
+            wanted = 1
+        else:
+            accumulators = _MOST_ACCUMULATORS if core.op == "dot" or self.size <= _TINY_TERM else _USUAL_ACCUMULATORS
+            wanted = min(accumulators // results, vector.hint // lanes)
+        self.factors[vector] = max(1, min(wanted, most_vectors))
+
+    def _axis_to_jam(self, core: Accumulation) -> Axis | None:
+        """The innermost result axis along which neighbours read the same vectors."""
+        if not self._can_jam():
+            return None
+        candidates = [axis for axis in self.rolled[::-1] if axis.hint >= _USUAL_ACCUMULATORS]
+        loads = [Access.of(v) for v in walk(core.args) if isinstance(v, Load) and self.vector in v.axes]
+        sliding = [axis for axis in candidates if axis in self.taps]
+        sharing = [a for a in candidates if self.vector is None or any(a not in load.axes for load in loads)]
+        return next(iter(sliding + sharing), None)
+
+    def _jam_factor(self, core: Accumulation) -> int:
+        tests_edges = any(not access.plain for access in self.accesses) and not padded_windows(self.nest)
+        if core.op == "dot" and self.vector not in self.over and self._has_rolled_reduction() and not tests_edges:
+            return _MOST_ACCUMULATORS
+        return _USUAL_ACCUMULATORS
+
+    def _can_jam(self) -> bool:
+        return self._has_room(self.unrolled, _USUAL_ACCUMULATORS)
+
+    def _has_rolled_reduction(self) -> bool:
+        return not self.unrolled.issuperset(self.reduced)
+
+    def _tail_factor(self, axis: Axis) -> int:
+        """What is left after the unrolled steps should neither wait on one sum nor go through masked stores."""
+        factor = self.factors.get(axis, 1)
+        if factor == _MOST_ACCUMULATORS:
+            return _TAIL_RESULTS
+        if factor == _USUAL_ACCUMULATORS and axis is self.vector and needs_mask(self.nest) and not self.reduced:
+            return 1
+        return 0
+
+    # Long loops
+
+    def _carry_run(self) -> dict[Axis, int]:
+        """If the core is a sum that may be long: its innermost loop, and the positions between two carries."""
+        rolled = [axis for axis in self.reduced if axis not in self.unrolled]
+        if not is_float_sum(self.core) or not rolled:
+            return {}
+        accumulators = self.nest.lanes * self.chains if self.vector in self.over else 1
+        if math.prod(axis.longest for axis in self.reduced) <= 2 * TERMS_PER_CARRY * accumulators:
+            return {}
+        terms_per_position = likely_points(axis for axis in self.reduced if axis in self.unrolled)
+        return {rolled[-1]: self._whole_steps(rolled[-1], TERMS_PER_CARRY * accumulators // terms_per_position)}
+
+    def _poll_run(self, in_a_loop: bool) -> dict[Axis, int]:
+        """If the nest may run for long: its innermost unbounded loop, and the positions between two polls."""
+        order = self.results + self.reduced
+        unbounded = [axis for axis in order if axis.is_unbounded]
+        if not unbounded or (in_a_loop and any(_spans(access, unbounded) for access in self.accesses)):
+            return {}  # the loop around it polls, and one pass over a part of a tensor is soon over
+        inside = likely_points(order[order.index(unbounded[-1]) + 1 :])
+        return {unbounded[-1]: self._whole_steps(unbounded[-1], _POINTS_PER_POLL // max(inside, 1))}
+
+    def _whole_steps(self, axis: Axis, positions: int) -> int:
+        step = self.factors.get(axis, 1) * (self.nest.lanes if axis is self.vector else 1)
+        return max(positions // step, 1) * step
+
+
+def _spans(access: Access, axes: list[Axis]) -> bool:
+    """Whether each combination of these axes is an element of its own."""
+    moving = [index for index in access.indices if any(axis in index.axes for axis in axes)]
+    has_each = all(access.likely_stride(axis) and not access.offset.part([axis]).reads for axis in axes)
+    return access.plain and has_each and len(moving) >= len(axes)

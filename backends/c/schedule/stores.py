@@ -1,0 +1,77 @@
+"""Proposes which tile values are stored in a buffer, and which are computed again where they are used."""
+
+from __future__ import annotations
+
+from tilewright.backends.c.analyses.placement import Candidate, Placement, Use
+from tilewright.backends.c.graph.memory import Load
+from tilewright.backends.c.graph.statements import Check, Graph, Nest
+from tilewright.backends.c.graph.traversal import every
+from tilewright.backends.c.graph.values import Accumulation, Apply, Axis, Convert, Sum, Value, by_serial, varying, walk
+from tilewright.backends.c.schedule.costs import operation_cost
+from tilewright.backends.c.schedule.decisions import Stored
+from tilewright.backends.c.schedule.value import Draft
+from tilewright.dsl.types import DType
+
+_WORTH_STORING = 3.5  # cycles; about what a store, a load and a loop of its own cost for each vector
+_DEEPEST_COORDINATE = 8  # operations; a longer chain on coordinates is no index that an analysis could use
+
+
+def propose_stores(graph: Graph, draft: Draft) -> None:
+    statements: list[Nest | Check] = [*every(Nest, graph.body), *every(Check, graph.body)]
+    roots = [value for statement in statements for value in statement.values()]
+    costs: dict[Value, float] = {}
+    indirections: dict[Value, int] = {}  # the longest chain of loads that each give the next one's index
+    for value in sorted(set(roots), key=by_serial):
+        if isinstance(value, Accumulation):
+            costs[value], indirections[value] = 1, 0  # it has a buffer, or a nest to itself
+            continue
+        # An operand with fewer axes is computed far less often, or is stored for its own sake.
+        costs[value] = operation_cost(value) + sum(costs[arg] for arg in value.args if arg.axes == value.axes)
+        indirections[value] = isinstance(value, Load) + max((indirections[arg] for arg in value.args), default=0)
+
+    def should_store(candidate: Candidate) -> bool:
+        proposal = _is_better_stored(candidate, costs[candidate.value], indirections[candidate.value])
+        return draft.choose(candidate.site, Stored(proposal), usual=Stored(False)).stored
+
+    Placement(graph, should_store)
+
+
+def _is_better_stored(candidate: Candidate, cost: float, indirections: int) -> bool:
+    value, uses = candidate.value, candidate.uses
+    if isinstance(value, Accumulation):
+        return candidate.in_later_loop or any(_is_wider(write.value, value) for write in uses[0].host.writes)
+    if _is_coordinate_arithmetic(value):
+        return False  # addresses and edges are derived from it, so it stays in sight
+    is_index = any(use.role == "index" for use in uses)
+    if is_index and indirections > 1:
+        return True  # each lane of each later load would follow the whole chain again
+    if isinstance(value, Load):
+        scattered = all(any(index.slope(axis) is None for index in value.indices) for axis in value.axes)
+        return scattered and any(use.role == "core" and _is_broadcast(value, use) for use in uses)
+    if any(use.role == "operand" for use in uses):
+        return True
+    is_broadcast = any(_is_broadcast(value, use) for use in uses)
+    if is_broadcast and isinstance(value, Convert) and _is_wider(value.args[0], value):
+        return True  # its operand would halve the lanes of a larger nest
+    if any(use.role == "index" and use.host.writes and use.axes != value.axes for use in uses):
+        return True  # a table of indices, which a gather can use as it stands
+    is_repeated = len({use.host for use in uses}) > 1 or candidate.in_later_loop or is_broadcast
+    return is_repeated and cost > _WORTH_STORING
+
+
+def _is_wider(value: Value, other: Value) -> bool:
+    """Whether the first would halve the lanes of a nest that holds both."""
+    return value.dtype.size > max(DType.f32.size, other.dtype.size)
+
+
+def _is_broadcast(value: Value, use: Use) -> bool:
+    return varying(use.axes) != varying(value.axes)
+
+
+def _is_coordinate_arithmetic(value: Value) -> bool:
+    if isinstance(value, Sum):
+        return True
+    if value.depth >= _DEEPEST_COORDINATE:
+        return False
+    parts = (part for part in walk([value], lambda v: v.args if v.axes else ()) if part.axes)
+    return all(isinstance(part, Axis | Sum | Apply) for part in parts)
