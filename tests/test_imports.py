@@ -19,6 +19,8 @@ PUBLIC = "__init__"  # the package itself
 
 IR = ["dsl.ir", "dsl.types", "dsl.diagnostics", "dsl.primitives"]
 IR += ["dsl.layouts", "dsl.limits", "dsl.signature"]
+GRAPH = [*IR, "backends.c.machine", "backends.c.graph"]
+SCHEDULE_AS_A_VALUE = [f"backends.c.schedule.{name}" for name in ("value", "decisions", "formulas", "sites")]
 
 # What each part may import besides itself.
 MAY_IMPORT = {
@@ -26,6 +28,13 @@ MAY_IMPORT = {
     "dsl.syntax": ["dsl.diagnostics", "dsl.limits"],
     "backends": IR,
     "backends.c.machine": IR,
+    "backends.c.graph": [*IR, "backends.c.machine"],
+    "backends.c.lower": [*GRAPH, "backends.c.variant", "backends.reports"],
+    "backends.c.analyses": [*GRAPH, "backends.c.variant"],
+    "backends.c.schedule": [*GRAPH, "backends.c.variant", "backends.c.analyses"],
+    "backends.c.passes": [*GRAPH, "backends.c.analyses", *SCHEDULE_AS_A_VALUE],
+    "backends.c.emit": [*GRAPH, "backends.c.program"],
+    "backends.c.emit.vectors": [*IR, "backends.c.machine", "backends.c.emit.c"],
     "tensors": [*IR, "backends.geometry", "backends.c.runtime.openmp"],
     "calls": ["dsl", "backends", "tensors"],
     "cli": ["dsl", "backends", "tensors", "calls", PUBLIC],
@@ -39,15 +48,11 @@ MUST_NOT_IMPORT = {
     "backends.interpreter": ["backends.c"],
 }
 # Folders in which no file imports another.
-INDEPENDENT_FILES = []
+INDEPENDENT_FILES = ["backends.c.passes"]
 # Imports that are left out of the search for circles.
 BACK_EDGES = {
     (PUBLIC, "ops"),  # `tw.ops`, which is imported when it is first used
 }
-# Parts whose files may still import each other.
-TANGLED = [
-    "backends.c.graph",
-]
 
 
 def source_files():
@@ -120,9 +125,7 @@ def test_what_the_backends_share_uses_neither():
 
 def test_there_are_no_circles():
     graph = {
-        module: {one for one in imported if (module, one) not in BACK_EDGES}
-        for module, imported in IMPORTS.items()
-        if not within(module, *TANGLED)
+        module: {one for one in imported if (module, one) not in BACK_EDGES} for module, imported in IMPORTS.items()
     }
     graphlib.TopologicalSorter(graph).prepare()  # its error lists the circle
 

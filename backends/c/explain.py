@@ -9,7 +9,7 @@ from tilewright.backends.c.graph import statements as st
 from tilewright.backends.c.graph.memory import Load, Memory
 from tilewright.backends.c.graph.printer import format_poly, names
 from tilewright.backends.c.graph.prove import estimate
-from tilewright.backends.c.graph.traversal import every, with_loops
+from tilewright.backends.c.graph.traversal import every
 from tilewright.backends.c.graph.values import Scan
 from tilewright.backends.c.machine import Target
 from tilewright.backends.c.pipeline import compile_kernel
@@ -38,9 +38,10 @@ def explain_variant(kernel: ir.Kernel, variant: Variant, target: Target) -> str:
 def _describe(graph: st.Graph, schedule: Schedule) -> str:
     notes: dict[tuple[str, int], tuple[Span, list[str]]] = {}
     tiles = decided(st.Product, RegisterTile, graph, schedule)
-    fills = [loop for loop in every(st.Loop, graph.body) if loop.zeroes]
-    for statement, loops in with_loops(graph.body):
-        if any(loop in fills for loop in loops):
+    summarised = [*tiles, *(loop for loop in every(st.Loop, graph.body) if loop.zeroes)]
+    details = {inner for s in summarised for block in s.blocks for inner in every(st.Statement, block)}
+    for statement in every(st.Statement, graph.body):
+        if statement in details:
             continue
         span = statement.span
         for note in (*statement.notes, *_notes(statement, tiles, graph)):

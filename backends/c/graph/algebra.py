@@ -38,6 +38,7 @@ OVERFLOWS = ("add_overflows", "sub_overflows", "mul_overflows")
 _MOST_TERMS = 32
 _MOST_DEGREE = 8
 _MOST_TILE_DEGREE = 2  # each axis becomes a sum of three terms in its loop, so its powers grow fastest
+_DEEPEST_RECURSION = 48  # operations; each takes a few of the 1,000 frames that Python allows
 _EXACT_IN_ANY_TYPE = 2**24  # f32 holds the fewest integers
 
 _V = TypeVar("_V", bound=Value)
@@ -315,6 +316,9 @@ class Rewrite:
 
     def inside(self, value: Value) -> Value:
         """`value` with its operands rewritten."""
+        if value.depth > _DEEPEST_RECURSION:  # a long chain is done from its start, and so one link at a time
+            for link in sorted(walk(self._deep_operands(value), self._deep_operands), key=by_serial):
+                self(link)
         args = tuple(self(arg) for arg in value.args)
         over = tuple(map(self.axis, value.over)) if isinstance(value, Accumulation) else ()
         if args == value.args and over == getattr(value, "over", ()):
@@ -332,6 +336,9 @@ class Rewrite:
             assert isinstance(value, Accumulation)
             result = type(value)(value.op, args, over)
         return in_place_of(value, result)
+
+    def _deep_operands(self, value: Value) -> list[Value]:
+        return [arg for arg in value.args if arg.depth > _DEEPEST_RECURSION and arg not in self.done]
 
     def axis(self, axis: Axis) -> Axis:
         """The axis that stands for `axis`, which is itself unless the rule gives another."""

@@ -56,10 +56,10 @@ def _value(value: Value, depth: int = _SHOWN_DEPTH) -> str:
         return value.name
     if depth == 0:
         return "..."
-    index_depth = min(depth - 1, _SHOWN_INDEX_DEPTH)
     if isinstance(value, Sum):
-        return format_poly(value.poly, index_depth)
+        return format_poly(value.poly, min(depth, _SHOWN_INDEX_DEPTH))
     if isinstance(value, Load):
+        index_depth = min(depth - 1, _SHOWN_INDEX_DEPTH)
         text = f"{value.memory.name}[{', '.join(format_poly(index, index_depth) for index in value.indices)}]"
         return f"({text} else {_value(value.fallback, depth - 1)})" if value.fallback else text
     args = ", ".join(_value(arg, depth - 1) for arg in value.args)
