@@ -173,5 +173,6 @@ def _matmul(left: Value, right: Value) -> Value:
     count, rows, depth = left.shape
     thin = math.gcd(rows, 16)
     if thin >= 8 and thin * depth * right.shape[-1] <= _UNTHREADED_PRODUCTS:
-        return np.matmul(left.reshape(count, rows // thin, thin, depth), right[:, None])
+        stacked = np.matmul(left.reshape(count, rows // thin, thin, depth), right[:, None])
+        return stacked.reshape(count, rows, right.shape[-1])
     return np.matmul(left, right)
