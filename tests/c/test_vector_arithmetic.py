@@ -91,6 +91,24 @@ def test_exact_ops(build, tmp_path):
             assert_same(run(*operands), wanted, f"{op} {dtype}", signed_zeros=op not in EXTREMES)
 
 
+@every_build
+@np.errstate(all="ignore")
+def test_float_remainders(build, tmp_path):
+    """Near multiples of the divisor. Random bits would send nearly every vector to the C library."""
+    program, cases, rng = Program(build, tmp_path), [], np.random.default_rng(0)
+    for dtype in (DType.f32, DType.f64):
+        info, count = np.finfo(numpy_type(dtype)), 20_000
+        exponents = rng.uniform(info.minexp - info.nmant, info.maxexp - 1, count)
+        b = (rng.choice([-1, 1], count) * 2**exponents).astype(info.dtype)
+        a = (b * np.rint(rng.normal(size=count) * 2 ** np.linspace(0, info.nmant + 1, count))).astype(info.dtype)
+        a += rng.integers(-1, 2, count).astype(info.dtype) * np.spacing(a)
+        for op in ("mod", "floordiv"):
+            cases.append((op, applied(program, op, dtype, dtype, dtype, dtype), a, b))
+    with program:
+        for op, run, a, b in cases:
+            assert_same(run(a, b), FLOATS[op](a, b), f"{op} {a.dtype}")
+
+
 def cast_inputs(dtype):
     """With values just beside the ties of narrow floats, which rounding twice gets wrong."""
     values = [awkward(dtype), random_bits(dtype, 100)]

@@ -3,9 +3,10 @@
 import platform
 import re
 import shutil
+import subprocess
 
 import pytest
-from c.vector_harness import TARGET, Build, N, Program, X, Y
+from c.vector_harness import AT, TARGET, Build, N, Program, X, Y, fitting
 
 from tilewright.backends.c.emit import c
 from tilewright.backends.c.emit.vectors import Vectors
@@ -60,15 +61,90 @@ def compilers():
     return [(compiler, target) for compiler, target in wanted if shutil.which(compiler)]
 
 
+def assembled(program):
+    """The assembly of each snippet, which the assembler has accepted."""
+    assembly = program.compile("-S", "-o", "-")
+    command = [
+        *program.build.compiler,
+        *program.build.target.flags,
+        "-c",
+        "-xassembler",
+        "-",
+        "-o",
+        program.folder / "o",
+    ]
+    subprocess.run(command, input=assembly, text=True, check=True)
+    bodies = re.findall(r"^snippet(\d+):(.*?)\.cfi_endproc", assembly, re.DOTALL | re.MULTILINE)
+    return {int(number): body for number, body in bodies}
+
+
 @pytest.mark.parametrize(("compiler", "target"), compilers())
 def test_instructions(compiler, target, tmp_path):
     program = Program(Build((compiler,), TARGET[target]), tmp_path)
     for dtype, statement, *_ in CASES:
         program.add(statement(program.vectors, program.lanes(F32)), y=F32, x=dtype)
-    assembly = program.compile("-S", "-o", "-")
-    bodies = dict(re.findall(r"^snippet(\d+):(.*?)\.cfi_endproc", assembly, re.DOTALL | re.MULTILINE))
+    bodies = assembled(program)
     for number, (_, _, *patterns) in enumerate(CASES):
-        assert re.search(patterns[("avx2", "avx512", "neon").index(target)], bodies[str(number)]), bodies[str(number)]
+        assert re.search(patterns[("avx2", "avx512", "neon").index(target)], bodies[number]), bodies[number]
+
+
+ONE_LANE = re.compile(r"pextr|pinsr|cvt\w*s[sd]|mov[zs][bw]|imul|div[lq]|[us]mov|[us]div|(ld|st)r[bh]")
+INTEGER_OPS = (
+    "mul",
+    "minimum",
+    "add_saturated",
+    "subtract_saturated",
+    "average",
+    "absolute_difference",
+    "multiply_high",
+)
+
+
+def narrow_statements(v, dtype, dtypes, lanes):
+    """Each with the type that it stores."""
+    a, b, *others = loaded(v, lanes, 4, dtype)
+    values = [v.apply("where", dtype, lanes, [v.apply("lt", dtype, lanes, [a, b]), *others])]
+    if dtype.bits < 32:
+        three = v.splat(v.constant(3, dtype), dtype, lanes)
+        values += [v.apply(op, dtype, lanes, [a, b]) for op in INTEGER_OPS]
+        values += [v.apply(op, dtype, lanes, [a, three]) for op in ("shl", "shr")]
+        values += [v.divide_by_constant("mod", a, 7, dtype, lanes)]
+        values += [v.load_strided(X, stride, dtype, lanes) for stride in (2, 3, 4)]
+        yield from ((dtype, v.store_interleaved(Y, [a, b, *others][:count], dtype, lanes)) for count in (2, 3, 4))
+    yield from ((dtype, v.store(Y, value, dtype, lanes)) for value in values)
+    total = v.apply("add", dtype, lanes, [a, b])
+    for to in dtypes:
+        yield to, v.store(Y, v.cast(total, dtype, to, lanes), to, lanes)
+        if dtype.is_integer and to.is_integer:
+            yield to, v.store(Y, v.cast_saturated(total, dtype, to, lanes), to, lanes)
+
+
+@pytest.mark.parametrize(("compiler", "target"), compilers())
+def test_narrow_and_wide_vectors_are_not_scalarised(compiler, target, tmp_path):
+    build = Build((compiler,), TARGET[target])
+    lanes = build.target.vector_bytes // 2
+    program = Program(build, tmp_path, lanes)
+    dtypes = fitting([DType.u8, DType.i16, DType.u32, DType.i64, F32], build, lanes)
+    for dtype in dtypes:
+        for to, statement in narrow_statements(program.vectors, dtype, dtypes, lanes):
+            program.add(statement, y=to, x=dtype)
+    for number, body in assembled(program).items():
+        assert not ONE_LANE.search(body), program.snippets[number] + body
+
+
+@pytest.mark.parametrize(("compiler", "target"), [pair for pair in compilers() if pair[1] != "neon"])
+def test_gathers_and_partial_bytes(compiler, target, tmp_path):
+    build = Build((compiler,), TARGET[target])
+    lanes = build.target.vector_bytes // 2
+    program = Program(build, tmp_path, lanes)
+    v = program.vectors
+    for dtype in (DType.u8, F32, DType.f64):
+        gathered = v.gather_indexed(X, v.load(AT, DType.i32, lanes), dtype, lanes, v.lanes_between(0, N, lanes), True)
+        program.add(v.store(Y, gathered, dtype, lanes), y=dtype, x=dtype, at=DType.i32)
+    program.add(v.store(Y, v.load(X, DType.u8, lanes, N), DType.u8, lanes, N), y=DType.u8, x=DType.u8)
+    bodies = assembled(program)
+    assert all("gather" in bodies[number] for number in range(3))
+    assert target != "avx512" or re.search(r"vmovdqu8.*\{%k\d\} ?\{z\}", bodies[3])
 
 
 def test_only_what_is_used_is_rendered():

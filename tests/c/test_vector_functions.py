@@ -62,7 +62,7 @@ def sample(dtype, count, seed=0):
     spans = [rng.uniform(-size, size, count) for size in (1, 4, 20, 160, 1100)]
     scales = rng.choice([-1, 1], count) * 2 ** rng.uniform(-30, 32, count)
     with mpmath.workprec(100):
-        turns = [float(mpmath.pi / 2 * int(n)) for n in 2 ** rng.uniform(0, 31, 1000)]
+        turns = [float(mpmath.pi / 2 * int(n)) for n in 2 ** rng.uniform(0, 47, 1500)]
     near_one = 1 + rng.normal(size=count) * 2 ** rng.uniform(-50, 0, count)
     chosen = np.concatenate([*spans, scales, turns, near_one, np.arange(-1100, 1100)]).astype(numpy_type(dtype))
     return np.concatenate([chosen, awkward(dtype), random_bits(dtype, count, seed)])
@@ -180,4 +180,5 @@ if __name__ == "__main__":
                     with np.errstate(all="ignore"):
                         x = sample(dtype, count)
                     for op in REFERENCES:
-                        print(build, dtype, op, *worst_error(op, functions[op, dtype], x))
+                        errors = [worst_error(op, functions[op, dtype], part) for part in (x[::2], x[1::2])]
+                        print(build, dtype, op, *max(errors))

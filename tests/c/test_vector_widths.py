@@ -20,6 +20,7 @@ from c.vector_harness import (
 )
 
 from tilewright.backends.c.emit import c
+from tilewright.backends.c.emit.vectors import Vectors
 from tilewright.dsl.types import DType
 
 INTEGER_TYPES = [dtype for dtype in DType if dtype.is_integer]
@@ -132,6 +133,30 @@ def test_narrow_scalars(tmp_path):
 def test_casts(build, lanes, tmp_path):
     program, dtypes = Program(build, tmp_path, lanes), fitting([DType.bool, *NUMBER_TYPES], build, lanes)
     check(program, [case for source in dtypes for to in dtypes for case in cast_cases(program, source, to)])
+
+
+@np.errstate(all="ignore")
+def test_promoted_values_in_several_registers(tmp_path):
+    build = builds()[0]
+    program = Program(build, tmp_path, build.target.vector_bytes)
+    v = program.vectors = Vectors(build.target)
+    cases, whole = [], cast_inputs(DType.i32)
+    for dtype in (DType.u8, DType.i16, DType.f16, DType.bf16):
+        wide, narrow = awkward(dtype.compute), awkward(dtype)
+        load = program.elementwise(lambda _, x: x, dtype.compute, dtype)
+        store = program.elementwise(lambda _, x: x, dtype, dtype.compute)
+        cases.append((f"load {dtype}", load, (narrow,), narrow.astype(wide.dtype)))
+        cases.append((f"store {dtype}", store, (wide,), wide.astype(narrow.dtype)))
+        for source in (DType.bool, DType.i32, DType.f32):
+            values = cast_inputs(source)
+            cast = functools.partial(v.cast, source=source, to=dtype)
+            run = program.elementwise(lambda lanes, x, cast=cast: cast(x, lanes=lanes), dtype.compute, source)
+            cases.append((f"cast {source} to {dtype}", run, (values,), cast_reference(values, source, dtype)))
+    run = program.elementwise(lambda lanes, x: v.cast_saturated(x, DType.i32, DType.u8, lanes), DType.i32, DType.i32)
+    cases.append(("saturate", run, (whole,), np.clip(whole, 0, 255)))
+    powers = np.arange(-149, 128, dtype="f4")
+    cases.append(("exp2", applied(program, "exp2", DType.f32, DType.f32, DType.f32), (powers,), np.exp2(powers)))
+    check(program, cases)
 
 
 @narrow_builds

@@ -32,7 +32,7 @@ _NAMED: dict[str, tuple[int, int] | tuple[float, float]] = {
     "SQRT_HALF": (math.sqrt(0.5), math.sqrt(0.5)),
     "TWO_OVER_PI": (2 / math.pi, 2 / math.pi),
     "EXP_UNDERFLOW": (104.6, 745.8),  # exp(-x) rounds to 0
-    "EXP_NORMAL": (87.0, 708.0),  # exp(-x) is a normal number up to here
+    "EXP_NORMAL": (86.9, 708.0),  # up to here, exp(-x) is well above the subnormals
     "EXP_OVERFLOW": (89.0, 710.0),
     "SATURATED": (20.0, 40.0),  # exp(-x) vanishes beside 1
 }

@@ -9,72 +9,87 @@
 
 //: exp_series f32
 /* fit: 'exp(x)' --weight 'exp(-x)' --range -0.3466 0.3466 --first 1 */
-TW_INLINE $V $self($V x) {
-    return $polynomial:6(x, 1.0f, 0.9999997f, 0.4999915f, 0.16667649f, 0.041897837f, 0.008289579f);
+/* Every term is scaled by k, a power of two. */
+TW_INLINE $V $self($V x, $S k) {
+    return $polynomial:6(x, k * 1.0f, k * 0.9999997f, k * 0.4999915f, k * 0.16667649f, k * 0.041897837f,
+        k * 0.008289579f);
 }
 
 //: exp_series f64
-TW_INLINE $V $self($V x) {
-    return $polynomial:12(x, 1.0, 1.0, 0.5000000000000011, 0.16666666666666463, 0.04166666666652869,
-        0.008333333333471438, 0.0013888888943741245, 0.00019841269544310908, 2.480149312204583e-05,
-        2.755755976655778e-06, 2.7630213658426763e-07, 2.500691245041521e-08);
+TW_INLINE $V $self($V x, $S k) {
+    return $polynomial:12(x, k * 1.0, k * 1.0, k * 0.5000000000000011, k * 0.16666666666666463,
+        k * 0.04166666666652869, k * 0.008333333333471438, k * 0.0013888888943741245, k * 0.00019841269544310908,
+        k * 2.480149312204583e-05, k * 2.755755976655778e-06, k * 2.7630213658426763e-07, k * 2.500691245041521e-08);
 }
 
 //: exp_reduce
-/* x - n ln 2, for the whole n that makes it least. `biased` gets n + bias in its low bits. */
-TW_INLINE $V $self($V x, $S bias, $V *biased) {
-    *biased = $muladd(x, $splat($LOG2E), $splat($ROUNDER + bias));
-    $V n = *biased - ($ROUNDER + bias);
+/* x - n ln 2, for the whole n that makes it least. `biased` gets the exponent of 2^(n - 1) in its low bits. */
+TW_INLINE $V $self($V x, $V *biased) {
+    *biased = $muladd(x, $splat($LOG2E), $splat($ROUNDER + ($BIAS - 1)));
+    $V n = *biased - ($ROUNDER + ($BIAS - 1));
     return $muladd(n, $splat(-$LN2_LOW), $muladd(n, $splat(-$LN2_HIGH), x));
 }
 
-//: exp_finish
-/* 2 z / 2^k, rounded once, where `lift` holds k in the exponent's bits; or NaN if x is.
-   Intel's CPUs take some 150 cycles over arithmetic that makes a subnormal, so none does. As a float, `lift` is the z
-   of the least normal result. Added to a smaller z, it leaves the bits of the subnormal in the mantissa. */
-TW_INLINE $V $self($V z, $U lift, $V x) { return ($V)((($U)(z + $bound:max(($V)lift, z)) - lift) | ($U)(x != x)); }
-
 //: exp_scale
-/* y * 2^n, where y is near 1, the low bits of `biased` are n - 1, and n has the sign of x. */
+/* y * 2^n, rounded once, where y is near 1, `biased` is as above, and n has the sign of x; or NaN if x is.
+   Intel's CPUs take some 150 cycles over arithmetic that makes a subnormal, so none does. For a negative n, z is half
+   the result with its exponent raised by `lift`. As a float, `lift` is the z of the least normal result: added to a
+   smaller z it leaves the subnormal's bits in the mantissa. */
 TW_INLINE $V $self($V y, $V biased, $V x) {
     $U lift = ($U)(x < 0) & (($S.U)$BITS << $MANTISSA);
-    return $exp_finish(($V)(($U)y + ((($U)biased << $MANTISSA) + lift)), lift, x);
+    $V z = ($V)(($U)y + (((($U)biased - $BIAS) << $MANTISSA) + lift));
+    return ($V)((($U)(z + $bound:max(($V)lift, z)) - lift) | ($U)(x != x));
 }
 
-//: exp_anywhere
+//: exp_near_subnormal
+/* Whether some x is between -EXP_UNDERFLOW and -EXP_NORMAL. The bits are offset so that one comparison tells. */
+TW_INLINE int $self($V x) {
+    $U offset = $SIGN - ($U)$splat(-$EXP_NORMAL);
+    return $rarely_any.I(($I)(($U)x + offset) < ($I)(($U)$splat(-$EXP_UNDERFLOW) + offset));
+}
+
+//: exp_normal
+/* The quick way, for x from -EXP_NORMAL to EXP_OVERFLOW. */
 TW_INLINE $V $self($V x) {
-    $V biased;
-    x = $bound:min($splat($EXP_OVERFLOW), $bound:max($splat(-$EXP_UNDERFLOW), x));
-    $V r = $exp_reduce(x, -1, &biased);
-    return $exp_scale($exp_series(r), biased, x);
+    $V biased, r = $exp_reduce(x, &biased);
+    return $exp_series(r, 2) * ($V)(($U)biased << $MANTISSA);
 }
 
-//: exp in 64B if defined(__AVX512F__)
-/* Scales in one instruction, to the same bits, unless a result may be subnormal. Comparison 6, "not less or equal",
-   finds the lanes that are not 0, and comparison 1 is "less". */
+//: exp_flushed
+/* For a lesser x it gives 0, as the power's bits are then all clear. */
+TW_INLINE $V $self($V x) { return $exp_normal($bound:max($splat((1 - $BIAS) * $LN2), x)); }
+
+//: exp_gradual
+/* The same bits, but with subnormals. */
+TW_INLINE $V $self($V x) {
+    $V biased, r = $exp_reduce($bound:max($splat(-$EXP_UNDERFLOW), x), &biased);
+    return $exp_scale($exp_series(r, 1), biased, x);
+}
+
+//: exp_bounded in 64B if defined(__AVX512F__)
+/* Scales in one instruction, to the same bits. Comparison 6, "not less or equal", finds the lanes that are not 0, and
+   comparison 1 is "less". */
 TW_INLINE $V $self($V x) {
     unsigned nonzero = __builtin_ia32_cmp${x86_type}512_mask(x, $splat(-$EXP_UNDERFLOW), 6, -1, 4);
     if (__builtin_expect(__builtin_ia32_cmp${x86_type}512_mask(x, $splat(-$EXP_NORMAL), 1, nonzero, 4), 0))
-        return $exp_anywhere(x);
-    $V biased, r = $exp_reduce($bound:min($splat($EXP_OVERFLOW), x), -1, &biased);
-    return __builtin_ia32_scalef${x86_type}512_mask($exp_series(r), biased - ($ROUNDER - 1), ($V){0}, nonzero, 4);
+        return $exp_gradual(x);
+    $V biased, r = $exp_reduce(x, &biased), n = biased - ($ROUNDER + ($BIAS - 1));
+    return __builtin_ia32_scalef${x86_type}512_mask($exp_series(r, 1), n, ($V){0}, nonzero, 4);
 }
+
+//: exp_bounded
+/* For x up to EXP_OVERFLOW. */
+TW_INLINE $V $self($V x) { return $exp_near_subnormal(x) ? $exp_gradual(x) : $exp_flushed(x); }
 
 //: exp
-TW_INLINE $V $self($V x) { return $exp_anywhere(x); }
-
-//: exp_lifted
-/* exp(x) * 2^(BITS - 1), which is never subnormal, for an x that is not above 0. */
-TW_INLINE $V $self($V x) {
-    $V biased, r = $exp_reduce($bound:max($splat(-$EXP_UNDERFLOW), x), $BITS - 1, &biased);
-    return ($V)(($U)$exp_series(r) + (($U)biased << $MANTISSA));
-}
+TW_INLINE $V $self($V x) { return $exp_bounded($bound:min($splat($EXP_OVERFLOW), x)); }
 
 //: exp_nonpositive in 64B if defined(__AVX512F__)
-TW_INLINE $V $self($V x) { return $exp(x); }
+TW_INLINE $V $self($V x) { return $exp_bounded(x); }
 
 //: exp_nonpositive
-TW_INLINE $V $self($V x) { return $exp_finish($exp_lifted(x), $splat.U(($S.U)$BITS << $MANTISSA), x); }
+/* A softmax has very negative arguments rarely or in long runs, so the cheaper test is well predicted. */
+TW_INLINE $V $self($V x) { return $rarely_any.I(x < -$EXP_NORMAL) ? $exp_gradual(x) : $exp_normal(x); }
 
 //: exp2_series f32
 /* fit: '2**x' --weight '2**-x' --range -0.5 0.5 --first 1 */
@@ -92,8 +107,8 @@ TW_INLINE $V $self($V x) {
 //: exp2
 TW_INLINE $V $self($V x) {
     x = $bound:min($splat($BIAS + 1), $bound:max($splat(-($BIAS + $MANTISSA + 1)), x));
-    $V biased = x + ($ROUNDER - 1);
-    return $exp_scale($exp2_series(x - (biased - ($ROUNDER - 1))), biased, x);
+    $V biased = x + ($ROUNDER + ($BIAS - 1));
+    return $exp_scale($exp2_series(x - (biased - ($ROUNDER + ($BIAS - 1)))), biased, x);
 }
 
 //: expm1_series f32
@@ -111,7 +126,7 @@ TW_INLINE $V $self($V x) {
 
 //: expm1
 TW_INLINE $V $self($V x) {
-    $V biased, r = $exp_reduce($bound:min($splat($EXP_OVERFLOW), $bound:max($splat(-$SATURATED), x)), $BIAS - 1, &biased);
+    $V biased, r = $exp_reduce($bound:min($splat($EXP_OVERFLOW), $bound:max($splat(-$SATURATED), x)), &biased);
     $V half = ($V)(($U)biased << $MANTISSA); /* 2^n itself may overflow */
     $V y = $muladd(half, $muladd(r * $expm1_series(r), r, r), half - 0.5f);
     return $select($abs(x) < $NEGLIGIBLE, x, y + y);
@@ -158,9 +173,9 @@ TW_INLINE $V $self($V x) {
 
 //: sigmoid
 TW_INLINE $V $self($V x) {
-    const $S one = ($S.U)1 << ($BITS - 1); /* at the scale of e */
-    $V e = $exp_lifted(($V)(($U)x | $SIGN)), z = $select(x < 0, e, $splat(one)) * one / (e + one);
-    return $exp_finish(z, $splat.U(($S.U)$BITS << $MANTISSA), x);
+    $V minus_size = ($V)(($U)x | $SIGN), e = $exp_flushed(minus_size), y = $select(x < 0, e, $splat(1)) / (e + 1);
+    /* A subnormal is kept out of the division, which would be by 1. */
+    return $exp_near_subnormal(x) ? $select(x < -$EXP_NORMAL, $exp_gradual(minus_size), y) : y;
 }
 
 //: log_series f32
@@ -257,7 +272,7 @@ TW_INLINE $V $self($V x, $V *low) {
 TW_INLINE $V $self($V x, $V low) {
     low = $select($abs(x) < $EXP_UNDERFLOW, low, $splat(0)); /* beside a huge x it is not small, or is NaN */
     x = $bound:min($splat($EXP_OVERFLOW), $bound:max($splat(-$EXP_UNDERFLOW), x));
-    $V biased = $muladd(x, $splat($LOG2E), $splat($ROUNDER - 1)), n = biased - ($ROUNDER - 1);
+    $V biased = $muladd(x, $splat($LOG2E), $splat($ROUNDER + ($BIAS - 1))), n = biased - ($ROUNDER + ($BIAS - 1));
     $V high = $muladd(n, $splat(-$LN2_HIGH), x);
     low = $muladd(n, $splat(-$LN2_LOW), low);
     $V r = high + low, sum = 1 + high;
