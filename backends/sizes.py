@@ -3,43 +3,78 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from tilewright.backends import numbers
 from tilewright.backends.geometry import Geometry, extent, view_geometry
-from tilewright.backends.numbers import Value
+from tilewright.backends.symbols import pinned
 from tilewright.dsl import ir
+from tilewright.dsl.primitives import APPLY_OPS, COMPARISONS
+from tilewright.dsl.types import DType
+
+# On integers, Python computes these as a kernel does, unless the result wraps around.
+_EXACT_OPS = COMPARISONS | {"add", "sub", "mul", "neg", "abs", "floordiv", "mod", "minimum", "maximum"}
+_EXACT_OPS |= {"add_overflows", "sub_overflows", "mul_overflows"}
+_LOGICAL_OPS = frozenset({"and", "or", "xor", "not"})
 
 
 class _Scalars:
-    """Evaluates scalar expressions, each node once. Raises KeyError for a value that is not known before the run."""
+    """Evaluates scalar expressions, each node once. Raises KeyError for a value that is not known before the run.
+
+    Values are Python's numbers, or symbols. The usual arithmetic of sizes leaves a symbol free.
+    """
 
     def __init__(self, values: Mapping[ir.Var, ir.Number], shapes: Mapping[ir.Tensor, Sequence[int]]) -> None:
         self.values = dict(values)
         self.shapes = shapes
-        self.known: dict[ir.Expr, Value] = {}
+        self.known: dict[ir.Expr, Any] = {}
 
-    def evaluate(self, expr: ir.Expr) -> Value:
+    def evaluate(self, expr: ir.Expr) -> Any:
         if expr not in self.known:
             self.known[expr] = self._compute(expr)
         return self.known[expr]
 
-    def _compute(self, expr: ir.Expr) -> Value:
+    def typed(self, expr: ir.Expr) -> numbers.Value:
+        """The value as a NumPy scalar of its type."""
+        return numbers.scalar(pinned(self.evaluate(expr)), expr.dtype)
+
+    def _compute(self, expr: ir.Expr) -> Any:
         match expr:
             case ir.Read():
-                return numbers.scalar(self.values[expr.var], expr.dtype)
+                return self.values[expr.var]
             case ir.Const():
-                return numbers.scalar(expr.value, expr.dtype)
+                return numbers.scalar(expr.value, expr.dtype).item()
             case ir.Extent():
-                return np.int64(self.shapes[expr.tensor][expr.dim])
+                return self.shapes[expr.tensor][expr.dim]
             case ir.Apply():
-                return numbers.ELEMENTWISE[expr.op](*map(self.evaluate, expr.args))
+                if (exact := self._exact(expr)) is not None:
+                    return exact
+                return numbers.ELEMENTWISE[expr.op](*map(self.typed, expr.args)).item()
             case ir.Cast():
-                return numbers.cast(self.evaluate(expr.value), expr.to)
+                if expr.value.dtype.is_integer and _fits(value := self.evaluate(expr.value), expr.to):
+                    return value
+                return numbers.cast(self.typed(expr.value), expr.to).item()
             case ir.Bitcast():
-                return numbers.bitcast(self.evaluate(expr.value), expr.source, expr.to)
+                return numbers.bitcast(self.typed(expr.value), expr.source, expr.to).item()
         raise KeyError(expr)
+
+    def _exact(self, expr: ir.Apply) -> Any:
+        """The result by Python's own operators, or None if they would give another."""
+        operands, dtype = [self.evaluate(one) for one in expr.args], expr.args[-1].dtype
+        if expr.op == "where":
+            return operands[1] if operands[0] else operands[2]
+        if dtype is DType.bool and expr.op in _LOGICAL_OPS:
+            return APPLY_OPS[expr.op].fold(*operands)
+        if not dtype.is_integer or expr.op not in _EXACT_OPS:
+            return None
+        result = APPLY_OPS[expr.op].fold(*operands)
+        return result if result is None or expr.dtype is DType.bool or _fits(result, expr.dtype) else None
+
+
+def _fits(number: int, dtype: DType) -> bool:
+    return dtype.is_integer and dtype.limits[0] <= number <= dtype.limits[1]
 
 
 def solve(
@@ -50,11 +85,11 @@ def solve(
     with np.errstate(all="ignore"):
         for statement in ir.checked_prologue(kernel):
             if isinstance(statement, ir.Size | ir.Assign):
-                state.values[statement.var] = state.evaluate(statement.value).item()
+                state.values[statement.var] = state.evaluate(statement.value)
             else:
                 assert isinstance(statement, ir.Require)
                 if not state.evaluate(statement.condition):
-                    raise statement.failure(state.evaluate(operand)[()] for operand in statement.operands)
+                    raise statement.failure(state.typed(operand)[()] for operand in statement.operands)
     return state.values
 
 
@@ -62,7 +97,7 @@ def shape_of(tensor: ir.Tensor, sizes: Mapping[ir.Var, ir.Number]) -> tuple[int,
     """Raises KeyError if the shape is not known before the run."""
     state = _Scalars(sizes, {})
     with np.errstate(all="ignore"):
-        return tuple(int(state.evaluate(size)) for size in tensor.shape)  # type: ignore[arg-type]
+        return tuple(state.evaluate(size) for size in tensor.shape)  # type: ignore[arg-type]
 
 
 def prologue_reads_floats(kernel: ir.Kernel) -> bool:

@@ -46,29 +46,35 @@ class _TensorParameter(NamedTuple):
     types: tuple[type, ...]  # that the op's body takes as they are
 
 
-def op(*tensors: str, packed: type | None = None, optional: tuple[str, ...] = ()) -> Callable[[F], F]:
+def op(
+    *tensors: str, packed: type | None = None, optional: tuple[str, ...] = (), numbers: bool = False
+) -> Callable[[F], F]:
     """Decorates an op whose parameters of these names, and `out`, are tensors.
 
-    Its body sees only arrays and Tensors there, None where that is the default or the name is in `optional`, and for
-    `weight` the type `packed`. The caller gets back `out` itself if there is one, and a torch tensor for an array if
-    any argument was one.
+    Its body sees only arrays and Tensors there, None where that is the default or the name is in `optional`, for
+    `weight` the type `packed`, and Python's numbers if it takes `numbers`. The caller gets back `out` itself if there
+    is one, and a torch tensor for an array if any argument was one. The body follows the rules of `tw.replayed`.
     """
 
     def decorate(function: F) -> F:
         parameters = [_tensor_parameter(function, name, packed, optional) for name in (*tensors, "out")]
 
+        def is_foreign(parameter: _TensorParameter, value: Any) -> bool:
+            if numbers and parameter.name != "out" and isinstance(value, int | float):
+                return False
+            return value.__class__ not in parameter.types
+
         def run(args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-            try:
-                result = function(*args, **kwargs)
-            except tw.TileError as error:
-                _add_callers_names(error, function.__name__, _given(parameters, args, kwargs))
-                raise
+            result = function(*args, **kwargs)
             out = kwargs.get("out")
             return result if out is None else out
 
-        def run_on_arrays(args: list[Any], kwargs: dict[str, Any]) -> Any:
-            given = _given(parameters, args, kwargs)
-            foreign = [one for one in parameters if one.name in given and type(given[one.name]) not in one.types]
+        @functools.wraps(function)
+        def call(*positional: Any, **kwargs: Any) -> Any:
+            args, given = list(positional), _given(parameters, positional, kwargs)
+            foreign = [one for one in parameters if one.name in given and is_foreign(one, given[one.name])]
+            if not foreign:
+                return run(args, kwargs)
             if kwargs.get("out") is not None and parameters[-1] not in foreign:
                 foreign.append(parameters[-1])  # so that it comes back as itself
 
@@ -82,16 +88,14 @@ def op(*tensors: str, packed: type | None = None, optional: tuple[str, ...] = ()
 
             return tw.call_on_arrays(substitute, {one.name: given[one.name] for one in foreign})
 
-        @functools.wraps(function)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            count = len(args)
-            for name, position, types in parameters:
-                value = args[position] if position < count else kwargs.get(name)
-                if type(value) not in types:
-                    return run_on_arrays(list(args), kwargs)
-            return run(args, kwargs)
+        def add_callers_names(error: tw.TileError, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+            """An error from a kernel speaks in the kernel's names."""
+            if error.span:
+                given = _given(parameters, args, kwargs)
+                typed = [f"{name}: {_type_of(one)}" for name, one in given.items() if hasattr(one, "dtype")]
+                error.notes += (f"ops.{function.__name__} runs this kernel, and was given {', '.join(typed)}",)
 
-        return cast(F, call)
+        return cast(F, tw.replayed(call, add_callers_names))
 
     return decorate
 
@@ -118,11 +122,9 @@ def _given(parameters: list[_TensorParameter], args: Sequence[Any], kwargs: dict
     return given
 
 
-def _add_callers_names(error: tw.TileError, op_name: str, tensors: dict[str, Any]) -> None:
-    """An error from a kernel speaks in the kernel's names."""
-    if error.span and not op_name.startswith("_"):
-        typed = [f"{name}: {one.dtype.name}{list(one.shape)}" for name, one in tensors.items() if one is not None]
-        error.notes += (f"ops.{op_name} runs this kernel, and was given {', '.join(typed)}",)
+def _type_of(tensor: Any) -> str:
+    element = getattr(tensor.dtype, "name", str(tensor.dtype).removeprefix("torch."))
+    return f"{element}{list(tensor.shape)}"
 
 
 @functools.cache
@@ -153,7 +155,7 @@ def frozen(value: Any) -> Any:
     """An option with tuples in the place of its lists and arrays."""
     if isinstance(value, np.ndarray):
         value = value.tolist()
-    return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value
+    return tuple(map(frozen, value)) if isinstance(value, list) or type(value) is tuple else value
 
 
 def integer(value: Any, name: str, least: int | None = None) -> int:
@@ -161,7 +163,7 @@ def integer(value: Any, name: str, least: int | None = None) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__") or getattr(value, "ndim", 0) > 0:
         raise tw.TileTypeError(f"{name} must be an integer, and got {value!r:.80}")
     try:
-        number = operator.index(value)
+        number = value if isinstance(value, int) else operator.index(value)
     except TypeError:
         raise tw.TileTypeError(f"{name} must be an integer, and got {value!r:.80}") from None
     if least is not None and number < least:
@@ -201,7 +203,7 @@ def axis_of(value: Operand, axis: Any, dim: Any = None, default: int = -1) -> in
         return value.axes.index(axis)
     if axis is None:
         axis = default
-    at = axis if type(axis) is int else integer(axis, "axis")
+    at = int(integer(axis, "axis"))
     rank = value.ndim or 1
     if not -rank <= at < rank:
         raise tw.ShapeError(f"there is no axis {at} in the shape {value.shape}")

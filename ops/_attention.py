@@ -9,7 +9,7 @@ import numpy as np
 import tilewright as tw
 from tilewright.ops._arguments import Library, Operand, Shape, memoised, op
 from tilewright.ops._layouts import keep_layout
-from tilewright.ops._views import broadcast, ordered_like, positional, with_rank
+from tilewright.ops._views import broadcast, common_shape, ordered_like, positional, with_rank
 
 _KERNELS = Library("attention")
 _F32_ZERO, _F64_ZERO = np.float32(0), np.float64(0)
@@ -89,9 +89,8 @@ def _shapes(query: Shape, key: Shape, value: Shape, gqa: bool) -> tuple[Shape, t
         raise tw.ShapeError(f"key and value need one size for S, and got {key[-2]} and {value[-2]}", notes=[note])
     if gqa and any(query[-3] % one[-3] if one[-3] else query[-3] for one in (key, value)):
         raise tw.ShapeError("with enable_gqa, the heads of key and of value must divide those of query", notes=[note])
-    try:
-        leading = np.broadcast_shapes(*(one[:-own] for one in given))
-    except ValueError:
+    leading = common_shape(*(one[:-own] for one in given))
+    if leading is None:
         hint = [] if gqa else ["for fewer heads in key and value, pass enable_gqa=True"]
-        raise tw.ShapeError("the leading axes of query, key and value do not broadcast", notes=[note, *hint]) from None
+        raise tw.ShapeError("the leading axes of query, key and value do not broadcast", notes=[note, *hint])
     return (*leading, *query[-own:-1], value[-1]), tuple((*leading, *one[-own:]) for one in given)

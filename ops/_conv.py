@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,19 +32,25 @@ _MOST_SUBSAMPLED = 1 << 18  # elements of scratch, which is to stay in cache
 _FEW_FILTERS = 4  # in a group; with no more, vectors run across the groups
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class PackedConv2d:
     """What `prepack_conv2d` returns: `tensor` is a copy of the weight, laid out for these options.
 
     `transformed` is what Winograd's algorithm needs of it, where some images would use that, and otherwise empty.
     """
 
-    def __init__(self, tensor: tw.Tensor, transformed: tuple[Any, ...], options: Options, algorithm: str) -> None:
-        self.tensor = tensor
-        self.transformed = transformed
-        self.options = options
-        self.algorithm = algorithm
-        self.shape = tensor.shape
-        self.dtype = tensor.dtype
+    tensor: tw.Tensor
+    transformed: tuple[Any, ...]
+    options: Options
+    algorithm: str
+
+    @property
+    def shape(self) -> Shape:
+        return self.tensor.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.tensor.dtype
 
     def check(self, options: Options, algorithm: str) -> None:
         if options != self.options or algorithm != self.algorithm:
@@ -83,7 +90,7 @@ def choose_kernel(x: Shape, weight: Shape, groups: int, windows: Windows) -> Pla
 
 
 def _choose_planar_kernel(x: Shape, weight: Shape, shape: Shape, windows: Windows) -> Plan | None:
-    if weight[2:] != (1, 1) or set(windows.padding) != {(0, 0)}:
+    if weight[2:] != (1, 1) or any(pair != (0, 0) for pair in windows.padding):
         return None
     if windows.stride == (1, 1):
         return Plan(_KERNELS._pointwise, (), shape)
@@ -100,7 +107,7 @@ def run(
     x = frame.image
     if x.ndim == 5:
         return frame.run(plan.kernel, (weight, bias, *plan.options), plan.shape, out, backend)
-    if plan.planar and out is None and type(x) is np.ndarray and x.flags.c_contiguous:
+    if plan.planar and out is None and isinstance(x, np.ndarray) and x.flags.c_contiguous:
         plan = plan.planar
     activation = "identity" if activation is None else activation
     return frame.run(plan.kernel, (weight, bias, residual, activation, *plan.options), plan.shape, out, backend)
@@ -124,10 +131,7 @@ def _convolve(
     frame = Frame(input, rank)
     x = frame.image
     packed = weight if type(weight) is PackedConv2d else None
-    if packed is not None:
-        weight = packed.tensor
-    elif rank != 2 or type(weight) is not np.ndarray or weight.ndim != 4:
-        weight = filters(weight, rank)
+    weight = filters(weight, rank) if packed is None else packed.tensor
     options, windows, plan = _plan(rank, x.shape, weight.shape, *given)
     if packed is not None:
         packed.check(options, given[-1])

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 import tilewright as tw
 from tilewright.ops._arguments import Library, Operand, Shape, memoised, op, per_axis
 from tilewright.ops._conv import Plan, choose_kernel, run
 from tilewright.ops._conv_transpose import TransposedPlan, choose_transposed_kernel, run_transposed
 from tilewright.ops._layouts import Frame
+from tilewright.ops._views import as_array
 from tilewright.ops._windows import (
     Windows,
     check_channels,
@@ -93,7 +92,7 @@ def _run_weight(plan: Plan, wide: Operand, narrow: Operand, channels: str, out: 
     """`wide` is the image that the windows lie on, and `narrow` has an element for each window."""
     destination = None if out is None else filters(out, 2, channels, "out")
     result = plan.kernel(wide, narrow, *plan.options, out=destination, backend=backend)
-    return tw.tensor(result, channels + "hw") if isinstance(result, tw.Tensor) else np.asarray(result)
+    return tw.tensor(result, channels + "hw") if isinstance(result, tw.Tensor) else as_array(result)
 
 
 @op("weight", "dy")

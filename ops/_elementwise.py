@@ -11,7 +11,7 @@ import tilewright as tw
 from tilewright.ops._arguments import F, Library, Operand, Shape, choice, memoised, op
 from tilewright.ops._layouts import keep_layout
 from tilewright.ops._types import F32, as_numbers, converted, is_float
-from tilewright.ops._views import broadcast, ordered_like
+from tilewright.ops._views import broadcast, common_shape, ordered_like, with_rank
 
 _KERNELS = Library("elementwise")
 _ACTIVATIONS = Library("activations")
@@ -93,6 +93,7 @@ def tanh(input: Any, *, out: Any = None, backend: str | None = None) -> Any:
     return _map(_KERNELS.tanh, (_as_floats(input, backend),), (), out, backend)
 
 
+@op("input", "other", numbers=True)
 def add(input: Any, other: Any, *, alpha: float = 1, out: Any = None, backend: str | None = None) -> Any:
     """`input + alpha * other`, with broadcasting. Either operand may be a Python number.
 
@@ -105,6 +106,7 @@ def add(input: Any, other: Any, *, alpha: float = 1, out: Any = None, backend: s
     return _arithmetic(input, other, alpha, out, backend)
 
 
+@op("input", "other", numbers=True)
 def mul(input: Any, other: Any, *, out: Any = None, backend: str | None = None) -> Any:
     """`input * other`, with the broadcasting, types and layout of `add`."""
     return _arithmetic(input, other, None, out, backend)
@@ -124,7 +126,7 @@ def _map(kernel: tw.Kernel, inputs: tuple[Any, ...], options: tuple[Any, ...], o
     """Runs a kernel over operands of one shape and type. The first sets the result's layout."""
     first = inputs[0]
     # Taken in the order of memory, the axes of a transposed array are one run.
-    order = _memory_order(first.strides) if type(first) is np.ndarray and not first.flags.c_contiguous else None
+    order = _memory_order(first.strides) if isinstance(first, np.ndarray) and not first.flags.c_contiguous else None
     return keep_layout(kernel, inputs, options, out, backend, order=order)
 
 
@@ -136,17 +138,24 @@ def _memory_order(strides: Shape) -> Shape:
 
 def _arithmetic(a: Any, b: Any, alpha: float | None, out: Any, backend: str | None) -> Any:
     """Adds, or multiplies if there is no `alpha`."""
-    if out is None and type(a) is np.ndarray and a.dtype.kind == "f":
-        if type(b) is float and (alpha is None or alpha == 1):
-            return _map(_KERNELS._mul_number if alpha is None else _KERNELS._add_number, (a,), (b,), None, backend)
-        if type(b) is np.ndarray and b.dtype == a.dtype and _common_shape(a.shape, b.shape) == a.shape:
+    if isinstance(a, np.ndarray) and a.dtype.kind == "f":
+        if _is_exact_float(b) and (alpha is None or alpha == 1):
+            return _map(_KERNELS._mul_number if alpha is None else _KERNELS._add_number, (a,), (b,), out, backend)
+        if isinstance(b, np.ndarray) and b.dtype == a.dtype and _common_shape(a.shape, b.shape) == a.shape:
             operands = (a, broadcast(b, a.shape, "other"))
             if alpha is None:
-                return _map(_KERNELS.mul, operands, (), None, backend)
-            return _map(_KERNELS.add, operands, (1.0 if alpha == 1 else alpha,), None, backend)
+                return _map(_KERNELS.mul, operands, (), out, backend)
+            return _map(_KERNELS.add, operands, (1.0 if alpha == 1 else alpha,), out, backend)
     numbers = (isinstance(a, int | float), isinstance(b, int | float))
     a, b = (_number_as_array(one) if is_number else one for one, is_number in zip((a, b), numbers))
-    return _combine(a, b, numbers, alpha, out=out, backend=backend)
+    return _combine(a, b, numbers, alpha, out, backend)
+
+
+def _is_exact_float(value: Any) -> bool:
+    """Whether it is a Python number that f64 holds exactly."""
+    if isinstance(value, int):
+        return not isinstance(value, bool) and -(2**53) <= value <= 2**53
+    return isinstance(value, float)
 
 
 def _number_as_array(number: float) -> Operand:
@@ -156,16 +165,13 @@ def _number_as_array(number: float) -> Operand:
     return array
 
 
-@op("input", "other")
-def _combine(
-    input: Any, other: Any, numbers: tuple[bool, bool], alpha: float | None, *, out: Any = None, backend: str | None
-) -> Any:
+def _combine(input: Any, other: Any, numbers: tuple[bool, bool], alpha: float | None, out: Any, backend: Any) -> Any:
     operands = (input, ordered_like(other, input))
     shape = _common_shape(*(one.shape for one in operands))
     dtype = _result_type(*((one.dtype, (one.ndim > 0) - number) for one, number in zip(operands, numbers)))
     like = max(operands, key=lambda one: (one.ndim == len(shape), isinstance(one, tw.Tensor), one.shape == shape))
     if isinstance(like, np.ndarray) and like.shape != shape:
-        like = np.empty((1,) * len(shape), dtype)  # a broadcast array has no layout to keep
+        like = with_rank(tw.empty_like(like, dtype, (1,) * like.ndim), len(shape))  # it has no layout to keep
     operands = (as_numbers(operands[0]), as_numbers(operands[1]))
     if is_float(dtype) and not operands[0].dtype == operands[1].dtype == dtype:
         kernel = _KERNELS._mul_mixed if alpha is None else _KERNELS._add_mixed
@@ -179,10 +185,10 @@ def _combine(
 
 @memoised
 def _common_shape(a: Shape, b: Shape) -> Shape:
-    try:
-        return np.broadcast_shapes(a, b)
-    except ValueError:
-        raise tw.ShapeError(f"input and other do not broadcast: their shapes are {a} and {b}") from None
+    shape = common_shape(a, b)
+    if shape is None:
+        raise tw.ShapeError(f"input and other do not broadcast: their shapes are {a} and {b}")
+    return shape
 
 
 @memoised

@@ -13,6 +13,7 @@ import numpy as np
 import tilewright as tw
 from tilewright.ops._arguments import Operand, Shape, memoised
 from tilewright.ops._views import (
+    as_array,
     broadcast,
     by_name,
     check_shape,
@@ -48,13 +49,14 @@ def keep_layout(
     """
     if like is None:
         like = tensors[0]
-    if out is None and dtype is None and type(like) is type(tensors[0]) is np.ndarray and like.ndim >= rank:
+    is_plain = out is None and dtype is None and isinstance(tensors[0], np.ndarray)
+    if is_plain and isinstance(like, np.ndarray) and like.ndim >= rank:
         # A kernel's own output is row-major, and costs less than a destination does.
         if order is None and like.flags.c_contiguous:
-            return np.asarray(kernel(*tensors, *options, backend=backend))
+            return as_array(kernel(*tensors, *options, backend=backend))
         if order is not None and like.transpose(order).flags.c_contiguous:
             views = [one.transpose(order) for one in tensors]
-            return np.asarray(kernel(*views, *options, backend=backend)).transpose(_inverse(order))
+            return as_array(kernel(*views, *options, backend=backend)).transpose(_inverse(order))
     result = destination(like, out, shape, dtype)
     views = [_kernels_view(one, f"x{at}", order, rank) for at, one in enumerate(tensors)]
     kernel(*views, *options, out=_kernels_view(result, "out", order, rank), backend=backend)
@@ -97,9 +99,6 @@ class Frame:
         self.added: Shape  # where the kernel has an axis that the caller lacks
         self.listed: tuple[str, ...] | None  # a Tensor's axes
         self.image: Operand  # as the kernel sees it
-        if rank == 2 and type(image) is np.ndarray and image.ndim == 4:  # the usual case, kept quick
-            self.axes, self.added, self.listed, self.image = ("n", "c", "h", "w"), (), None, image
-            return
         self.axes = ("n", "c", *spatial_axes(image, rank, "nc"))
         if image.ndim not in (rank + 1, rank + 2):
             raise tw.ShapeError(
@@ -171,7 +170,7 @@ class Frame:
     def result(self, value: Operand) -> Operand:
         """A kernel's result with the caller's axes: a Tensor if the image is one, and else an array."""
         if self.listed is None:
-            array = np.asarray(value) if isinstance(value, tw.Tensor) else value
+            array = as_array(value)
             return array.squeeze(self.added) if self.added else array
         if self.added or not isinstance(value, tw.Tensor):
             value = tw.tensor(value.squeeze(self.added), self.axes)

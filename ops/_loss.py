@@ -5,12 +5,10 @@ from __future__ import annotations
 from numbers import Real
 from typing import Any
 
-import numpy as np
-
 import tilewright as tw
 from tilewright.ops._arguments import Library, choice, integer, op
 from tilewright.ops._types import is_float
-from tilewright.ops._views import check_shape, move_last, named, ordered, ordered_like, positional
+from tilewright.ops._views import as_array, check_shape, move_last, named, ordered, ordered_like, positional
 
 _KERNELS = Library("loss")
 
@@ -82,5 +80,5 @@ def cross_entropy(
     if reduction == "none":
         return named(losses, names)
     if reduction == "mean" and not soft:
-        return np.asarray(_KERNELS._weighted_mean(losses, target, weight, ignored, out=out, backend=backend))
-    return np.asarray(_KERNELS._total(losses, losses.size if reduction == "mean" else 1, out=out, backend=backend))
+        return as_array(_KERNELS._weighted_mean(losses, target, weight, ignored, out=out, backend=backend))
+    return as_array(_KERNELS._total(losses, losses.size if reduction == "mean" else 1, out=out, backend=backend))

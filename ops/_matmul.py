@@ -3,13 +3,25 @@
 from __future__ import annotations
 
 import sys
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 import tilewright as tw
 from tilewright.ops._arguments import Library, Operand, Shape, memoised, op
-from tilewright.ops._views import broadcast, check_shape, expand, move_last, named, ordered, ordered_like, positional
+from tilewright.ops._views import (
+    as_array,
+    broadcast,
+    check_shape,
+    common_shape,
+    expand,
+    move_last,
+    named,
+    ordered,
+    ordered_like,
+    positional,
+)
 
 _KERNELS = Library("matmul")
 
@@ -20,13 +32,19 @@ _DEEP_LEAST_DEPTH_PER_ROW = 256  # less does not repay the partial sums
 _DEEP_LEAST_ELEMENTS = 1 << 19  # fewer stay in cache
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class PackedLinear:
     """What `prepack_linear` returns: `tensor` is a copy of the weight, in panels of output features."""
 
-    def __init__(self, tensor: tw.Tensor) -> None:
-        self.tensor = tensor
-        self.shape = tensor.shape
-        self.dtype = tensor.dtype
+    tensor: tw.Tensor
+
+    @property
+    def shape(self) -> Shape:
+        return self.tensor.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.tensor.dtype
 
     def __sizeof__(self) -> int:
         return object.__sizeof__(self) + sys.getsizeof(self.tensor)
@@ -50,8 +68,6 @@ def matmul(input: Any, other: Any, *, out: Any = None, backend: str | None = Non
         other: `[..., K, N]` or `[K]`, of the same element type.
     """
     shape = _product_shape(input.shape, other.shape)
-    if out is None and type(input) is type(other) is np.ndarray:
-        return _multiply(input, other, shape, None, backend)
     names = _product_names(input, other, len(shape))
     if out is not None:
         out = ordered(out, names)
@@ -98,10 +114,9 @@ def _product_shape(a: Shape, b: Shape) -> Shape:
             f"matmul needs one size for K, and got {a[-1]} in input and {rows} in other",
             notes=[f"it takes input [..., M, K] and other [..., K, N], and {shapes}"],
         )
-    try:
-        batch = np.broadcast_shapes(a[:-2], b[:-2])
-    except ValueError:
-        raise tw.ShapeError(f"matmul cannot broadcast the batch {a[:-2]} with {b[:-2]}: {shapes}") from None
+    batch = common_shape(a[:-2], b[:-2])
+    if batch is None:
+        raise tw.ShapeError(f"matmul cannot broadcast the batch {a[:-2]} with {b[:-2]}: {shapes}")
     columns = b[-1:] if len(b) > 1 else ()
     return (*batch, *a[-2:-1], *columns)
 
@@ -139,10 +154,7 @@ def linear(
         activation: a `fn` from a tile module, an elementwise op such as `ops.relu`, or a builtin's name.
     """
     weight = weight.tensor if type(weight) is PackedLinear else positional(weight, "weight")
-    shape = _linear_shape(input.shape, sizes := weight.shape)
-    is_plain = type(input) is np.ndarray and residual is out is None and len(sizes) == 2
-    if is_plain and (bias is None or (type(bias) is np.ndarray and bias.shape == sizes[:1])):
-        return np.asarray(_linear(input, weight, bias, None, activation, None, backend))
+    shape = _linear_shape(input.shape, weight.shape)
     if residual is not None:
         residual = positional(broadcast(ordered_like(residual, input), shape, "residual"), "residual")
     if out is not None:
@@ -163,7 +175,7 @@ def linear(
         result = result.squeeze(-1)
     if out is not None:
         return out
-    return tw.tensor(result, input.axes[: len(shape)]) if isinstance(input, tw.Tensor) else np.asarray(result)
+    return tw.tensor(result, input.axes[: len(shape)]) if isinstance(input, tw.Tensor) else as_array(result)
 
 
 def _linear(x: Any, weight: Any, bias: Any, residual: Any, activation: Any, out: Any, backend: str | None) -> Any:

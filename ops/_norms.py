@@ -11,7 +11,7 @@ import tilewright as tw
 from tilewright.ops._arguments import Library, Operand, Shape, integer, memoised, op
 from tilewright.ops._layouts import destination, keep_layout
 from tilewright.ops._types import computed_type, copy
-from tilewright.ops._views import check_shape, positional
+from tilewright.ops._views import as_array, check_shape, positional
 
 _KERNELS = Library("norms")
 
@@ -152,7 +152,7 @@ def _flat(value: Operand | None, shape: Shape, name: str) -> Any:
     if value is None:
         return None
     check_shape(value, shape, name)
-    return positional(value, name) if len(shape) == 1 else np.asarray(value).reshape(-1)
+    return positional(value, name) if len(shape) == 1 else as_array(value).reshape(-1)
 
 
 def _over_last_axes(
@@ -161,9 +161,9 @@ def _over_last_axes(
     if count == 1:
         return keep_layout(kernel, (x,), parameters, out, backend)
     # A kernel has one group of axes, so these must become one axis: by a copy, unless they lie in order.
-    rows = np.asarray(x).reshape(*x.shape[:-count], math.prod(x.shape[-count:]))
-    normalised = np.asarray(kernel(rows, *parameters, backend=backend)).reshape(x.shape)
-    if out is None and type(x) is np.ndarray and x.flags.c_contiguous:
+    rows = as_array(x).reshape(*x.shape[:-count], math.prod(x.shape[-count:]))
+    normalised = as_array(kernel(rows, *parameters, backend=backend)).reshape(x.shape)
+    if out is None and isinstance(x, np.ndarray) and x.flags.c_contiguous:
         return normalised
     return copy(normalised, x.dtype, x, out, backend)
 

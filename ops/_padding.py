@@ -10,6 +10,7 @@ import tilewright as tw
 from tilewright.ops._arguments import Library, Shape, choice, integer, memoised, op
 from tilewright.ops._layouts import keep_layout
 from tilewright.ops._types import copy, is_float
+from tilewright.ops._views import as_array
 
 _KERNELS = Library("padding")
 _MODES = ("constant", "reflect", "replicate", "circular")
@@ -37,7 +38,7 @@ def pad(
     if mode != "constant" and value:
         raise tw.TileTypeError(f"value is for mode='constant', and got mode={mode!r}")
     if input.dtype == np.bool_:  # kernels are generic over numbers only
-        padded = _pad(np.asarray(input).view(np.uint8), passes, mode, int(bool(value)), None, backend)
+        padded = _pad(as_array(input).view(np.uint8), passes, mode, int(bool(value)), None, backend)
         return keep_layout(_KERNELS._as_booleans, (padded,), (), out, backend, like=input, shape=padded.shape)
     value = 0.0 if value is None else value
     if isinstance(value, float) and not is_float(input.dtype) and np.isfinite(value):

@@ -9,6 +9,7 @@ import numpy as np
 import tilewright as tw
 from tilewright.ops._arguments import Library, Operand
 from tilewright.ops._layouts import keep_layout
+from tilewright.ops._views import as_array
 
 _KERNELS = Library("precision")
 
@@ -37,5 +38,5 @@ def as_numbers(value: Operand) -> Operand:
     """Booleans as 0 and 1, for a kernel that takes numbers. Other types pass."""
     if value.dtype != np.bool_:
         return value
-    numbers = np.asarray(value).view(np.uint8)
+    numbers = as_array(value).view(np.uint8)
     return tw.tensor(numbers, value.axes) if isinstance(value, tw.Tensor) else numbers

@@ -8,7 +8,12 @@ from typing import Any
 import numpy as np
 
 import tilewright as tw
-from tilewright.ops._arguments import Operand, Shape, numbered
+from tilewright.ops._arguments import Array, Operand, Shape, numbered
+
+
+def as_array(value: Operand) -> Array:
+    """As `np.asarray`, which would end the recording of a call."""
+    return value.__array__() if isinstance(value, tw.Tensor) else value
 
 
 def positional(value: Any, name: str) -> Any:
@@ -52,7 +57,7 @@ def ordered_like(value: Operand, like: Operand) -> Operand:
 
 def named(result: Operand, names: tuple[str, ...]) -> Operand:
     """A Tensor with these axis names, or an array if there are none."""
-    return tw.tensor(result, names) if names else np.asarray(result)
+    return tw.tensor(result, names) if names else as_array(result)
 
 
 def broadcast(value: Operand, shape: Shape, name: str) -> Operand:
@@ -61,6 +66,18 @@ def broadcast(value: Operand, shape: Shape, name: str) -> Operand:
     if value.ndim > len(shape) or any(old not in (1, new) for old, new in zip(value.shape[::-1], shape[::-1])):
         raise tw.ShapeError(f"{name} has the shape {value.shape}, which does not broadcast to {shape}")
     return value.broadcast_to(shape) if isinstance(value, tw.Tensor) else np.broadcast_to(value, shape)
+
+
+def common_shape(*shapes: Shape) -> Shape | None:
+    """The shape to which these broadcast, if there is one. NumPy's function would tie a recording to their sizes."""
+    common = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(common) - len(shape)):
+            if common[axis] == 1:
+                common[axis] = size
+            elif size not in (common[axis], 1):
+                return None
+    return tuple(common)
 
 
 def check_shape(value: Operand, shape: Shape, name: str) -> None:

@@ -19,7 +19,7 @@ _COMMON_DILATIONS = frozenset((1, 2, 3, 4, 6, 8, 12, 16, 18, 24, 36))
 
 def known(value: int, common: Container[int]) -> int:
     """What a kernel is told of an option at compile time: its value if that is a common one, and otherwise 0."""
-    return value if value in common else 0
+    return value if int(value) in common else 0
 
 
 class Options(NamedTuple):

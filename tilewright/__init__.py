@@ -14,6 +14,7 @@ from tilewright.backends.c.runtime.threads import get_num_threads, set_num_threa
 from tilewright.calls import copying, forks  # noqa: F401 (each installs itself: behind Tensor.to, and after a fork)
 from tilewright.calls.kernel import Kernel
 from tilewright.calls.module import Module, compile, load
+from tilewright.calls.replaying import replayed
 from tilewright.calls.settings import backend
 from tilewright.dsl.diagnostics import (
     AssertError,
@@ -78,6 +79,7 @@ __all__ = [
     "nChw8c",
     "nChw16c",
     "ops",
+    "replayed",
     "set_num_threads",
     "tensor",
 ]

@@ -1,4 +1,8 @@
-"""What the C of a kernel may assume about its arguments. All else is passed at run time, so that few calls build."""
+"""What the C of a kernel may assume about its arguments. All else is passed at run time, so that few calls build.
+
+While a call is recorded, sizes and strides here may be symbols: see `backends/symbols.py`. So they are compared and
+never hashed, and only one that becomes a constant of the variant goes through `int`.
+"""
 
 from __future__ import annotations
 
@@ -71,7 +75,7 @@ def classify(
         tensors.append(tuple(dims))
 
     classes = tuple(_size_class(n, TINY, is_small) for n in extents)
-    found = tuple((var, _size_class(int(sizes.get(var, 0)), exact, is_small)) for var, exact in _sizes(kernel))
+    found = tuple((var, _size_class(sizes.get(var, 0), exact, is_small)) for var, exact in _sizes(kernel))
     integers = (var for var in kernel.scalars if var.dtype is DType.i64)
     small_scalars = tuple(var for var in integers if abs(sizes.get(var, math.inf)) < 2**SMALL_SCALAR_BITS)
     sizes_fit_i32 = all(sizes.get(var, math.inf) < 2**31 for var, _ in found)
@@ -79,11 +83,11 @@ def classify(
     return Variant(classes, tuple(tensors), found, small_scalars, sizes_fit_i32), given_extents + given_strides
 
 
-def _size_class(size: int, exact_up_to: int, is_small_call: bool) -> Extent:
+def _size_class(size: ir.Number, exact_up_to: int, is_small_call: bool) -> Extent:
     if is_small_call or size <= 0 or size > SHORT:
         return "long"
     if size <= exact_up_to:
-        return size
+        return int(size)
     return "short"
 
 
@@ -105,12 +109,14 @@ def _sizes(kernel: ir.Kernel) -> list[tuple[ir.Var, int]]:
 
 def _merged_groups(kernel: ir.Kernel, geometries: Sequence[Geometry]) -> dict[tuple[int, int], tuple[object, Dim]]:
     """By tensor and dimension, each `*B` group and its strands. Those that all of its tensors can merge are merged."""
+    shapes: list[list[int]] = []
     members: dict[object, list[tuple[int, int]]] = {}
     for t, geometry in enumerate(geometries):
         for d, dim in enumerate(geometry):
             if len(dim) != 1:
                 size = kernel.tensors[t].shape[d]
-                group = (size.var if isinstance(size, ir.Read) else size, tuple(strand.extent for strand in dim))
+                shapes.append([strand.extent for strand in dim])
+                group = (size.var if isinstance(size, ir.Read) else size, shapes.index(shapes[-1]))
                 members.setdefault(group, []).append((t, d))
     result: dict[tuple[int, int], tuple[object, Dim]] = {}
     for key, places in members.items():
@@ -157,5 +163,5 @@ def _stride_forms(strands: Sequence[Strand], is_small_call: bool) -> tuple[list[
             if strides[i] == strides[inner] * counts[inner]:
                 forms[i] = Stride("after", inner)
         elif strides[i] == 1 or (not is_small_call and -1 <= strides[i] <= TINY):
-            forms[i] = Stride("constant", strides[i])
+            forms[i] = Stride("constant", int(strides[i]))
     return forms, [stride for stride, form in zip(strides, forms) if form.kind == "given"]

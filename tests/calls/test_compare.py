@@ -30,9 +30,9 @@ def spoil(monkeypatch):
         return run
 
     monkeypatch.setattr(settings, "prepare", prepare_spoilt)
-    MOD.k._plans.clear()
+    MOD.k._forget_plans()
     yield fault
-    MOD.k._plans.clear()
+    MOD.k._forget_plans()
 
 
 def test_agreement_leaves_the_arguments_alone():

@@ -53,6 +53,8 @@ def by_name(signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
 
 def in_order(signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
     """A value for each parameter: what was given, or else its default or MISSING."""
+    if not kwargs and len(args) <= len(signature.parameters):
+        return [*args, *map(default_of, signature.parameters[len(args) :])]
     values = by_name(signature, args, kwargs)
     return [values.get(one.name, default_of(one)) for one in signature.parameters]
 

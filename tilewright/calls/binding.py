@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tilewright.backends import sizes
 from tilewright.backends.geometry import extent
+from tilewright.backends.symbols import pinned
 from tilewright.calls import matching, scalars
 from tilewright.calls.matching import Match
 from tilewright.dsl import ir, types
@@ -106,12 +107,15 @@ def choose(
     def dtype_of(parameter: Parameter) -> DType:
         return parameter.dtype if isinstance(parameter.dtype, DType) else type_of[parameter.dtype or ""]
 
+    def constant(parameter: Parameter, value: Any) -> Hashable:
+        if parameter.kind == "fn":
+            return scalars.as_function(value, parameter)
+        number: ir.Number = pinned(scalars.as_number(value, dtype_of(parameter), parameter))
+        return number
+
     numbers = {one.name: scalars.as_number(value, dtype_of(one), one) for one, value in given if one.kind == "scalar"}
     constants: list[tuple[str, Hashable]] = [
-        (
-            one.name,
-            scalars.as_function(value, one) if one.kind == "fn" else scalars.as_number(value, dtype_of(one), one),
-        )
+        (one.name, constant(one, value))
         for one, value in given
         # A default of None depends on the call's types or target, and the checker works it out.
         if one.kind in ("const", "fn") and not (value is None and not one.required and one.default is None)

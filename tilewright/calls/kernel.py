@@ -6,19 +6,25 @@ import inspect
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from tilewright.backends import sizes
-from tilewright.calls import binding, dispatch, overlap, scalars, settings
-from tilewright.calls.arguments import OPTIONS, check_complete, destinations, in_order, python_signature
-from tilewright.calls.plan import Call, Plan, as_returned
+from tilewright.backends.symbols import Untraceable
+from tilewright.calls import binding, overlap, replaying, settings
+from tilewright.calls.arguments import check_complete, destinations, in_order, python_signature
+from tilewright.calls.plan import Plan, as_returned
+from tilewright.calls.plan_keys import plan_key, with_floats
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import TileError, TileTypeError
 from tilewright.dsl.signature import Choice, Parameter, Signature
 from tilewright.tensors import foreign, operands, torch_tensors
+from tilewright.tensors.stand_ins import StandIn
 from tilewright.tensors.tensor import Tensor, data_of, with_data
+
+if TYPE_CHECKING:
+    from tilewright.calls.tracing import Trace
 
 # Bounds on what one kernel remembers, far above what a model's layers need.
 MAX_PLANS = 512
@@ -59,20 +65,13 @@ class Kernel:
         self._tensor_places = {
             one.name: at for at, one in enumerate(self._signature.parameters) if one.kind == "tensor"
         }
-        self._plans: dict[Hashable, Call] = {}
-        self._call = dispatch.generate(self._signature, self._plans, torch_tensors.untraced(self._plan_and_call))
+        self._plans: dict[Hashable, Plan] = {}
+        self._call = replaying.Recorder(self._call_by_plan, self._bind_and_call).entry()
         self.__name__ = self.__qualname__ = name
         self.__doc__ = "\n\n".join(filter(None, [self._signature.text, self._signature.doc]))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return self._call(*args, **kwargs)
-        except TypeError as error:
-            if error.__traceback__ is None or error.__traceback__.tb_next is not None:
-                raise
-        # Python refused the arguments. Say why, unless a parameter's name is just one that Python cannot spell.
-        options = {name: kwargs.pop(name) for name in OPTIONS if name in kwargs}
-        return self._call(*in_order(self._signature, args, kwargs), **options)
+        return self._call(*args, **kwargs)
 
     def emit(self, /, *args: Any, stage: str = "c", **kwargs: Any) -> str:
         """The C that these arguments compile to, or the program at an earlier stage: "ir" is the first."""
@@ -116,9 +115,14 @@ class Kernel:
         natives = [_native(view) for view in views]
         return self._plan(natives[: len(arguments)], natives[len(arguments) :], backend)
 
-    def _plan(self, arguments: Sequence[Any], outs: Sequence[Any], backend: str) -> Plan:
+    def _plan(self, arguments: Sequence[Any], outs: Sequence[Any], backend: str, trace: Trace | None = None) -> Plan:
         bound = binding.bind(self._signature, self._specialise, arguments, outs, settings.machine(backend))
-        return Plan(bound, outs, backend)
+        return Plan(bound, outs, backend, trace)
+
+    def _forget_plans(self) -> None:
+        """Later calls ask the backend again how to run this kernel."""
+        self._plans.clear()
+        replaying.forget_all()
 
     def _views(self, values: Sequence[Any]) -> list[Any]:
         """The arguments and destinations, with other libraries' tensors seen as arrays."""
@@ -151,39 +155,41 @@ class Kernel:
 
         return foreign.call_converted(call, {name: values[at] for name, at in places.items()})
 
-    def _plan_and_call(self, key: tuple[Hashable, ...], arguments: tuple[Any, ...], out: Any, backend: Any) -> Any:
-        """Makes a call for which the hot path has no plan. One that needs converting comes here every time."""
-        places = {name: at for name, at in self._tensor_places.items() if torch_tensors.is_torch(arguments[at])}
-        given_outs = () if out is None else destinations(self._signature, out)
-        if places or any(map(torch_tensors.is_torch, given_outs)):
-            return self._call_on_torch(places, arguments, given_outs, backend)
-        parameters = self._signature.parameters
-        tensors = tuple(value for one, value in zip(parameters, arguments) if one.kind == "tensor")
-        numbers = tuple(value for one, value in zip(parameters, arguments) if one.kind == "scalar")
-        # Where sizes depend on a float, its value belongs in the key, and the hot path never finds the plan.
-        key_with_floats = (key, *(repr(number) if scalars.is_float(number) else number for number in numbers))
-        call = None
-        with suppress(TypeError):
-            call = self._plans.get(key_with_floats)
-        if call is not None:
-            return call(tensors, numbers, out)
+    def _call_by_plan(self, /, *args: Any, **kwargs: Any) -> Any:
+        """A call that no recording fits. It may be part of an op that is being traced."""
+        return self._bind_and_call(None, args, kwargs)
 
-        check_complete(self._signature, arguments)
+    def _bind_and_call(self, trace: Trace | None, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        out, backend = kwargs.pop("out", None), kwargs.pop("backend", None)
+        arguments = in_order(self._signature, args, kwargs)
+        key = plan_key(self._signature, arguments, out, backend)
+        plan = None
+        with suppress(TypeError):  # a stand-in, a symbol or a bad argument
+            plan = self._plans.get(key) or self._plans.get(with_floats(key, arguments))
+        if plan is not None and trace is None:
+            return plan.call(arguments, out)
+
+        places = {name: at for name, at in self._tensor_places.items() if torch_tensors.is_torch(arguments[at])}
         outs = destinations(self._signature, out)
+        if places or any(map(torch_tensors.is_torch, outs)):
+            return self._call_on_torch(places, arguments, () if out is None else outs, backend)
+        check_complete(self._signature, arguments)
         given = [*arguments, *outs]
         views = self._views(given)
         for at, name, parameter in self._written(views):
             overlap.check_destination(name, parameter.span, data_of(views[at]))
-        if isinstance(out, tuple | list) and type(out) is not tuple:  # the key describes only a plain tuple
-            return self._call(*arguments, out=tuple(out), backend=backend)
         natives = [_native(view) for view in views]
         if any(native is not value for native, value in zip(natives, given)):
             return self._call_converted(given, views, natives, backend)
 
-        plan = self._plan(arguments, outs, settings.choose_backend(backend))
-        call = plan.entry(tensors, numbers, out)
-        self._remember(key_with_floats if sizes.prologue_reads_floats(plan.binding.kernel) else key, call)
-        return call(tensors, numbers, out)
+        trace, backend = trace or _trace_of(given), settings.choose_backend(backend)
+        if trace is not None and backend != "c":
+            raise Untraceable
+        plan = self._plan(arguments, outs, backend, trace)
+        if trace is None:
+            reads_floats = sizes.prologue_reads_floats(plan.binding.kernel)
+            self._remember(with_floats(key, arguments) if reads_floats else key, plan)
+        return plan.call(arguments, out)
 
     def _written(self, views: Sequence[Any]) -> Iterator[tuple[int, str, Parameter]]:
         """Each `mut` argument and destination that was given: its position, its name in errors, and its parameter."""
@@ -196,12 +202,12 @@ class Kernel:
             elif one.mutable:
                 yield at, one.name, one
 
-    def _remember(self, key: Hashable, call: Call) -> None:
+    def _remember(self, key: Hashable, plan: Plan) -> None:
         # Another thread may be evicting too, and an argument may be unhashable.
         with suppress(KeyError, RuntimeError, TypeError):
             while len(self._plans) >= MAX_PLANS:
                 del self._plans[next(iter(self._plans))]
-            self._plans[key] = call
+            self._plans[key] = plan
 
     def _call_converted(self, given: Sequence[Any], views: Sequence[Any], natives: Sequence[Any], backend: Any) -> Any:
         """Calls with arrays that the backends can use, and gives the results back in the caller's terms."""
@@ -221,6 +227,11 @@ class Kernel:
 
         results = [returned] if len(outputs) == 1 else returned or ()
         return as_returned([result if out is None else out for result, out in zip(results, given[count:])])
+
+
+def _trace_of(values: Sequence[Any]) -> Trace | None:
+    data: list[Any] = [data_of(value) for value in values]
+    return next((one.memory.trace for one in data if isinstance(one, StandIn)), None)
 
 
 def _native(value: Any) -> Any:

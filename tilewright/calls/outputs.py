@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -60,10 +59,6 @@ class Output:
         if layout.is_positional and self.seen_names != self.names:  # transposed, it would be the other one
             return None
         return layout
-
-    @property
-    def is_small(self) -> bool:
-        return math.prod(self.stored) * self.dtype.itemsize < pool.SMALL_BYTES
 
     def present(self, storage: Array) -> Tensor | Array:
         """What the caller gets, given the memory that the kernel filled."""

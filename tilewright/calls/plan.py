@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,19 +15,12 @@ from tilewright.calls.binding import Binding
 from tilewright.calls.outputs import Output
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import LayoutError
-from tilewright.dsl.types import DType
 from tilewright.tensors import pool
 from tilewright.tensors.tensor import Tensor, data_of, fill
 from tilewright.tensors.torch_tensors import note_write
 
-# Takes the arguments for the tensor parameters, those for the run-time scalars, and `out`.
-Call: TypeAlias = Callable[[tuple[Any, ...], tuple[Any, ...], Any], Any]
-
-_PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float}
-
-
-def _arrays(tensors: Sequence[Any]) -> list[Array]:
-    return [value._data if isinstance(value, Tensor) else value for value in tensors if value is not None]
+if TYPE_CHECKING:
+    from tilewright.calls.tracing import Trace
 
 
 def as_returned(results: Sequence[Any]) -> Any:
@@ -36,22 +30,22 @@ def as_returned(results: Sequence[Any]) -> Any:
     return tuple(results) or None
 
 
-def _needs_no_conversion(number: object, dtype: DType | None) -> bool:
-    """Whether a runner can take a scalar argument as it is. `dtype` is None for an optional one that is absent."""
-    if dtype is None or type(number) is not _PYTHON_TYPES[dtype.kind]:
-        return False
-    return not dtype.is_float or dtype is dtype.compute  # a narrow float must be rounded first
-
-
 class Plan:
-    """`geometries` describes the tensors of this call, and `fresh_geometries` those of one without `out=`."""
+    """`geometries` describes the tensors of this call, and `fresh_geometries` those of one without `out=`.
 
-    def __init__(self, binding: Binding, outs: Sequence[Any], backend: str) -> None:
+    With a `trace`, the tensors are stand-ins, and the plan only tells it what it would allocate and launch.
+    """
+
+    def __init__(self, binding: Binding, outs: Sequence[Any], backend: str, trace: Trace | None = None) -> None:
+        self._trace = trace
+        self._empty = pool.empty if trace is None else trace.empty
         self.binding = binding
         self.backend = backend
         kernel, declared = binding.kernel, binding.signature.outputs
         self.outputs = [Output(binding, *pair) for pair in zip(declared, kernel.tensors[len(binding.inputs) :])]
-        self.scalars = [one for one in binding.signature.parameters if one.kind == "scalar"]
+        parameters, types = binding.signature.parameters, binding.scalar_types
+        self._tensor_places = [parameters.index(one.parameter) for one in binding.inputs]
+        self._scalar_places = [(at, types[one.name], one) for at, one in enumerate(parameters) if one.name in types]
         self.has_mut = any(one.parameter.mutable for one in binding.inputs)
 
         given = [one.geometry for one in binding.inputs]
@@ -60,7 +54,6 @@ class Plan:
         sizes.check_views(views, dict(zip(kernel.tensors, self.geometries)), binding.sizes)
 
         self._runners: dict[bool, Runner] = {}
-        self.numbers_are_ready = False  # `entry` finds out
         self.writes_in_place = True
         if any(out is not None for out in outs):
             direct = given + [
@@ -81,57 +74,16 @@ class Plan:
         if runner is None:
             geometries = self.geometries if in_place else self.fresh_geometries
             runner = settings.prepare(self.backend, self.binding.kernel, geometries, self.binding.sizes)
+            if self._trace is not None:
+                written = [one.parameter.mutable for one in self.binding.inputs] + [True] * len(self.outputs)
+                runner = partial(self._trace.launch, runner, written)
             self._runners[in_place] = runner
         return runner
 
-    def entry(self, tensors: Sequence[Any], numbers: Sequence[Any], out: Any) -> Call:
-        """The cheapest way to run calls like this one."""
-        self.numbers_are_ready = all(
-            _needs_no_conversion(number, self.binding.scalar_types.get(one.name))
-            for one, number in zip(self.scalars, numbers)
-        )
-        if not self.numbers_are_ready or self.has_mut or len(self.outputs) != 1 or type(out) is tuple:
-            return self.call
-        plain = all(type(value) is np.ndarray for value in tensors)
-        if out is None:
-            return self._allocating_call(plain)
-        return self._filling_call(plain) if self.writes_in_place else self.call
-
-    # These two do what `call` does, for the commonest calls and a few microseconds sooner.
-
-    def _allocating_call(self, plain: bool) -> Call:
-        [output], runner = self.outputs, self._runner(in_place=False)
-        shape, element = output.stored, output.dtype
-        empty: Callable[..., Array] = np.empty if output.is_small else pool.empty
-        present = None if output.is_row_major_array else output.present
-
-        def call(tensors: tuple[Any, ...], numbers: tuple[Any, ...], out: None) -> Any:
-            result = empty(shape, element)
-            runner((*(tensors if plain else _arrays(tensors)), result), numbers)
-            return present(result) if present else result
-
-        return call
-
-    def _filling_call(self, plain: bool) -> Call:
-        def call(tensors: tuple[Any, ...], numbers: tuple[Any, ...], out: Tensor | Array) -> Any:
-            arrays, target = tensors if plain else _arrays(tensors), data_of(out)
-            for array in arrays:
-                if np.may_share_memory(array, target):
-                    return self.call(tensors, numbers, out)
-            if not target.flags.writeable:
-                return self.call(tensors, numbers, out)
-            note_write(target)
-            self._runner(in_place=True)((*arrays, target), numbers)
-            return out
-
-        return call
-
-    def call(self, tensors: tuple[Any, ...], numbers: Sequence[Any], out: Any) -> Any:
-        arrays = _arrays(tensors)
-        if not self.numbers_are_ready:
-            types = self.binding.scalar_types
-            pairs = [(one, number) for one, number in zip(self.scalars, numbers) if one.name in types]
-            numbers = [scalars.as_number(number, types[one.name], one) for one, number in pairs]
+    def call(self, arguments: Sequence[Any], out: Any) -> Any:
+        """`arguments` has a value for each parameter."""
+        arrays = [data_of(arguments[at]) for at in self._tensor_places]
+        numbers = [scalars.as_number(arguments[at], dtype, one) for at, dtype, one in self._scalar_places]
         if self.has_mut:  # noted beforehand, since a call that fails may have written already
             for one, array in zip(self.binding.inputs, arrays):
                 if one.parameter.mutable:
@@ -145,13 +97,13 @@ class Plan:
         return as_returned(results)
 
     def _run_fresh(self, arrays: list[Array], numbers: Sequence[Any]) -> list[Any]:
-        storage = [pool.empty(output.stored, output.dtype) for output in self.outputs]
+        storage = [self._empty(output.stored, output.dtype) for output in self.outputs]
         self._runner(in_place=False)(arrays + storage, numbers)
         return list(map(Output.present, self.outputs, storage))
 
     def _run_into(self, outs: Sequence[Any], arrays: list[Array], numbers: Sequence[Any]) -> list[Any]:
         targets = [
-            pool.empty(output.stored, output.dtype) if out is None else data_of(out)
+            self._empty(output.stored, output.dtype) if out is None else data_of(out)
             for output, out in zip(self.outputs, outs)
         ]
         if self.has_mut or len(targets) != 1 or not targets[0].flags.writeable:
@@ -169,7 +121,7 @@ class Plan:
             if isinstance(out, Tensor):
                 fill(output.arrange(out), output.declared(result))  # type: ignore[arg-type]
             elif out is not None:
-                out[...] = np.asarray(result)
+                out[...] = np.asarray(result) if isinstance(result, Tensor) else result
         return [result if out is None else out for result, out in zip(results, outs)]
 
     def _check_sharing(self, arrays: Sequence[Array], targets: Sequence[Array]) -> None:

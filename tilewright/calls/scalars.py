@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.backends import numbers
+from tilewright.backends.symbols import as_float, as_int
 from tilewright.dsl.definitions import FunctionDef
 from tilewright.dsl.diagnostics import TileTypeError, did_you_mean
 from tilewright.dsl.ir import Number
@@ -38,21 +39,22 @@ def as_number(value: Any, dtype: DType, parameter: Parameter) -> Number:
         return bool(value)
     if dtype.is_integer and is_integer:
         low, high = dtype.limits
-        if not low <= int(value) <= high:
+        if not low <= as_int(value) <= high:
             raise TileTypeError(
                 f"{parameter.name} = {_brief(value)} does not fit in {dtype}, which holds {low} to {high}",
                 parameter.span,
             )
-        return int(value)
+        integer: int = as_int(value)
+        return integer
     if dtype.is_float and (is_integer or is_float(value)):
         try:
-            number = float(value)
+            number: float = as_float(value)
         except OverflowError:
             raise TileTypeError(f"{parameter.name} is too large for {dtype}", parameter.span) from None
         if dtype is dtype.compute:
             return number
         with np.errstate(all="ignore"):
-            return float(numbers.cast(np.float64(number), dtype))
+            return float(numbers.cast(np.float64(float(number)), dtype))
     holds_one_number = isinstance(value, np.ndarray) and value.size == 1
     notes = [".item() gives the number in an array of one element"] if holds_one_number else []
     message = f"{parameter.name} must be {_WANTED[dtype.kind]}, and got {_brief(value)}"

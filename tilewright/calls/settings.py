@@ -6,10 +6,11 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from functools import partial
 
 from tilewright.backends import watches
 from tilewright.backends.c.machine import current_target
+from tilewright.backends.c.runtime.threads import read_raw_count
 from tilewright.backends.geometry import Geometry, Runner
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import BuildError, TileTypeError
@@ -18,13 +19,17 @@ from tilewright.dsl.signature import Choice, Machine
 BACKENDS = ("c", "numpy")
 SCOPE: ContextVar[str | None] = ContextVar("tilewright_backend", default=None)
 
-# Every call reads these variables. `os.environ.get` would take a third of a small call's time, so where `os.environ`
-# is a wrapper around a dict of encoded names, as in CPython, they are read from that dict.
-read_raw_environment: Callable[[Any], object] = getattr(os.environ, "_data", os.environ).get
-RAW_NAMES = tuple(
-    os.environ.encodekey(name) if hasattr(os.environ, "_data") else name
-    for name in ("TILEWRIGHT_BACKEND", "TILEWRIGHT_TARGET", "CC")
-)
+
+def _variable_reader(name: str) -> Callable[[], object]:
+    """`os.environ.get` takes as long as a small call. In CPython it wraps a dict of encoded names, which is quick."""
+    if hasattr(os.environ, "_data"):
+        return partial(os.environ._data.get, os.environ.encodekey(name))
+    return partial(os.environ.get, name)
+
+
+# All that a call depends on besides its arguments.
+_VARIABLES = ("TILEWRIGHT_BACKEND", "TILEWRIGHT_TARGET", "CC")
+READERS: tuple[Callable[[], object], ...] = (SCOPE.get, read_raw_count, *map(_variable_reader, _VARIABLES))
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from tilewright.backends.geometry import Array, numpy_dtype
 from tilewright.dsl.diagnostics import TileTypeError
 from tilewright.dsl.types import DType
 from tilewright.tensors import torch_tensors
+from tilewright.tensors.stand_ins import StandIn
 
 _ELEMENT_TYPES = {(dtype.kind, dtype.size): dtype for dtype in DType if dtype is not DType.bf16}
 _DLPACK_CPU = 1
@@ -46,6 +47,8 @@ def as_dtype(dtype: Any) -> np.dtype[Any]:
 
 def as_array(value: Any, what: str) -> Array:
     """A plain array over the same memory."""
+    if isinstance(value, StandIn):
+        return cast(Array, value)
     if isinstance(value, np.ndarray):
         if "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray):
             raise TileTypeError(f"{what} is a masked array", notes=["kernels cannot see a mask: pass .filled(value)"])
@@ -75,7 +78,7 @@ def is_native(array: Array) -> bool:
     return (
         array.dtype.isnative
         and array.flags.aligned
-        and all(stride % (array.itemsize or 1) == 0 for size, stride in zip(array.shape, array.strides) if size > 1)
+        and all(stride % (array.itemsize or 1) == 0 or size <= 1 for size, stride in zip(array.shape, array.strides))
     )
 
 

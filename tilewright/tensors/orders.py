@@ -14,6 +14,7 @@ from typing import TypeAlias
 from tilewright.backends.geometry import Strand, digit_counts
 from tilewright.dsl.layouts import BUILTIN_LAYOUTS
 from tilewright.dsl.types import Digit
+from tilewright.tensors.stand_ins import remembered
 
 Order: TypeAlias = tuple[Digit, ...]
 
@@ -46,7 +47,7 @@ def storage_shape(order: Order, shape: Sequence[int]) -> tuple[int, ...]:
 
 
 def dense_strands(order: Order, shape: Sequence[int]) -> tuple[Strand, ...]:
-    counts = [max(count, 1) for count in storage_shape(order, shape)]
+    counts = [count or 1 for count in storage_shape(order, shape)]
     return tuple(
         Strand(size, tuple(math.prod(counts[at + 1 :]) for at in places), blocks)
         for size, places, blocks in zip(shape, digit_places(order), blocks_of(order))
@@ -80,7 +81,7 @@ def follows(strands: Sequence[Strand], order: Order) -> bool:
     return [steps[at] for at in sorted(steps)] == sorted(steps.values(), reverse=True)
 
 
-@functools.lru_cache(maxsize=1024)
+@remembered
 def order_of_strides(shape: tuple[int, ...], strides: tuple[int, ...], axes: tuple[str, ...] = ()) -> Order:
     """An array's axes by falling absolute stride. Ties go to row-major, then to a built-in layout of these axes."""
     strands = [Strand(size, (stride,)) for size, stride in zip(shape, strides)]

@@ -8,12 +8,14 @@ import os
 import sys
 import threading
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from tilewright.backends.geometry import Array
 from tilewright.dsl.diagnostics import ShapeError
+
+Strides: TypeAlias = tuple[int, ...] | None  # of a dense array; None for row-major
 
 ALIGNMENT = 64  # a cache line, and the widest vector
 SMALL_BYTES = 4 << 10  # below a page, `np.empty` is quicker than a search of the pool
@@ -42,14 +44,14 @@ class Buffer:
     def is_free(self) -> bool:
         return sys.getrefcount(self.memory) == self.references_when_free
 
-    def lend(self, shape: tuple[int, ...], dtype: np.dtype[Any], size: int) -> Array:
+    def lend(self, shape: tuple[int, ...], dtype: np.dtype[Any], size: int, strides: Strides = None) -> Array:
         """An array of `size` bytes that shows no trace of the last one, once it is filled."""
         if not self.memory.flags.writeable:  # the last user froze it
             self.memory.flags.writeable = True
         if size < self.used:
             np.ndarray(self.used - size, np.uint8, self.memory, self.start + size).fill(0)
         self.used = size
-        return np.ndarray(shape, dtype, self.memory, self.start)
+        return np.ndarray(shape, dtype, self.memory, self.start, strides)
 
 
 class Pool:
@@ -70,12 +72,12 @@ class Pool:
         self.buffers: list[Buffer] = []
         self.held_bytes = 0
 
-    def take(self, shape: tuple[int, ...], dtype: np.dtype[Any], size: int) -> Array:
+    def take(self, shape: tuple[int, ...], dtype: np.dtype[Any], size: int, strides: Strides = None) -> Array:
         """An unfilled array, whose `size` in bytes the caller has worked out."""
         rounded = self.buffer_type.size_for(size)
         if rounded > self.max_bytes or not self.lock.acquire(False):
             buffer: Buffer = self.buffer_type(size)
-            return buffer.lend(shape, dtype, size)
+            return buffer.lend(shape, dtype, size, strides)
         try:
             for buffer in reversed(self.buffers):
                 if buffer.size == rounded and buffer.is_free():
@@ -84,7 +86,7 @@ class Pool:
             else:
                 buffer = self._make_buffer(rounded)
             self.buffers.append(buffer)
-            return buffer.lend(shape, dtype, size)
+            return buffer.lend(shape, dtype, size, strides)
         finally:
             self.lock.release()
 
@@ -114,3 +116,14 @@ def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     if size < SMALL_BYTES:
         return np.empty(shape, dtype)
     return CURRENT.get().take(shape, dtype, size)
+
+
+def allocation(shape: tuple[int, ...], dtype: np.dtype[Any], strides: Strides, size: int) -> tuple[Any, ...]:
+    """The quickest function that makes an unfilled dense array, and its arguments."""
+    if size >= SMALL_BYTES:
+        return _take, shape, dtype, size, strides
+    return (np.empty, shape, dtype) if strides is None else (np.ndarray, shape, dtype, None, 0, strides)
+
+
+def _take(shape: tuple[int, ...], dtype: np.dtype[Any], size: int, strides: Strides) -> Array:
+    return CURRENT.get().take(shape, dtype, size, strides)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 import operator
@@ -12,13 +11,14 @@ from typing import Any, overload
 import numpy as np
 
 from tilewright.backends.geometry import Array, Strand, digit_counts
+from tilewright.backends.symbols import Symbol, as_int
 from tilewright.dsl.diagnostics import LayoutError, ShapeError, TileTypeError
 from tilewright.dsl.types import Digit
 from tilewright.tensors import layouts, operands, orders, pool, torch_tensors
 from tilewright.tensors.layouts import Layout
 from tilewright.tensors.orders import Order
+from tilewright.tensors.stand_ins import StandIn, remembered
 
-_remembered = functools.lru_cache(maxsize=1024)  # ops make the same views and results at every call
 _copy_into: Callable[[Tensor, Tensor, str | None], None]  # see `use_copier`
 
 
@@ -190,7 +190,8 @@ class Tensor:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if self._data.ndim == self.ndim:
-            return np.array(self._data.view(), dtype=dtype, copy=copy)
+            view = self._data.view()
+            return view if dtype is None and not copy else np.array(view, dtype=dtype, copy=copy)
         if copy is False:
             raise ValueError(f"a tensor in {self.layout} cannot become an array without a copy")
         padded = self._data.reshape(_padded_shape(self))
@@ -253,8 +254,8 @@ def empty_like(like: Tensor | Array, dtype: Any = None, shape: Sequence[int] | N
         raise ShapeError(f"empty_like keeps the layout, so it needs {like.ndim} sizes, and got {sizes}")
     element = operands.as_dtype(like.dtype if dtype is None else dtype)
     if isinstance(like, Tensor):
-        return allocate(element, sizes, like._axes, like._order, like._layout)
-    return _empty(element, sizes, orders.order_of_strides(like.shape, like.strides))
+        return Tensor(_empty(element, sizes, like._order, like._data), sizes, like._axes, like._order, like._layout)
+    return _empty(element, sizes, orders.order_of_strides(like.shape, like.strides), like)
 
 
 # The rest serves the other modules of this package.
@@ -306,13 +307,13 @@ def _restore(values: Array, axes: tuple[str, ...], order: Order, layout: Layout 
     return result
 
 
-def _empty(dtype: np.dtype[Any], shape: tuple[int, ...], order: Order) -> Array:
+def _empty(dtype: np.dtype[Any], shape: tuple[int, ...], order: Order, like: Array | None = None) -> Array:
     stored, digits = _storage(shape, order, dtype.itemsize)
-    data = pool.empty(stored, dtype)
+    data: Array = like.memory.trace.empty(stored, dtype) if isinstance(like, StandIn) else pool.empty(stored, dtype)
     return data.transpose(digits) if digits else data
 
 
-@_remembered
+@remembered
 def _storage(shape: tuple[int, ...], order: Order, itemsize: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The row-major shape to allocate, and the transposition, if any, that lists its digits axis by axis."""
     stored = orders.storage_shape(order, shape)
@@ -321,7 +322,7 @@ def _storage(shape: tuple[int, ...], order: Order, itemsize: int) -> tuple[tuple
     return stored, () if digits == sorted(digits) else tuple(digits)
 
 
-@_remembered
+@remembered
 def _transposed(
     shape: tuple[int, ...], axes: tuple[str, ...], order: Order, chosen: tuple[int, ...]
 ) -> tuple[tuple[int, ...], tuple[int, ...], tuple[str, ...], Order]:
@@ -334,7 +335,7 @@ def _transposed(
     )
 
 
-@_remembered
+@remembered
 def _data_dims(order: Order) -> tuple[range, ...]:
     stops = list(itertools.accumulate(map(len, orders.digit_places(order))))
     return tuple(map(range, [0, *stops], stops))
@@ -350,14 +351,15 @@ def _padded_shape(value: Tensor) -> tuple[int, ...]:
 
 def _integer(value: Any, what: str) -> int:
     try:
-        return operator.index(value)
+        number: int = as_int(value) if isinstance(value, Symbol) else operator.index(value)
+        return number
     except TypeError:
         raise TileTypeError(f"{what} must be an integer, and got {value!r}") from None
 
 
 def _sizes(shape: Any) -> tuple[int, ...]:
     sizes = tuple([_integer(size, "a size") for size in (shape if np.iterable(shape) else [shape])])
-    if sizes and min(sizes) < 0:
+    if any(size < 0 for size in sizes):
         raise ShapeError(f"sizes cannot be negative, and got {sizes}")
     return sizes
 
@@ -366,15 +368,8 @@ def _split_names(text: str) -> tuple[str, ...]:
     return tuple(text.replace(",", " ").split()) if " " in text or "," in text else tuple(text)
 
 
+@remembered
 def _axis_names(axes: str | Sequence[str], rank: int) -> tuple[str, ...]:
-    try:
-        return _checked_names(axes, rank)
-    except TypeError:  # a list cannot be remembered
-        return _checked_names.__wrapped__(axes, rank)
-
-
-@_remembered
-def _checked_names(axes: str | Sequence[str], rank: int) -> tuple[str, ...]:
     names = None
     if isinstance(axes, str):
         names = _split_names(axes)

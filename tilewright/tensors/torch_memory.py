@@ -10,6 +10,7 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ class _Memory(ctypes.Array[ctypes.c_char]):
     base: Any  # the tensor or storage that owns them
 
 
-def _array(owner: Any, shape: tuple[int, ...], strides: list[int] | None, dtype: np.dtype[Any]) -> Array:
+def _array(owner: Any, shape: tuple[int, ...], strides: Sequence[int] | None, dtype: np.dtype[Any]) -> Array:
     memory: Any = _Memory.from_address(owner.data_ptr())
     memory.base = owner
     return np.ndarray(shape, dtype, memory, 0, strides)
@@ -70,15 +71,15 @@ class StorageBuffer:
         # The last result may have been resized, given to NumPy, or shared with another process.
         return self.storage.nbytes() == self.size and self.storage.resizable() and not self.storage.is_shared()
 
-    def lend(self, shape: tuple[int, ...], dtype: np.dtype[Any], size: int) -> Array:
-        return _array(self.storage, shape, None, dtype)
+    def lend(self, shape: tuple[int, ...], dtype: np.dtype[Any], size: int, strides: pool.Strides = None) -> Array:
+        return _array(self.storage, shape, strides, dtype)
 
 
 class StoragePool(pool.Pool):
-    def take(self, shape: tuple[int, ...], dtype: np.dtype[Any], size: int) -> Array:
+    def take(self, shape: tuple[int, ...], dtype: np.dtype[Any], size: int, strides: pool.Strides = None) -> Array:
         if size < _COPIED_BYTES:
-            return pool.POOL.take(shape, dtype, size)
-        return super().take(shape, dtype, size)
+            return pool.POOL.take(shape, dtype, size, strides)
+        return super().take(shape, dtype, size, strides)
 
 
 POOL = StoragePool(buffer_type=StorageBuffer)
@@ -97,3 +98,17 @@ def to_tensor(array: Array) -> Any:
         return tensor.clone()
     offset = (tensor.data_ptr() - storage.data_ptr()) // array.itemsize
     return tensor.set_(storage, offset, tensor.shape, tensor.stride())
+
+
+def allocation(shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...], size: int) -> tuple[Any, ...]:
+    """As `pool.allocation`, for a tensor. No mode or transform of PyTorch's may be active."""
+    if size >= _COPIED_BYTES:
+        return _take, shape, dtype, size, strides
+    torch = sys.modules["torch"]
+    steps = tuple(stride // dtype.itemsize for stride in strides)
+    # Inductor's code allocates with this, in half the time of `torch.empty_strided`.
+    return torch._C._dynamo.guards._empty_strided_cpu, shape, steps, getattr(torch, dtype.name)
+
+
+def _take(shape: tuple[int, ...], dtype: np.dtype[Any], size: int, strides: tuple[int, ...]) -> Any:
+    return to_tensor(POOL.take(shape, dtype, size, strides))

@@ -7,14 +7,15 @@ refused. This module never imports PyTorch itself.
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from tilewright.backends.c.runtime import openmp
 from tilewright.backends.geometry import Array, numpy_dtype
+from tilewright.backends.symbols import Untraceable
 from tilewright.dsl.diagnostics import TileTypeError
 from tilewright.dsl.types import DType
 from tilewright.tensors import torch_memory
@@ -153,7 +154,41 @@ def pin(tensor: Any) -> None:
 def note_write(array: Array) -> None:
     """If the memory is a torch tensor's, tells autograd, so that it refuses a gradient that needed the old values."""
     if "torch" in sys.modules and is_torch(owner := torch_memory.owner_of(array)):
-        sys.modules["torch"].autograd.graph.increment_version(owner)
+        note_change(owner)
+
+
+def note_change(tensor: Any) -> None:
+    sys.modules["torch"].autograd.graph.increment_version(tensor)
+
+
+def ordinary_types() -> tuple[type, ...]:
+    """The classes whose tensors a recorded call may take. There are none until PyTorch has been imported."""
+    parameter = getattr(sys.modules.get("torch.nn"), "Parameter", None)
+    return () if parameter is None else (sys.modules["torch"].Tensor, parameter)
+
+
+def replay_conditions(tensors: Sequence[Any]) -> tuple[Callable[..., bool], list[tuple[Callable[[], object], object]]]:
+    """When other tensors pass `from_torch` as these have, and are read in place too.
+
+    Gives a test that takes the tensors, and functions with what each must return. The test is that of `torch.compile`:
+    for the same class, element type and `requires_grad`, and the same dispatch keys, with those that the thread adds
+    while it traces or transforms.
+    """
+    torch = sys.modules["torch"]
+    conditions: list[tuple[Callable[[], object], object]] = [
+        (torch._C._len_torch_dispatch_stack, 0),
+        (torch._C._is_torch_function_mode_enabled, False),
+        (partial(vars(torch.autograd.forward_ad).get, "_current_level"), -1),
+    ]
+    if any(tensor.requires_grad for tensor in tensors):
+        conditions.append((torch.is_grad_enabled, False))
+    is_ordinary = all(type(tensor) in ordinary_types() and _holds_its_values(torch, tensor) for tensor in tensors)
+    is_usual = all(read() is usual for read, usual in conditions) and not torch._C._are_functorch_transforms_active()
+    if not is_ordinary or not is_usual:
+        raise Untraceable
+    free = [[None] * tensor.ndim for tensor in tensors]
+    guards = torch._C._dynamo.guards.TensorGuards(*tensors, dynamic_dims_sizes=free, dynamic_dims_strides=free)
+    return guards.check, conditions
 
 
 def untraced(function: Callable[..., Any]) -> Callable[..., Any]:

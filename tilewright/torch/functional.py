@@ -14,11 +14,14 @@ from torch import Tensor
 
 import tilewright as tw
 from tilewright import ops
+from tilewright.torch import shortcut
 from tilewright.torch.operators import Operator, is_castable
+from tilewright.torch.shortcut import with_shortcut
 
 Gradients = tuple[Tensor | None, ...]
 
 
+@with_shortcut
 def conv2d(
     input: Tensor,
     weight: Tensor,
@@ -49,24 +52,28 @@ def conv_transpose2d(
     return result
 
 
+@with_shortcut
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`, as `ops.linear`."""
     result: Tensor = _linear(input, weight, bias)
     return result
 
 
+@with_shortcut
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """The matrix product, with vectors and broadcast batches as in `torch.matmul`."""
     result: Tensor = _matmul(input, other)
     return result
 
 
+@with_shortcut
 def softmax(input: Tensor, dim: int | None = None, *, axis: int | None = None, dtype: Any = None) -> Tensor:
     """As `ops.softmax`, by default along the last axis."""
     result: Tensor = _softmax(input if dtype is None else input.to(dtype), _axis(axis, dim), False)
     return result
 
 
+@with_shortcut
 def log_softmax(input: Tensor, dim: int | None = None, *, axis: int | None = None, dtype: Any = None) -> Tensor:
     """As `ops.log_softmax`, by default along the last axis."""
     result: Tensor = _softmax(input if dtype is None else input.to(dtype), _axis(axis, dim), True)
@@ -172,11 +179,12 @@ def _keywords(stride: Any, sides: Any, named_padding: str, dilation: Any, groups
 def _empty_image(x: Tensor, weight: Tensor, _bias: object, *flat: Any) -> Tensor:
     shape_of: Any = ops.conv2d_shape if flat[-1] is None else ops.conv_transpose2d_shape
     shape = shape_of(tuple(x.shape), tuple(weight.shape), **_keywords(*flat))
-    return torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=_format(x, weight))
+    result: Tensor = shortcut.empty(x, shape, _format(x, weight))
+    return result
 
 
 def _format(x: Tensor, weight: Tensor) -> torch.memory_format:
-    channels_last = x.ndim == 4 and any(0 < one.stride(1) < one.stride(2) for one in (x, weight))
+    channels_last = x.ndim == 4 and any(0 < steps[1] < steps[2] for steps in map(shortcut.strides, (x, weight)))
     return torch.channels_last if channels_last else torch.contiguous_format
 
 
@@ -227,13 +235,13 @@ def _empty_product(a: Tensor, b: Tensor) -> Tensor:
 
 @_operator("Tensor a, Tensor b", _empty_product)
 def _matmul(a: Tensor, b: Tensor) -> Tensor:
-    result: Tensor = ops.matmul(a, b).contiguous()
+    result: Tensor = ops.matmul(a, b)
     return result
 
 
 @_operator("Tensor x, Tensor weight, Tensor? bias", lambda x, w, _: x.new_empty((*x.shape[:-1], *w.shape[:-1])))
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    result: Tensor = ops.linear(x, weight, bias).contiguous()
+    result: Tensor = ops.linear(x, weight, bias)
     return result
 
 
@@ -284,7 +292,7 @@ def _axis(axis: int | None, dim: int | None) -> int:
 
 @_operator("Tensor x, int axis, bool log", lambda x, *_: torch.empty_like(x))
 def _softmax(x: Tensor, axis: int, log: bool) -> Tensor:
-    result: Tensor = (ops.log_softmax if log else ops.softmax)(x, axis, out=torch.empty_like(x))
+    result: Tensor = (ops.log_softmax if log else ops.softmax)(x, axis, out=shortcut.empty_like(x))
     return result
 
 

@@ -6,8 +6,10 @@ import keyword
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
+from tilewright.backends.symbols import Untraceable
 from tilewright.calls import scalars
 from tilewright.calls.kernel import Kernel
 from tilewright.dsl.diagnostics import TileTypeError, did_you_mean
@@ -101,6 +103,14 @@ class Interface:
             if not isinstance(result, torch.Tensor):
                 raise shapes.blocked_output(output)
         return returned
+
+    def trace(self, trace: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """`run` on stand-ins, for the arguments of a call that the schema has accepted."""
+        given = dict(zip(map(python_name, self.parameters), args)) | dict(kwargs)
+        if any(isinstance(value, np.generic) for value in given.values()):  # the schema would change its type
+            raise Untraceable
+        arguments = self.arguments([given.get(python_name(one), one.default) for one in self.parameters])
+        return self.kernel._bind_and_call(trace, list(arguments.values()), {})
 
     def allocate(self, *given: Any) -> Any:
         results = shapes.empty_outputs(self.kernel, list(self.arguments(given).values()))

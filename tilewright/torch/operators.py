@@ -14,6 +14,7 @@ from torch.autograd import forward_ad
 from torch.library import CustomOpDef  # type: ignore[attr-defined]
 
 from tilewright.dsl.diagnostics import TileTypeError
+from tilewright.tensors.stand_ins import StandIn
 from tilewright.tensors.torch_tensors import refuse_tangent
 
 _AUTOCAST = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCPU)
@@ -26,11 +27,17 @@ class Operator(CustomOpDef):
         super().__init__("tilewright", name, schema, run)
         self.register_kernel(None, run)
         self.register_fake(allocate)
+        self._run = run
         arguments = self._opoverload._schema.arguments
         self._argument_names = [one.name for one in arguments]
         self._changed = [at for at, one in enumerate(arguments) if one.is_write]
         self._record = torch.library.get_kernel(self._opoverload, "AutogradCPU")
         self._lib.impl(name, self._check_and_record, "AutogradCPU", with_keyset=True)  # type: ignore[no-untyped-call]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if args and type(args[0]) is StandIn:  # see shortcut.py
+            return self._run(*args)
+        return self._opoverload(*args, **kwargs)
 
     def _check_and_record(self, keys: Any, *args: Any) -> Any:
         """Left alone, PyTorch drops a custom operator's tangents, and the gradients of what it changes in place."""

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
+from torch.compiler import is_compiling
 from torch.library import CustomOpDef  # type: ignore[attr-defined]
 
 from tilewright.calls import scalars
@@ -18,6 +19,7 @@ from tilewright.calls.identity import identity_of
 from tilewright.calls.kernel import Kernel
 from tilewright.dsl.definitions import FunctionDef
 from tilewright.dsl.diagnostics import TileTypeError
+from tilewright.torch import shortcut
 from tilewright.torch.gradients import Gradients
 from tilewright.torch.interface import Interface, python_name, tensor_for_number
 from tilewright.torch.operators import Operator
@@ -56,6 +58,7 @@ class KernelOp(Operator):
         self._kernel, self._backward, self._fixed = kernel, backward, fixed
         self._numbers = [(at, python_name(one)) for at, one in enumerate(interface.parameters) if one.kind != "tensor"]
         self._call: Callable[..., Any] = self._opoverload
+        self._eager = shortcut.recorded(self._dispatch, interface.trace)
         self.__doc__ = kernel.__doc__
 
     def _claim_name(self, stem: str) -> str:
@@ -64,11 +67,18 @@ class KernelOp(Operator):
         return next(name for name in names if _registered.setdefault(name, self) is self)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._dispatch(*args, **kwargs) if is_compiling() else self._eager(*args, **kwargs)
+
+    def _dispatch(self, /, *args: Any, **kwargs: Any) -> Any:
         # PyTorch would take the number out of a tensor, where neither autograd nor a tracer can follow it.
         for at, name in self._numbers:
             if isinstance(args[at] if at < len(args) else kwargs.get(name), torch.Tensor):
                 raise tensor_for_number(name)
         return self._call(*args, **kwargs)
+
+    def register_kernel(self, device_types: Any, fn: Callable[..., Any] | None = None, /) -> Any:
+        self._eager = self._dispatch  # only the dispatcher knows which function is to run now
+        return super().register_kernel(device_types, fn)
 
     def register_autograd(
         self, backward: Callable[..., Any], /, *, setup_context: Callable[..., Any] | None = None

@@ -7,16 +7,16 @@ from __future__ import annotations
 
 import os
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import _cffi_backend
 import numpy as np
 
 from tilewright.backends.c.program import Program
 from tilewright.backends.c.runtime.threads import get_num_threads
-from tilewright.backends.geometry import Array, Runner
+from tilewright.backends.geometry import Array
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import BuildError
 from tilewright.dsl.types import DType
@@ -28,17 +28,15 @@ _FAILED, _NO_MEMORY = 1, 2  # as in runtime.h
 _SCALAR_FORMATS = {"b": "q", "i": "q", "u": "Q", "f": "d"}
 _DATA_OFFSET = object.__basicsize__  # an array's data pointer is its first field
 
-_PYTHON_API = (  # as `tw_python_api` in python.c
-    "PyGILState_Ensure",
-    "PyGILState_Release",
-    "Py_AddPendingCall",
-    "PyErr_CheckSignals",
-    "PyErr_Fetch",
-    "PyErr_NormalizeException",
-    "PyException_SetTraceback",
-    "PyObject_CallFunction",
-    "Py_DecRef",
-)
+# As `tw_python_api` in python.c.
+_PYTHON_API = """
+    PyGILState_Ensure PyGILState_Release Py_AddPendingCall PyErr_CheckSignals PyErr_Fetch PyErr_NormalizeException
+    PyException_SetTraceback PyObject_CallFunction Py_DecRef Py_IncRef Py_BuildValue PyBytes_AsString
+    PyBytes_FromStringAndSize PyCFunction_NewEx PyCapsule_GetPointer PyDict_GetItemWithError PyDict_Next PyErr_Clear
+    PyErr_Occurred PyEval_RestoreThread PyEval_SaveThread PyFloat_AsDouble PyLong_AsLongLongAndOverflow
+    PyLong_AsUnsignedLongLong PyLong_FromLongLong PyObject_CallFunctionObjArgs PyObject_CallNoArgs PyObject_CallObject
+    PySequence_Tuple PyTuple_GetItem PyTuple_New PyTuple_SetItem PyTuple_Size
+"""
 
 # What a signal handler or a `print` raised waits here, by calling thread, until the kernel has stopped.
 _pending: dict[int, BaseException] = {}
@@ -69,41 +67,30 @@ class Runtime:
         if _ffi.cast("uintptr_t *", id(probe) + _DATA_OFFSET)[0] != probe.__array_interface__["data"][0]:
             raise BuildError('the C backend needs CPython and its NumPy arrays; use backend="numpy" here')
         self._library = library
-        self._call = library.function("tw_python_call", "int (*)(char *)")
+        self.call = library.function("tw_python_call", "int (*)(char *)")
         self._failure = library.function("tw_python_failure", "int64_t *(*)(void)")
         self._thread = library.function("tw_python_thread", "uintptr_t (*)(void)")
         process = _cffi.load_library(None)
         any_function = _ffi.typeof("void (*)(void)")
-        api = _ffi.new("void *[]", [process.load_function(any_function, name) for name in _PYTHON_API])
+        api = _ffi.new("void *[]", [process.load_function(any_function, name) for name in _PYTHON_API.split()])
         start = library.function("tw_python_start", "void (*)(void *, size_t, uintptr_t)")
         start(api, _DATA_OFFSET, id(_keep_exception))
 
-    def bind(
-        self,
-        library: SharedObject,
-        program: Program,
-        geometry: Sequence[int],
-        tensor_count: int,
-        scalar_types: Sequence[DType],
-    ) -> Runner:
-        entry = library.function("tw_kernel", "void (*)(void)")
-        printer = partial(_print, program.prints)
-        runner = _ffi.new("int64_t[]", [_address(entry), id(printer), tensor_count, *geometry])
-        runner_address = _address(runner)
-        scalar_formats = "".join(_SCALAR_FORMATS[dtype.kind] for dtype in scalar_types)
-        pack = struct.Struct(f"=qq{tensor_count}Q{scalar_formats}").pack
-        call = self._call
+    def start_replay(self, settings: tuple[Callable[[], object], ...], split: Callable[[Any], Any]) -> tuple[Any, Any]:
+        """The functions `replay` and `describe` of replay.c. The caller keeps the arguments alive for good."""
+        known = [None, True, False, NotImplemented, np.ndarray, int, float, str, tuple, list, settings, split]
+        made: list[tuple[Any, Any]] = []
+        receive = made.append
+        start = self._library.function("tw_replay_start", "void (*)(void *, uintptr_t)")
+        start(_ffi.new("uintptr_t[]", list(map(id, known))), id(receive))
+        return made[0]
 
-        # C holds bare addresses of what `_owned` keeps alive.
-        def run(
-            arrays: Sequence[Array], scalars: Sequence[ir.Number], _owned: object = (library, printer, runner)
-        ) -> None:
-            if status := call(pack(runner_address, get_num_threads(), *map(id, arrays), *scalars)):
-                raise self._error(status, program)
+    def add_tensor_type(self, kind: type) -> None:
+        """Lets replay.c read the tensors of this class, which is never freed, if it has DLPack's exchange API."""
+        capsule = getattr(kind, "__dlpack_c_exchange_api__", None)
+        self._library.function("tw_replay_add_tensor_type", "void (*)(uintptr_t, uintptr_t)")(id(kind), id(capsule))
 
-        return run
-
-    def _error(self, status: int, program: Program) -> BaseException:
+    def error(self, status: int, program: Program) -> BaseException:
         if (raised := _pending.pop(self._thread(), None)) is not None:
             return raised
         if status == _FAILED:
@@ -113,6 +100,36 @@ class Runtime:
         if status == _NO_MEMORY:
             return MemoryError("there is not enough memory for the kernel's scratch tensors and tiles")
         return KeyboardInterrupt()  # the exception went to another call that failed on this thread meanwhile
+
+
+class Entry:
+    """A kernel's entry point. C holds bare addresses of what this keeps alive."""
+
+    def __init__(self, runtime: Runtime, library: SharedObject, program: Program) -> None:
+        self.runtime = runtime
+        self.address = _address(library.function("tw_kernel", "void (*)(void)"))
+        self.printer = partial(_print, program.prints)
+        self._library = library
+        self._program = program
+
+    def raise_error(self, status: int) -> NoReturn:
+        raise self.runtime.error(status, self._program)
+
+
+class CompiledRunner:
+    """A `Runner` that calls an entry point with one geometry."""
+
+    def __init__(self, entry: Entry, geometry: Sequence[int], tensor_count: int, scalar_types: Sequence[DType]) -> None:
+        self.entry = entry
+        self.geometry = geometry
+        scalar_formats = "".join(_SCALAR_FORMATS[dtype.kind] for dtype in scalar_types)
+        self._pack = struct.Struct(f"=5q{tensor_count}Q{len(geometry)}q{scalar_formats}").pack
+
+    def __call__(self, arrays: Sequence[Array], scalars: Sequence[ir.Number]) -> None:
+        entry, geometry = self.entry, self.geometry
+        header = (entry.address, id(entry.printer), get_num_threads(), len(arrays), len(geometry))
+        if status := entry.runtime.call(self._pack(*header, *map(id, arrays), *geometry, *scalars)):
+            entry.raise_error(status)
 
 
 def _address(pointer: Any) -> int:

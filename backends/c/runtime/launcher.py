@@ -13,7 +13,7 @@ from tilewright.backends import cache as disk
 from tilewright.backends.c.machine import Target
 from tilewright.backends.c.program import Program
 from tilewright.backends.c.runtime import openmp
-from tilewright.backends.c.runtime.bridge import Runtime, SharedObject
+from tilewright.backends.c.runtime.bridge import CompiledRunner, Entry, Runtime, SharedObject
 from tilewright.backends.c.runtime.temporary import unused_paths
 from tilewright.backends.c.runtime.toolchain import Recipe, debug_flags, find_compiler, is_debugging
 from tilewright.backends.geometry import Runner
@@ -41,7 +41,12 @@ def launch(
         flags += debug_flags()
     library = _kernel_library(program.source, flags, os.environ.get("CC"))
     assert _runtime is not None
-    return _runtime.bind(library, program, geometry, tensor_count, scalar_types)
+    return CompiledRunner(Entry(_runtime, library, program), geometry, tensor_count, scalar_types)
+
+
+def loaded_runtime() -> Runtime | None:
+    """None until a kernel has been launched."""
+    return _runtime
 
 
 @cache
@@ -59,7 +64,7 @@ def _kernel_library(source: str, flags: tuple[str, ...], _compiler_setting: str 
     if _runtime is None:
         with _lock(_RUNTIME):
             if _runtime is None:
-                text = "".join(map(runtime_source, ["runtime.h", "runtime.c", "python.c", "openmp.c"]))
+                text = "".join(map(runtime_source, ["runtime.h", "runtime.c", "python.c", "openmp.c", "replay.c"]))
                 library, runtime = _load([kernel, Recipe(_RUNTIME, text, ("-pthread",), compiler)])
                 openmp.attach(runtime)
                 _runtime = Runtime(runtime)

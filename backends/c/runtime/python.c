@@ -1,25 +1,27 @@
 /* Python's way into the runtime; `bridge.py` is the other half. It follows runtime.h and runtime.c in one
  * translation unit, and needs none of Python's headers. */
 
-/* What stays the same for every call of one Runner. `print` is the address of a Python function. */
+/* The words are each array's address as an object, then the geometry, then the scalars. */
 typedef struct {
-    int64_t entry, print, tensor_count, geometry[];
-} tw_runner;
-
-/* The words are each array's address as an object, then the scalars. */
-typedef struct {
-    int64_t runner, threads;
-    tw_scalar words[];
+    int64_t entry, print, threads, tensor_count, geometry_count, words[];
 } tw_arguments;
+
+typedef struct PyObject PyObject;
 
 typedef struct {
     pthread_t caller;
-    const tw_runner *runner;
+    PyObject *print;
 } tw_context;
+
+typedef struct {
+    const char *name;
+    PyObject *(*function)(PyObject *, PyObject *const *, intptr_t);
+    int flags;
+    const char *doc;
+} tw_method_def;
 
 /* Functions of Python's stable ABI, in the order of `_PYTHON_API` in bridge.py. C calls Python through these, because a
  * cffi callback needs memory that is both writable and executable, which a hardened process may not have. */
-typedef struct PyObject PyObject;
 typedef struct {
     int (*PyGILState_Ensure)(void);
     void (*PyGILState_Release)(int);
@@ -30,6 +32,30 @@ typedef struct {
     int (*PyException_SetTraceback)(PyObject *, PyObject *);
     PyObject *(*PyObject_CallFunction)(PyObject *, const char *, ...);
     void (*Py_DecRef)(PyObject *);
+    void (*Py_IncRef)(PyObject *);
+    PyObject *(*Py_BuildValue)(const char *, ...);
+    char *(*PyBytes_AsString)(PyObject *);
+    PyObject *(*PyBytes_FromStringAndSize)(const char *, intptr_t);
+    PyObject *(*PyCFunction_NewEx)(tw_method_def *, PyObject *, PyObject *);
+    void *(*PyCapsule_GetPointer)(PyObject *, const char *);
+    PyObject *(*PyDict_GetItemWithError)(PyObject *, PyObject *);
+    int (*PyDict_Next)(PyObject *, intptr_t *, PyObject **, PyObject **);
+    void (*PyErr_Clear)(void);
+    PyObject *(*PyErr_Occurred)(void);
+    void (*PyEval_RestoreThread)(void *);
+    void *(*PyEval_SaveThread)(void);
+    double (*PyFloat_AsDouble)(PyObject *);
+    long long (*PyLong_AsLongLongAndOverflow)(PyObject *, int *);
+    unsigned long long (*PyLong_AsUnsignedLongLong)(PyObject *);
+    PyObject *(*PyLong_FromLongLong)(long long);
+    PyObject *(*PyObject_CallFunctionObjArgs)(PyObject *, ...);
+    PyObject *(*PyObject_CallNoArgs)(PyObject *);
+    PyObject *(*PyObject_CallObject)(PyObject *, PyObject *);
+    PyObject *(*PySequence_Tuple)(PyObject *);
+    PyObject *(*PyTuple_GetItem)(PyObject *, intptr_t);
+    PyObject *(*PyTuple_New)(intptr_t);
+    int (*PyTuple_SetItem)(PyObject *, intptr_t, PyObject *);
+    intptr_t (*PyTuple_Size)(PyObject *);
 } tw_python_api;
 
 static struct {
@@ -120,8 +146,7 @@ static int tw_forward_print(tw_call *call, int site, const void *const *data, co
     const tw_context *context = call->context;
     unsigned long long data_address = (uintptr_t)data, shapes_address = (uintptr_t)shapes;
     int gil = api->PyGILState_Ensure();
-    PyObject *print = (PyObject *)(intptr_t)context->runner->print;
-    PyObject *result = api->PyObject_CallFunction(print, "iKK", site, data_address, shapes_address);
+    PyObject *result = api->PyObject_CallFunction(context->print, "iKK", site, data_address, shapes_address);
     int raised = !result;
     if (raised) tw_keep_exception(context);
     api->Py_DecRef(result);
@@ -141,31 +166,36 @@ void tw_python_start(const tw_python_api *api, size_t data_offset, PyObject *kee
     api->PyGILState_Release(gil);
 }
 
-int tw_python_call(const tw_arguments *arguments) {
-    const tw_runner *runner = (const tw_runner *)(intptr_t)arguments->runner;
-    void *tensors[runner->tensor_count + 1];
-    for (int64_t i = 0; i < runner->tensor_count; i++)
-        tensors[i] = *(void **)(uintptr_t)(arguments->words[i].u64 + tw_python.data_offset);
-
-    tw_context context = {pthread_self(), runner};
+/* Runs without the GIL. `entry` and `print` are the addresses of the kernel and of a Python function. */
+static int tw_python_run(int64_t entry, int64_t print, int64_t threads, void *const *tensors, const int64_t *geometry,
+                         const tw_scalar *scalars) {
+    tw_context context = {pthread_self(), (PyObject *)(intptr_t)print};
     /* A signal handler or a `print` may itself call a kernel, while the ticker's call is taken. */
     int watched = tw_is_main_thread && __atomic_load_n(&tw_ticker.serial, __ATOMIC_RELAXED) % 2 == 0;
     struct tw_failure failure;
     tw_call unwatched, *call = watched ? &tw_ticker.call : &unwatched;
     __atomic_store_n(&call->alert, 0, __ATOMIC_RELAXED);
     call->status = TW_OK;
-    call->threads = (int)arguments->threads;
+    call->threads = (int)threads;
     call->context = &context;
     call->poll = tw_forward_poll;
     call->print = tw_forward_print;
     call->failure = &failure;
 
     if (watched) tw_ticker_begin_call();
-    tw_entry *entry = (tw_entry *)(intptr_t)runner->entry;
-    int status = tw_run(call, entry, tensors, runner->geometry, arguments->words + runner->tensor_count);
+    int status = tw_run(call, (tw_entry *)(intptr_t)entry, tensors, geometry, scalars);
     if (watched) __atomic_fetch_add(&tw_ticker.serial, 1, __ATOMIC_SEQ_CST);
     if (status == TW_FAILED) tw_last_failure = failure;
     return status;
+}
+
+int tw_python_call(const tw_arguments *arguments) {
+    void *tensors[arguments->tensor_count + 1];
+    for (int64_t i = 0; i < arguments->tensor_count; i++)
+        tensors[i] = *(void **)((uintptr_t)arguments->words[i] + tw_python.data_offset);
+    const int64_t *geometry = arguments->words + arguments->tensor_count;
+    const tw_scalar *scalars = (const tw_scalar *)(geometry + arguments->geometry_count);
+    return tw_python_run(arguments->entry, arguments->print, arguments->threads, tensors, geometry, scalars);
 }
 
 const struct tw_failure *tw_python_failure(void) { return &tw_last_failure; }

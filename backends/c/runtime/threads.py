@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterator
+from functools import partial
 from numbers import Integral
 
 from tilewright.backends.c.runtime.pinning import cpus_before_pinning
@@ -13,6 +14,7 @@ from tilewright.dsl.diagnostics import TileTypeError
 MAX_THREADS = 1024  # as TW_MAX_THREADS in runtime.c
 
 _count = 0  # until it is set or first needed
+read_raw_count = partial(globals().get, "_count")  # for C, which calls this sooner than a Python function
 
 
 def set_num_threads(count: int) -> None:
