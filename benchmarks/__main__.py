@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import platform
+import re
 import sys
 import warnings
+from importlib.metadata import distributions
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -12,26 +15,12 @@ import torch
 from threadpoolctl import threadpool_limits
 
 import tilewright as tw
-from benchmarks import report
-from benchmarks.operands import ROOT
-from benchmarks.timing import Result
+from benchmarks.groups import DEFAULT, GROUPS
+from benchmarks.publish import publish
+from benchmarks.results import Result, Run, Setup, duration, load, mean, save
+from tilewright.backends.c.machine import current_target
 
-# Where each group's rows are. A group is imported only if it runs, because some need further packages.
-GROUPS = {
-    "matmul": "rows:MATMUL",
-    "conv": "rows:CONV",
-    "softmax": "rows:SOFTMAX",
-    "fused": "rows:FUSED",
-    "user": "rows:USER",
-    "models": "models:ROWS",
-    "layouts": "layouts:ROWS",
-    "peak": "peak:ROWS",
-    "latency": "latency:ROWS",
-    "turns": "turns:ROWS",
-    "sweep": "sweep:ROWS",
-}
-DEFAULT = [group for group in GROUPS if group != "sweep"]
-PAGE = ROOT / "docs" / "performance.md"
+_PEERS = ("numpy", "torch", "onnxruntime", "numba", "scipy", "opencv-python-headless", "halide")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -43,9 +32,31 @@ def _parser() -> argparse.ArgumentParser:
     add("--rounds", type=int, default=5)
     add("--floor", type=float, default=0, help="fail if any ratio against another library is lower")
     add("--mean", type=float, default=0, help="fail if their geometric mean is lower")
-    add("--write", nargs="?", type=Path, const=PAGE, metavar="PAGE", help="put a table and a chart in the docs")
-    add("--section", default="results", help="the table goes between <!-- begin SECTION --> and <!-- end SECTION -->")
+    add("--save", type=Path, metavar="FOLDER", help="keep each group's rows there, in place of its earlier ones")
+    add("--write", action="store_true", help="put this run's figures in the docs; with --save, all in that folder")
     return parser
+
+
+def _processor() -> str:
+    info = Path("/proc/cpuinfo")
+    if info.exists() and (found := re.search(r"model name\s*: (.*)", info.read_text())):
+        return found[1]
+    return platform.processor() or platform.machine()
+
+
+def _setup() -> Setup:
+    versions = ", ".join(f"{name} {found.version}" for name in _PEERS for found in distributions(name=name))
+    return Setup(_processor(), current_target().name, tw.get_num_threads(), versions)
+
+
+def _line(group: str, name: str, result: Result) -> str:
+    ours, theirs = duration(result.ours), duration(result.theirs)
+    return f"{group:9}{name:40}{ours:>9}   {result.peer:22}{theirs:>9}{result.ratio:7.2f}x"
+
+
+def _summary(rows: dict[str, Result]) -> str:
+    worst = min(rows, key=lambda name: rows[name].ratio)
+    return f"Geometric mean {mean(rows.values()):.2f}x over {len(rows)} rows; worst {rows[worst].ratio:.2f}x ({worst})."
 
 
 def main() -> int:
@@ -62,20 +73,24 @@ def main() -> int:
     threadpool_limits(args.threads)
     tw.set_num_threads(args.threads)
 
-    results: dict[str, dict[str, Result]] = {}
+    run = Run(_setup(), {})
     for group in args.groups:
-        for name, row in resolve_name(f"benchmarks.{GROUPS[group]}").items():
+        for name, row in resolve_name(f"benchmarks.{GROUPS[group].rows}").items():
             if args.only in name:
-                results.setdefault(group, {})[name] = result = row(args.rounds)
-                print(report.line(group, name, result), flush=True)
-    if not results:
+                run.groups.setdefault(group, {})[name] = result = row(args.rounds)
+                print(_line(group, name, result), flush=True)
+        if args.save:
+            save(run, args.save)  # after each group, so that an interrupted run keeps those that it finished
+    if not run.groups:
         parser.error(f"no row's name contains {args.only!r}")
     if args.write:
-        report.write(results, args.write, args.section)
-    if not (ratios := report.ranked(results)):
+        publish(load(args.save) if args.save else run)
+
+    raced = {f"{group} {name}": row for group, rows in run.races().items() for name, row in rows.items()}
+    if not raced:
         return 0
-    print(report.summary(ratios))
-    return int(min(ratios.values()) < args.floor or report.mean(ratios.values()) < args.mean)
+    print(_summary(raced))
+    return int(min(row.ratio for row in raced.values()) < args.floor or mean(raced.values()) < args.mean)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -17,7 +16,7 @@ import torch
 
 import tilewright as tw
 from benchmarks.operands import PROGRAMS
-from benchmarks.timing import Result
+from benchmarks.results import Result, median_round
 
 SOURCE = PROGRAMS / "rows.tile"
 OURS = f"""
@@ -58,8 +57,7 @@ def _starts(rounds: int) -> list[tuple[dict[str, float], dict[str, float]]]:
 
 
 def _start(state: str, rounds: int) -> Result:
-    ours, theirs = (statistics.median(lap[state] for lap in laps) for laps in zip(*_starts(rounds)))
-    return Result(ours, "numba", theirs, theirs / ours)
+    return median_round(Result(ours[state], "numba", theirs[state]) for ours, theirs in _starts(rounds))
 
 
 def _tiny_call(rounds: int) -> Result:
@@ -68,7 +66,7 @@ def _tiny_call(rounds: int) -> Result:
     softmax(array)
     calls = (lambda: softmax(array), lambda: torch.softmax(tensor, -1))
     ours, theirs = (min(timeit.repeat(call, number=CALLS, repeat=rounds)) / CALLS for call in calls)
-    return Result(ours, "torch", theirs, theirs / ours)
+    return Result(ours, "torch", theirs)
 
 
 ROWS = {"cold start": partial(_start, "cold"), "warm start": partial(_start, "warm"), "tiny call": _tiny_call}

@@ -12,7 +12,8 @@ from safetensors.numpy import load_file
 from transformers import GPT2LMHeadModel
 
 from benchmarks.operands import Array, channels_last, onnx_graph, rand
-from benchmarks.timing import Contest, Result, race
+from benchmarks.results import Result
+from benchmarks.timing import Contest, race
 from examples import gpt2, resnet
 
 LANGUAGE_MODEL = "distilbert/distilgpt2"

@@ -1,32 +1,40 @@
-"""Inputs for the workloads, and ONNX Runtime as a peer."""
+"""Inputs for the workloads, and PyTorch and ONNX Runtime as peers."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import onnxruntime
+import torch
 from numpy.typing import NDArray
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 import tilewright as tw
+from benchmarks import ROOT
 from benchmarks.timing import Call
 
 Array = NDArray[np.float32]
 
-ROOT = Path(__file__).parent.parent
 PROGRAMS = ROOT / "tests" / "programs"
-_RANDOM = np.random.default_rng(0)
+RANDOM = np.random.default_rng(0)
 
 
 def rand(*shape: int) -> Array:
-    return _RANDOM.standard_normal(shape, dtype=np.float32)
+    return RANDOM.standard_normal(shape, dtype=np.float32)
 
 
 def channels_last(array: Array) -> Array:
     return np.ascontiguousarray(array.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2)
+
+
+def in_torch(formula: Callable[..., Any], *arrays: NDArray[Any]) -> dict[str, Call]:
+    """A formula as two peers: eager, and compiled for these shapes."""
+    tensors = [torch.from_numpy(array) for array in arrays]
+    compiled = torch.compile(formula, dynamic=False)
+    return {"torch": partial(formula, *tensors), "torch.compile": partial(compiled, *tensors)}
 
 
 def onnx_graph(nodes: Sequence[NodeProto], feed: Mapping[str, Array], constants: Mapping[str, Array]) -> Call:

@@ -16,7 +16,8 @@ from pathlib import Path
 
 import tilewright as tw
 from benchmarks.operands import rand
-from benchmarks.timing import Result, seconds_per_call
+from benchmarks.results import Result
+from benchmarks.timing import seconds_per_call
 from tilewright import ops
 
 STEPS = 20_000_000
@@ -47,7 +48,7 @@ def _share(size: int, rounds: int) -> Result:
     laps = [(seconds_per_call(product), peak_flops()) for _ in range(rounds)]
     ours, peak = min(seconds for seconds, _ in laps), max(flops for _, flops in laps)
     ideal = 2 * size**3 / peak
-    return Result(ours, f"FMA peak, {peak / 1e9:.0f} GFLOP/s", ideal, ideal / ours)
+    return Result(ours, f"FMA peak, {peak / 1e9:.0f} GFLOP/s", ideal)
 
 
 ROWS = {f"matmul {size}^3": partial(_share, size) for size in (1024, 2048)}

@@ -9,19 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from benchmarks.results import Result, median_round
+
 Call = Callable[[], Any]
 
 LAP_SECONDS = 0.06
 TOLERANCE = 1e-4  # of the largest expected element
-
-
-class Result(NamedTuple):
-    """Times are in seconds. A ratio above 1 means that Tilewright is faster."""
-
-    ours: float
-    peer: str
-    theirs: float
-    ratio: float
 
 
 # One row of the table: takes the number of rounds, and measures.
@@ -33,6 +26,9 @@ class Contest(NamedTuple):
 
     ours: Call
     peers: Mapping[str, Call]
+
+    def joined_by(self, name: str, peer: Call) -> Contest:
+        return Contest(self.ours, {**self.peers, name: peer})
 
 
 def race(make: Callable[..., Contest], *args: Any, **options: Any) -> Row:
@@ -57,10 +53,8 @@ def against_fastest(contest: Contest, rounds: int) -> Result:
     """Contenders take turns, so that a change in the machine's load reaches them all."""
     calls = {"ours": contest.ours, **contest.peers}
     laps = [{name: seconds_per_call(call) for name, call in calls.items()} for _ in range(rounds)]
-    typical = {name: statistics.median(lap[name] for lap in laps) for name in calls}
-    fastest = min(contest.peers, key=typical.__getitem__)
-    ratio = statistics.median(lap[fastest] / lap["ours"] for lap in laps)
-    return Result(typical["ours"], fastest, typical[fastest], ratio)
+    fastest = min(contest.peers, key=lambda name: statistics.median(lap[name] for lap in laps))
+    return median_round(Result(lap["ours"], fastest, lap[fastest]) for lap in laps)
 
 
 def seconds_per_call(call: Call) -> float:

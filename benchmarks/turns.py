@@ -5,12 +5,12 @@ The peer is the same two calls, each timed back to back with itself. A ratio of 
 
 from __future__ import annotations
 
-import statistics
 from functools import partial
 
 import torch
 
-from benchmarks.timing import Result, seconds_per_call
+from benchmarks.results import Result, median_round
+from benchmarks.timing import seconds_per_call
 from tilewright import ops
 
 
@@ -25,8 +25,7 @@ def _turns(rows: int, as_array: bool, rounds: int) -> Result:
         return seconds_per_call(lambda: [call() for _ in range(10) for call in calls]) / 10
 
     laps = [(seconds_per_turn(ours, theirs), seconds_per_turn(ours) + seconds_per_turn(theirs)) for _ in range(rounds)]
-    together, apart = map(statistics.median, zip(*laps))
-    return Result(together, "each on its own", apart, statistics.median(lap[1] / lap[0] for lap in laps))
+    return median_round(Result(together, "each on its own", apart) for together, apart in laps)
 
 
 ROWS = {

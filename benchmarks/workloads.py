@@ -17,7 +17,7 @@ from torch import from_numpy as T
 from torch.utils.mkldnn import to_mkldnn
 
 import tilewright as tw
-from benchmarks.operands import PROGRAMS, channels_last, onnx_op, rand
+from benchmarks.operands import PROGRAMS, channels_last, in_torch, onnx_op, rand
 from benchmarks.timing import Call, Contest
 from tilewright import ops
 
@@ -105,13 +105,8 @@ def attention(heads: int, queries: int, keys: int, width: int, causal: bool = Fa
 
 
 def user(
-    file: str, kernel: str, shapes: Sequence[Sequence[int]], in_torch: Callable[..., Any], **options: Any
+    file: str, kernel: str, shapes: Sequence[Sequence[int]], formula: Callable[..., Any], **options: Any
 ) -> Contest:
     """A kernel as a user wrote it, untuned, against the same formula in PyTorch, eager and compiled."""
     arrays = [rand(*shape) for shape in shapes]
-    tensors = [T(array) for array in arrays]
-    peers: dict[str, Call] = {
-        "torch": partial(in_torch, *tensors),
-        "torch.compile": partial(torch.compile(in_torch, dynamic=False), *tensors),
-    }
-    return Contest(partial(getattr(tw.load(PROGRAMS / file), kernel), *arrays, **options), peers)
+    return Contest(partial(getattr(tw.load(PROGRAMS / file), kernel), *arrays, **options), in_torch(formula, *arrays))

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import tilewright as tw
 from tilewright.ops._arguments import Library, Shape, integer, memoised, op, per_axis
 from tilewright.ops._layouts import Frame
+from tilewright.ops._types import computed_type
 from tilewright.ops._windows import known
 
 _KERNELS = Library("pooling")
 
-# A small window gets a build of its own, which is about 1.5 times as fast. All others share one.
+# A small window gets a build of its own, which is up to three times as fast. Others share a few.
 _SMALL_TAPS = 7
 _SMALL_STEPS = range(1, 5)
 _COLUMN_STEPS = (1, 2)  # at which even a large window gains from knowing them, as vectors then run along rows
+_BLOCK_WIDTHS = (1, 2, 3, 4, 5, 6, 7, 8, 16)  # likewise; each row of such a window is a vector or two
 
 
 class _Windows(NamedTuple):
@@ -26,6 +29,12 @@ class _Windows(NamedTuple):
     dilation: Shape
     shape: Shape
     is_small: bool
+    are_blocks: bool  # they lie side by side, and within the image
+
+    @property
+    def known_width(self) -> int:
+        """That of a block, unless a row has only one, whose width then most likely follows the image's."""
+        return known(self.taps[1], _BLOCK_WIDTHS) if self.shape[3] > 1 else 0
 
 
 @op("input")
@@ -58,8 +67,10 @@ def max_pool2d(
     options = (*windows.taps, *windows.stride, *windows.padding, *windows.dilation)
     if windows.is_small:
         return frame.run(_KERNELS.max_pool2d, (*options, bool(ceil_mode)), windows.shape, out, backend)
-    steps = (known(windows.stride[1], _COLUMN_STEPS), known(windows.dilation[1], _COLUMN_STEPS))
-    return frame.run(_KERNELS._max_of_any_window, (*windows.shape[2:], *options, *steps), windows.shape, out, backend)
+    if windows.are_blocks:
+        return frame.run(_KERNELS._max_of_blocks, (*windows.taps, windows.known_width), windows.shape, out, backend)
+    arguments = (*windows.shape[2:], *options, known(windows.stride[1], _COLUMN_STEPS))
+    return frame.run(_KERNELS._max_of_any_window, arguments, windows.shape, out, backend)
 
 
 @op("input")
@@ -89,7 +100,11 @@ def avg_pool2d(
     options, counting = (*windows.taps, *windows.stride, *windows.padding), (bool(count_include_pad), divisor)
     if windows.is_small:
         return frame.run(_KERNELS.avg_pool2d, (*options, bool(ceil_mode), *counting), windows.shape, out, backend)
-    arguments = (*windows.shape[2:], *options, *counting, known(windows.stride[1], _COLUMN_STEPS))
+    if windows.are_blocks:
+        block = (*windows.taps, divisor or math.prod(windows.taps), windows.known_width)
+        return frame.run(_KERNELS._mean_of_blocks, block, windows.shape, out, backend)
+    zero = computed_type(input.dtype).type(0)
+    arguments = (*windows.shape[2:], *options, *counting, zero, known(windows.stride[1], _COLUMN_STEPS))
     return frame.run(_KERNELS._mean_of_any_window, arguments, windows.shape, out, backend)
 
 
@@ -128,7 +143,10 @@ def _windows(shape: Shape, kernel_size: Any, stride: Any, padding: Any, dilation
     # A window as long as the image has most likely been derived from it, and so will change with it.
     spans_image = any(count == size > 1 for count, size in zip(taps, shape[2:]))
     is_small = max(taps) <= _SMALL_TAPS and all(step in _SMALL_STEPS for step in (*strides, *dilations))
-    return _Windows(taps, strides, pads, dilations, (*shape[:2], *counts), is_small and not spans_image)
+    adjacent = all(step == size or count == 1 for step, size, count in zip(strides, taps, counts))
+    fitting = [size // count for size, count in zip(shape[2:], taps)]
+    are_blocks = adjacent and counts == fitting and pads == (0, 0) and dilations == (1, 1)
+    return _Windows(taps, strides, pads, dilations, (*shape[:2], *counts), is_small and not spans_image, are_blocks)
 
 
 @memoised

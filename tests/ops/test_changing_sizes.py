@@ -61,6 +61,30 @@ def test_results_are_right_and_constants_stay_the_same(case, on, compiled):
     assert len(compiled) == len({kernel for kernel, *_ in compiled}) > 0
 
 
+@pytest.mark.parametrize("name", ["avg_pool2d", "max_pool2d"])
+@pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float16, marks=pytest.mark.slow), np.float64])
+def test_pools_with_large_windows(backend, name, dtype):
+    x = rand(2, 3, 27, 37, dtype=dtype)
+    x[1, 2, 13, 20] = np.nan
+    side_by_side = [dict(kernel_size=(9, 10)), dict(kernel_size=(13, 37), stride=(13, 1))]
+    others = [
+        dict(kernel_size=(9, 10), ceil_mode=True),
+        dict(kernel_size=(11, 9), stride=(2, 3), padding=(5, 3), ceil_mode=True),
+        dict(kernel_size=(3, 8), stride=(5, 11), padding=1),
+    ]
+    own = dict(dilation=(2, 3)) if name == "max_pool2d" else dict(count_include_pad=False)
+    for options in (*side_by_side, *others, others[1] | own):
+        assert_close(getattr(ops, name)(x, **options), expected_from_torch(name, x, **options))
+
+
+def test_a_divisor_for_large_windows():
+    x = rand(1, 2, 20, 30)
+    for stride in (3, 10):
+        options = dict(kernel_size=10, stride=stride, divisor_override=-7)
+        expected = expected_from_torch("avg_pool2d", x, **options)
+        assert_close(ops.avg_pool2d(x, **options, backend="numpy"), expected)
+
+
 def test_a_weights_gradient(backend, compiled):
     for n in SIZES:
         x, dy, shape = rand(1, 2 * n, 3, 2 * n), rand(1, 2 * n, 2, 4), (2 * n, 2, 2, 3)

@@ -7,19 +7,29 @@ Settling one helps with the next, as `p` does with `q` in `y[p * Q + q]`.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from tilewright.backends.c.analyses.digits import split_digits
-from tilewright.backends.c.graph.algebra import Rewrite, all_of, any_of, compare, integer, substitution, truth, value_of
+from tilewright.backends.c.analyses.digits import never_all_zero, split_digits
+from tilewright.backends.c.graph.algebra import (
+    Rewrite,
+    all_of,
+    any_of,
+    apply,
+    compare,
+    integer,
+    substitution,
+    truth,
+    value_of,
+)
 from tilewright.backends.c.graph.memory import Load, Memory
-from tilewright.backends.c.graph.prove import multiple, nonnegative
+from tilewright.backends.c.graph.prove import nonnegative
 from tilewright.backends.c.graph.statements import Range
 from tilewright.backends.c.graph.values import (
     ONE,
     SIZE_BITS,
     ZERO,
+    Accumulation,
     Apply,
     Axis,
     Leaf,
@@ -33,6 +43,7 @@ from tilewright.dsl.types import DType
 
 _MOST_TRIALS = 200  # for one pair of accesses; past that, they count as overlapping
 _MOST_ELIMINATIONS = 64  # of variables from one bound
+_MOST_SHIFT = 20  # bits; a size times such a power of two cannot wrap
 
 Settled = frozenset[Value]
 
@@ -45,11 +56,13 @@ class Space(NamedTuple):
     local: frozenset[Value]  # the symbols that may differ between points; so may every axis
     written: frozenset[Memory]  # a load from one of these may differ too
     positive: frozenset[Value]  # sizes that are not 0, or else nothing would be written
+    same: frozenset[Value] = frozenset()  # axes that are known to be settled
 
 
 class Indices(NamedTuple):
     polys: tuple[Poly, ...]
-    facts: tuple[Poly, ...]  # nonnegative wherever the access is made
+    facts: tuple[Poly, ...]  # nonnegative wherever the access is made, unless they wrap
+    nonzeros: tuple[Poly, ...]
 
 
 def plainly_settled(space: Space, shared: Iterable[Poly]) -> Settled:
@@ -59,7 +72,7 @@ def plainly_settled(space: Space, shared: Iterable[Poly]) -> Settled:
         moving = [atom for atom in index.atoms if atom.axes or atom.reads or not space.local.isdisjoint(atom.leaves)]
         if len(moving) == 1 and isinstance(moving[0], Leaf):
             slope = index.constant_slope(moving[0]) or 0
-            if slope % 2 or (slope and moving[0].bounded):  # an odd multiple is one to one even where it wraps
+            if slope % 2 or (slope and (Poly.of(moving[0]) * slope).bounded):  # an odd multiple may wrap
                 settled.add(moving[0])
     tiles = {r.counter for r in space.ranges if r.axis in settled}
     return frozenset(settled | tiles)
@@ -74,19 +87,24 @@ class Overlap:
         self.trials = _MOST_TRIALS
         self.local = set(space.local)
         self.originals: dict[Value, Value] = {}  # of the symbols that stand in for something the same at all points
-        self.assumed = self._doubtful_factors(first.polys + second.polys) if at_run_time else []
+        self.assumed = self._doubtful_factors(first.polys + second.polys) if at_run_time else {}
+        self.tests: list[Value] = []  # of what is assumed
+        self.powers: dict[Poly, Value] = {}  # of two, by their exponents
 
         normal = Rewrite(lambda value: self._normal_form(value, normal))
         self.variables = [normal(variable) for variable in space.variables]
         self.next_counters = {normal(r.counter): self._least_next(r, normal) for r in space.ranges if not r.picked}
         self.tiles = {normal(r.counter): r.axis.stop.map(normal) for r in space.ranges if r.axis and not r.axis.picked}
-        facts = normal.polys(first.facts), normal.polys(second.facts)
+        self.same = frozenset(map(normal, space.same))
+        facts = [tuple(fact for fact in normal.polys(side.facts) if fact.bounded) for side in (first, second)]
         steps = {normal(r.counter): r.step.map(normal) for r in space.ranges if r.start == ZERO and not r.picked}
         polys = normal.polys(first.polys + second.polys)
         polys, self.digits = split_digits(polys, self._is_invariant, steps, facts[0])
         self.local.update(digit for digits in self.digits.values() for digit in digits)
         rank = len(first.polys)
-        self.first, self.second = Indices(polys[:rank], facts[0]), Indices(polys[rank:], facts[1])
+        self.first = Indices(polys[:rank], facts[0], normal.polys(first.nonzeros))
+        self.second = Indices(polys[rank:], facts[1], normal.polys(second.nonzeros))
+        self.same |= {digit for variable in self.same for digit in self.digits.get(variable, ())}
 
         leaves = {leaf for poly in polys for leaf in poly.leaves if leaf.dtype is DType.i64}
         moving = [leaf for leaf in leaves if not self._is_invariant(leaf)]
@@ -94,14 +112,12 @@ class Overlap:
 
     def unsettled(self) -> list[Value]:
         """The space's variables that may differ where the accesses meet."""
-        settled = self._settle(frozenset())
+        settled = self._settle(self.same)
         return [old for old, new in zip(self.space.variables, self.variables) if new not in settled]
 
     def condition(self) -> Value:
         """Where this holds, the accesses meet only at one and the same point."""
-        found = substitution(self.originals)(self._condition(frozenset()))
-        limits = [compare(op, Poly.of(atom), n) for atom in self.assumed for op, n in (("gt", 0), ("lt", 2**SIZE_BITS))]
-        return all_of([*limits, found])
+        return all_of([*self.tests, substitution(self.originals)(self._condition(self.same))])
 
     # The search
 
@@ -160,7 +176,10 @@ class Overlap:
     def _differ_from_copy(self, one: Indices, other: Indices, copy: Rewrite, may_test: bool) -> Value:
         facts = one.facts + copy.polys(other.facts)
         pairs = list(zip(one.polys, copy.polys(other.polys)))
-        if any(self._surely_differ(a, b, facts) for a, b in pairs):
+        nonzeros = {*one.nonzeros, *copy.polys(other.nonzeros)}
+        if any(a - b in nonzeros or b - a in nonzeros or self._surely_differ(a, b, facts) for a, b in pairs):
+            return truth(True)
+        if never_all_zero([b - a for a, b in pairs]):
             return truth(True)
         if not may_test:
             return truth(False)
@@ -169,18 +188,18 @@ class Overlap:
         return any_of(compare("gt", bound, 0) for bound in bounds if bound is not None and not _needs_tiny_sizes(bound))
 
     def _surely_differ(self, a: Poly, b: Poly, facts: Sequence[Poly]) -> bool:
+        x, y = a.atom, b.atom
+        op = x.op if isinstance(x, Apply) and isinstance(y, Apply) and x.op == y.op else None
+        if x and y and op == "xor" and (shared := set(x.args) & set(y.args)):
+            left = [arg for arg in x.args + y.args if arg not in shared]
+            return len(left) == 2 and self._surely_differ(Poly.of(left[0]), Poly.of(left[1]), facts)
         gap = b - a
-        constant = gap.terms.get((), 0)
-        period = multiple(gap - constant) if gap.bounded else math.gcd(multiple(gap - constant), 2**64)
-        if constant and (period == 0 or constant % period):
-            return True
         if not gap.bounded:
             return False
         if nonnegative(gap - 1, facts) or nonnegative(-gap - 1, facts):
             return True
         # A rotation, `(i + s) % N`, is one to one within a turn.
-        x, y = a.atom, b.atom
-        if isinstance(x, Apply) and isinstance(y, Apply) and x.op == y.op == "mod" and x.args[1] is y.args[1]:
+        if x and y and op == "mod" and x.args[1] is y.args[1]:
             gap = Poly.of(y.args[0]) - x.args[0]
             return any(nonnegative(g - 1, facts) and nonnegative(-g - 1 + x.args[1], facts) for g in (gap, -gap))
         return False
@@ -193,55 +212,110 @@ class Overlap:
     def _moving_part(self, poly: Poly) -> Poly:
         return Poly({atoms: factor for atoms, factor in poly.terms.items() if not all(map(self._is_invariant, atoms))})
 
-    def _doubtful_factors(self, polys: Sequence[Poly]) -> list[Value]:
-        """What multiplies or divides a variable, and is not known to be a positive size."""
-        factors: list[Value] = []
+    def _doubtful_factors(self, polys: Sequence[Poly]) -> dict[Value, int]:
+        """What multiplies or divides a variable, and is not known to be a positive size; and the bits it may have."""
+        products: list[tuple[Value, ...]] = []
         for value in walk(map(value_of, polys)):
             if self._is_invariant(value) or value.dtype is not DType.i64:
                 continue
-            factors += [atom for atoms in self._moving_part(Poly.of(value)).terms for atom in atoms]
+            products += self._moving_part(Poly.of(value)).terms
             if isinstance(value, Apply) and value.op in ("floordiv", "mod"):
-                factors += Poly.of(value.args[1]).atoms
-        doubtful = (atom for atom in dict.fromkeys(factors) if self._is_invariant(atom))
-        return [a for a in doubtful if a not in self.space.positive and not (a.bounded and nonnegative(Poly.of(a) - 1))]
+                products += Poly.of(value.args[1]).terms
+        products += [atoms for r in self.space.ranges if not r.picked for atoms in r.step.terms]
+        found: dict[Value, int] = {}
+        for atoms in products:
+            factors = [atom for atom in atoms if self._is_invariant(atom) and atom not in self.space.positive]
+            # Sizes are those of real memory, but the product of other numbers could wrap.
+            bits = SIZE_BITS // max(sum(not (isinstance(atom, Leaf) and atom.is_size) for atom in factors), 1)
+            for atom in factors:
+                if not _is_positive(Poly.of(atom)):
+                    found[atom] = min(bits, found.get(atom, bits))
+        return found
 
     def _normal_form(self, value: Value, normal: Rewrite) -> Value | None:
-        """A picked tile stands for any element of its range, and what is positive gets a bound that says so."""
-        if value in self.space.positive or value in self.assumed:
-            size = Symbol.size(value.name, ONE)
-            size.bits = min(size.bits, value.bits)
-            if isinstance(value, Symbol):
-                size.multiple = value.multiple
-            self.originals[size] = value
-            return size
-        if not isinstance(value, Leaf):
+        """Shifts become arithmetic, and whatever is known or assumed of a number becomes its bounds."""
+        if value.dtype is not DType.i64:
             return None
-        if isinstance(value, Axis) and value.fixed == 1:
-            return value_of(value.start.map(normal))
-        low, high = value.low, value.high
-        if picked := next((r for r in self.space.ranges if r.picked and r.axis is value), None):
-            low, high = picked.start, picked.stop - 1
+        if isinstance(value, Apply) and (arithmetic := self._as_arithmetic(value, normal)):
+            return value_of(arithmetic)
+        if value in self.space.positive:
+            return self._stand_in(value, Symbol.size(value.name, ONE))
+        if value in self.assumed:
+            return self._assume_positive(value, self.assumed[value])
+        found = self._with_normal_bounds(value, normal) if isinstance(value, Leaf) else normal.inside(value)
+        if self.at_run_time and self._is_invariant(value) and Poly.of(found).atom and not found.bounded:
+            self.tests += [compare("gt", Poly.of(value), -(2**SIZE_BITS)), compare("lt", Poly.of(value), 2**SIZE_BITS)]
+            return self._stand_in(value, Symbol.size(value.name))
+        return found
+
+    def _stand_in(self, value: Value, size: Symbol) -> Symbol:
+        size.bits = min(size.bits, value.bits)
+        if isinstance(value, Symbol):
+            size.multiple = value.multiple
+        self.originals[size] = value
+        return size
+
+    def _assume_positive(self, value: Value, bits: int) -> Symbol:
+        self.tests += [compare("gt", Poly.of(value), 0), compare("lt", Poly.of(value), 2**bits)]
+        size = Symbol.size(value.name, ONE)
+        size.bits = bits
+        return self._stand_in(value, size)
+
+    def _as_arithmetic(self, value: Apply, normal: Rewrite) -> Poly | None:
+        """A shift as a product or a quotient, and a mask of the low bits as a remainder."""
+        if value.op in ("shl", "shr") and (power := self._power_of_two(Poly.of(value.args[1]))):
+            return integer("mul" if value.op == "shl" else "floordiv", Poly.of(normal(value.args[0])), power)
+        if value.op == "and":
+            number, mask = map(normal, value.args)
+            modulus = Poly.of(mask) + 1
+            if len(modulus.terms) == 1:
+                [(atoms, factor)] = modulus.terms.items()
+                if factor > 0 and factor.bit_count() == 1 and modulus.bounded and set(atoms) <= {*self.powers.values()}:
+                    return integer("mod", Poly.of(number), modulus)
+        return None
+
+    def _power_of_two(self, exponent: Poly) -> Poly | None:
+        extra = min(max(exponent.terms.get((), 0), 0), _MOST_SHIFT)
+        rest = exponent - extra
+        if rest == ZERO:
+            return Poly.of(1 << extra)
+        if not self.at_run_time or not self._is_invariant(value_of(rest)):
+            return None
+        if rest not in self.powers:  # a shift that is out of range gives 0, and so fails the test
+            self.powers[rest] = self._assume_positive(apply("shl", value_of(ONE), value_of(rest)), SIZE_BITS)
+        return Poly.of(self.powers[rest]) * (1 << extra)
+
+    def _with_normal_bounds(self, leaf: Leaf, normal: Rewrite) -> Value:
+        """A picked tile stands for any element of its range."""
+        if isinstance(leaf, Axis) and leaf.fixed == 1:
+            return value_of(leaf.start.map(normal))
+        low, high = leaf.low, leaf.high
+        for r in self.space.ranges:
+            is_rising = r.counter is leaf and low is None and _is_positive(r.step.map(normal))
+            if is_rising or (r.picked and r.axis is leaf):
+                low, high = r.start, r.stop - 1
         bounds = low and low.map(normal), high and high.map(normal)
-        if bounds == (value.low, value.high):
-            return value
-        symbol = _like(value, *bounds)
-        if self._is_invariant(value):
-            self.originals[symbol] = value
+        if bounds == (leaf.low, leaf.high):
+            return leaf
+        symbol = _like(leaf, *bounds)
+        if self._is_invariant(leaf):
+            self.originals[symbol] = leaf
         else:
             self.local.add(symbol)
         return symbol
 
     def _least_next(self, r: Range, normal: Rewrite) -> list[Poly]:
         """Lower bounds on a counter in any later iteration."""
-        step = r.step if r.step.bounded and nonnegative(r.step - 1) else ONE
-        bounds = [step + r.counter, r.axis.stop] if r.axis else [step + r.counter]
-        return list(normal.polys(tuple(bounds)))
+        step = r.step.map(normal)
+        least = (step if _is_positive(step) else ONE) + normal(r.counter)
+        return [least, r.axis.stop.map(normal)] if r.axis else [least]
 
     def _copier(self, settled: Settled, lows: dict[Value, Poly]) -> Rewrite:
         """Gives a value as it is at another point, where some variables have new lower bounds."""
 
         def rule(value: Value) -> Value | None:
-            if isinstance(value, Load) and value.memory.root in self.space.written:
+            # A reduction depends on the bounds of its axes too, which its operands do not show.
+            if isinstance(value, Accumulation) or (isinstance(value, Load) and value.memory.root in self.space.written):
                 return self._new_local(Symbol(value.name, value.dtype))
             if not isinstance(value, Leaf):
                 return None
@@ -291,6 +365,10 @@ class Overlap:
         sign = 1 if lower else -1  # the greatest is minus the least of the negation
         x, y = self._least(a * sign, facts), self._least(b * sign, facts)
         return None if x is None or y is None else integer(atom.op, x * sign, y * sign)
+
+
+def _is_positive(poly: Poly) -> bool:
+    return poly.bounded and nonnegative(poly - 1)
 
 
 def _like(leaf: Leaf, low: Poly | None, high: Poly | None) -> Symbol:

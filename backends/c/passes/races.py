@@ -7,20 +7,40 @@ from collections.abc import Sequence
 from tilewright.backends.c.analyses.races import Verdict, iteration_variable, judge_loop, judge_store
 from tilewright.backends.c.graph.addresses import whole
 from tilewright.backends.c.graph.algebra import Rewrite, substitution, truth
-from tilewright.backends.c.graph.memory import Dim, Memory
+from tilewright.backends.c.graph.memory import Dim, Load, Memory
+from tilewright.backends.c.graph.pieces import cut
 from tilewright.backends.c.graph.statements import Allocate, Block, Check, Graph, If, Loop, Nest, Range, Write
-from tilewright.backends.c.graph.traversal import every, replace_each, with_loops
-from tilewright.backends.c.graph.values import ONE, Axis, Symbol, Value, without
+from tilewright.backends.c.graph.traversal import every, replace_each, with_loops, written
+from tilewright.backends.c.graph.values import (
+    ONE,
+    Apply,
+    Axis,
+    Poly,
+    Symbol,
+    Value,
+    by_serial,
+    merged,
+    varying,
+    walk,
+    without,
+)
+from tilewright.dsl.primitives import APPLY_OPS
+
+_PIECE = 1024  # elements of a long scatter whose values are computed at a time; they stay in L1
+_WORTH_VECTORS = 4  # the cost of operations that repays a buffer and a loop of their own
 
 
 def order_races(graph: Graph) -> None:
+    settled: set[Value] = set()  # the axes along which no store repeats an index, once their loops are in order
     for loop in every(Loop, graph.body):
         # Inside another `parallel`, whole iterations run in order anyway.
-        may_reorder = loop.threaded or loop.whole_axes or any(r.picked for r in loop.ranges)
-        if loop.parallel and may_reorder and not loop.unchecked:
-            _order_loop(loop, judge_loop(loop, graph))
+        axes = [*loop.whole_axes, *(r.variable for r in loop.ranges if r.picked)]
+        if loop.parallel and (loop.threaded or axes) and not loop.unchecked:
+            verdict = judge_loop(loop, graph)
+            _order_loop(loop, verdict)
+            settled.update(axis for axis in axes if loop.independent_if or axis not in verdict.unproved)
     around = dict(with_loops(graph.body))
-    replace_each(Nest, graph.body, lambda nest: _order_store(nest, around[nest], graph))
+    replace_each(Nest, graph.body, lambda nest: _order_store(nest, around[nest], settled, graph))
 
 
 def _order_loop(loop: Loop, verdict: Verdict) -> None:
@@ -39,7 +59,7 @@ def _order_loop(loop: Loop, verdict: Verdict) -> None:
     loop.notes.append(f"runs {names} in order on one thread, since {doubt}")
 
     by_variable: dict[Value, Range] = {iteration_variable(r): r for r in loop.ranges}
-    stays_tiled = verdict.unproved[-1] if _is_one_store(verdict, loop) else None
+    stays_tiled = verdict.unproved[-1] if _stores_keep_order(verdict, loop) else None
     ranges = []
     for variable in verdict.unproved:
         if variable in by_variable:
@@ -63,15 +83,20 @@ def _order_loop(loop: Loop, verdict: Verdict) -> None:
     loop.body[:] = [inner]
 
 
-def _is_one_store(verdict: Verdict, loop: Loop) -> bool:
-    """Whether only one store may race, with itself. It keeps its elements in order, so its last axis stays a tile."""
-    touches = [touch for pair in verdict.hazards for touch in pair]
-    nest = touches[0].nest
-    if any(touch.nest is not nest for touch in touches) or nest not in loop.body:
-        return False
-    writes = {id(touch.write): touch.write for touch in touches if touch.write}
-    is_atomic = any(write.atomic for write in writes.values())
-    return len(writes) == len(nest.writes) == 1 and not is_atomic and verdict.unproved[-1] in nest.axes
+def _stores_keep_order(verdict: Verdict, loop: Loop) -> bool:
+    """Whether each store that may race does so only with itself, once for each iteration.
+
+    A store keeps its elements in order, so the loop's last axis can then stay a tile.
+    """
+    runs_once = {statement for statement, loops in with_loops(loop.body) if not loops}
+    return all(
+        a.nest is b.nest
+        and a.nest in runs_once
+        and verdict.unproved[-1] in a.nest.axes
+        and {a.kind, b.kind} <= {"store", "load"}
+        and a.indices == b.indices
+        for a, b in verdict.hazards
+    )
 
 
 def _take_one_at_a_time(r: Range, body: Block) -> None:
@@ -100,39 +125,70 @@ def _bind(block: Block, axis: Axis, coordinate: Value) -> None:
             statement.rewrite(rewrite)
 
 
-def _order_store(nest: Nest, loops: Sequence[Loop], graph: Graph) -> Block:
-    """A store that may repeat an index gets a scalar loop along each axis that the repeats may differ in."""
+def _order_store(nest: Nest, loops: Sequence[Loop], settled: set[Value], graph: Graph) -> Block:
+    """A store that may repeat an index gets a scalar loop along the first axis that the repeats may differ in.
+
+    What is left of it is judged again: `y[at[i] + k]` repeats no index for any one `i`.
+    """
     if any(loop.unchecked for loop in loops):
         return [nest]
-    verdict = judge_store(nest, graph)
+    verdict = judge_store(nest, settled, graph)
     if not verdict.unproved:
         return [nest]
     iterations = {r.variable for loop in loops if loop.parallel for r in loop.ranges}
     iterations.update(axis for loop in loops for axis in loop.whole_axes)
-    axes = sorted((axis for axis in nest.axes if axis in verdict.unproved), key=lambda axis: axis not in iterations)
+    axis = min((axis for axis in nest.axes if axis in verdict.unproved), key=lambda axis: axis not in iterations)
 
-    before, writes = _without_core(nest)
-    ranges = [_scalar_range(axis) for axis in axes]
-    in_order = Loop(nest.span, ranges, [Nest(nest.span, nest.axes, writes)])
-    for axis, r in zip(axes, ranges):
-        _bind(in_order.body, axis, r.counter)
+    def in_order(store: Nest, axis: Axis) -> Loop:
+        r = _scalar_range(axis)
+        _bind([store], axis, r.counter)
+        return Loop(nest.span, [r], _order_store(store, loops, settled, graph))
 
-    names, target = ", ".join(axis.name for axis in axes), verdict.hazards[0][0].memory.name
-    if verdict.condition is truth(False):
-        in_order.notes.append(f"stores to {target} in the order of {names}, since an index may repeat")
-        return [*before, in_order]
-    branch = If(nest.span, verdict.condition, [nest], [*before, in_order])
-    branch.notes.append(f"tests once whether an index of {target} can repeat, and then stores in the order of {names}")
-    return [branch]
+    target = verdict.hazards[0][0].memory.name
+    *before, store = _computed_first(nest, [nest.core] if nest.core else [])
+    assert isinstance(store, Nest)
+    if verdict.condition is not truth(False):
+        branch = If(nest.span, verdict.condition, [nest], [*before, in_order(store, axis)])
+        branch.notes.append(f"tests once whether an index of {target} can repeat along {axis.name}")
+        return [branch]
+
+    body = outermost = before
+    costly = _costly_values(store) if varying(store.axes) == (axis,) else []
+    if costly and axis.is_unbounded:
+        pieces, piece = cut(axis, Poly.of(_PIECE), _PIECE)
+        store.axes = merged(piece if other is axis else other for other in store.axes)
+        store.rewrite(substitution({axis: piece}))
+        axis, costly, body = piece, _costly_values(store), []
+        outermost.append(Loop(nest.span, [pieces], body))
+    *vector_work, store = _computed_first(store, costly)
+    assert isinstance(store, Nest)
+    body += [*vector_work, in_order(store, axis)]
+    body[-1].notes.append(f"stores to {target} in the order of {axis.name}, since an index may repeat")
+    return outermost
 
 
-def _without_core(nest: Nest) -> tuple[Block, list[Write]]:
-    """Its reduction in a nest of its own, which keeps its vectors, and the writes that use the result."""
-    core = nest.core
-    if core is None:
-        return [], nest.writes
-    buffer = Memory.over(core.name or core.op, core.dtype, nest.axes)
-    reduction = Nest(nest.span, nest.axes, [Write.into(buffer, core)])
-    reduction.kept = list(nest.kept)
-    stored = Rewrite(lambda value: whole(buffer) if value is core else None)
-    return [Allocate(nest.span, buffer), reduction], [write.rewritten(stored) for write in nest.writes]
+def _costly_values(store: Nest) -> list[Value]:
+    """The largest parts of a store that can be computed before it starts, if they are worth it."""
+    targets = written([store])
+    costs: dict[Value, float] = {}  # of the values that do not read what it writes
+    for value in sorted(store.values(), key=by_serial):
+        if all(arg in costs for arg in value.args) and not (isinstance(value, Load) and value.memory.root in targets):
+            own = APPLY_OPS[value.op].cost if isinstance(value, Apply) and value.op in APPLY_OPS else 0
+            costs[value] = own + sum(costs[arg] for arg in value.args) if varying(value.axes) else 0
+    roots = (value for write in store.writes for value in write.results)
+    largest = walk(roots, lambda value: () if value in costs or isinstance(value, Load) else value.args)
+    return [value for value in largest if costs.get(value, 0) >= _WORTH_VECTORS]
+
+
+def _computed_first(nest: Nest, values: Sequence[Value]) -> Block:
+    """Nests that put some of its values in buffers, and so keep their vectors; and last a copy that loads them."""
+    block: Block = []
+    loads: dict[Value, Value] = {}
+    for value in values:
+        buffer = Memory.over(value.name, value.dtype, nest.axes)
+        first = Nest(nest.span, nest.axes, [Write.into(buffer, value)])
+        first.kept = list(nest.kept)
+        block += [Allocate(nest.span, buffer), first]
+        loads[value] = whole(buffer)
+    stored = Rewrite(loads.get)
+    return [*block, Nest(nest.span, nest.axes, [write.rewritten(stored) for write in nest.writes])]

@@ -58,9 +58,13 @@ def _convert_register(definitions: Definitions, vec: Vec, to: DType) -> str:
     if to.is_integer and narrows:
         pieces = vec.viewed_as(to)
         whole = c.cast(definitions.ctype(pieces), A)
-        low_pieces = c.call("__builtin_shufflevector", whole, whole, *range(0, pieces.lanes, pieces.lanes // vec.lanes))
-        alternatives.append(("", returns(low_pieces)))
-    elif vec.dtype.bits == 8 and vec.lanes == 4 and to.bits == 32:
+        picks = range(0, pieces.lanes, pieces.lanes // vec.lanes)
+        alternatives.append(("", returns(c.call("__builtin_shufflevector", whole, whole, *picks))))
+        low_pieces = shuffled(definitions, pieces, whole, whole, [*picks] * picks.step)
+        while pieces.lanes > vec.lanes:
+            low_pieces, pieces = halves(definitions, pieces, low_pieces)[0], pieces.half
+        return first_available(alternatives, returns(low_pieces))
+    if vec.dtype.bits == 8 and vec.lanes == 4 and to.bits == 32:
         on_top = c.binary("<<", c.call("$splat.u32", c.cast("uint32_t", A)), c.braces([24, 16, 8, 0], "$V.u32"))
         extended = c.binary(">>", c.cast(f"$V.{vec.dtype.kind}32", on_top), 24)
         alternatives.append(("defined(__aarch64__)", returns(c.cast("$V.to", extended))))

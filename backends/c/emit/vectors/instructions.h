@@ -123,6 +123,10 @@ TW_INLINE $V $self($V.f64x2 a, $V.f64x2 b) {
     return __builtin_ia32_vinsertf128_pd256(__builtin_ia32_pd256_pd(a), b, 1);
 }
 
+//: join i u in 32B if defined(__AVX__) && __GNUC__ < 12 && !defined(__clang__)
+/* The portable form would go through memory. */
+TW_INLINE $V $self($V.H a, $V.H b) { return ($V)$join.f32x8(($V.f32x4)a, ($V.f32x4)b); }
+
 //: sign_bits in 64B if defined(__AVX512DQ__) && defined(__AVX512BW__)
 TW_INLINE uint64_t $self($V a) { return __builtin_ia32_cvt${x86_integer}2mask512(($x86_mask)a); }
 

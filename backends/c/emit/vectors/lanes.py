@@ -12,6 +12,8 @@ from tilewright.dsl.types import DType
 
 A, B = c.Token("a"), c.Token("b")
 
+_BOTH_WAYS = "union { $V whole; $V.H halves[2]; }"  # for gcc before 12, whose shuffles cannot change the length
+
 
 def from_lanes(ctype: str, lanes: Sequence[c.Operand]) -> c.Expr:
     """A vector built in registers. One lane is a scalar."""
@@ -66,10 +68,10 @@ def _half(definitions: Definitions, vec: Vec, which: int) -> str:
         return function("$V.H", "$V a", returns(c.Member(A, "high" if which else "low")))
     count = vec.half.lanes
     picks = range(which * count, (which + 1) * count)
-    portable = returns(from_lanes("$V.H", [A[pick] for pick in picks]))
     if count == 1:
-        return function("$V.H", "$V a", portable)
+        return function("$V.H", "$V a", returns(A[which]))
     builtin = returns(c.call("__builtin_shufflevector", A, A, *picks))
+    portable = f"{_BOTH_WAYS} u = {{a}};\nreturn u.halves[{which}];"
     return function("$V.H", "$V a", first_available([("", builtin)], portable))
 
 
@@ -79,11 +81,11 @@ def _join(definitions: Definitions, vec: Vec) -> str:
         masks = vec.of(vec.half.value.dtype)
         whole = definitions.call("join", masks, A, B)
         body = returns(c.call(definitions.use("saturate", masks, vec.value.dtype), whole))  # x86's cheapest narrowing
-    elif vec.is_wide:
+    elif vec.is_wide or vec.lanes == 2:
         body = returns(c.braces([A, B], "$V"))
     else:
         builtin = returns(c.call("__builtin_shufflevector", A, B, *range(vec.lanes)))
-        portable = returns(from_lanes("$V", lanes_of(A, vec.half) + lanes_of(B, vec.half)))
+        portable = f"{_BOTH_WAYS} u = {{.halves = {{a, b}}}};\nreturn u.whole;"
         body = first_available([("", builtin)], portable)
     return function("$V", "$V.H a, $V.H b", body)
 

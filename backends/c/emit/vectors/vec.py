@@ -62,7 +62,8 @@ class Vec(NamedTuple):
 
     def twin(self, kind: str) -> Vec:
         """The `i`, `u` or `f` type that is as wide as the value. No float is narrower than f32."""
-        return self.of(DType[f"{kind}{self.value.dtype.bits}"]).value
+        bits = self.value.dtype.bits
+        return self.of(DType[f"{kind}{max(bits, 32) if kind == 'f' else bits}"])
 
     def __str__(self) -> str:
         return f"{self.dtype}x{self.lanes}" if self.lanes > 1 else str(self.dtype)
