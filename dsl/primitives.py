@@ -73,6 +73,10 @@ def _invert(v: int) -> int:
     return not v if isinstance(v, bool) else ~v
 
 
+def _shift_right(a: int, b: int) -> int | None:
+    return a >> b if b >= 0 else None
+
+
 def _division(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     """An integer divisor of zero is left, since it is an error in a size and gives 0 elsewhere."""
     return lambda a, b: None if isinstance(b, int) and b == 0 else function(a, b)
@@ -109,12 +113,36 @@ def _magnitude(v: Interval) -> Interval:
 
 
 def _quotient(a: Interval, b: Interval) -> Interval:
+    if b[0] > 0:
+        return _monotone(operator.floordiv)(a, b)
     _, largest = _magnitude(a)
     return -largest, largest
 
 
 def _remainder(a: Interval, b: Interval) -> Interval:
     return min(b[0] + 1, 0), max(b[1] - 1, 0)
+
+
+def _shifted(function: Callable[[int, int], int]) -> Callable[[Interval, Interval], Interval]:
+    """A count that is negative or too large shifts every bit out."""
+
+    def bounds(a: Interval, count: Interval) -> Interval:
+        usual = 0 <= count[0] <= count[1] <= 64
+        return _monotone(function)(a, count) if usual else _either(a, _monotone(function)(a, (0, 64)), (0, 0))
+
+    return bounds
+
+
+def _same_bits(*operands: Interval) -> Interval:
+    """Bitwise operations need no more bits than their operands have."""
+    bits = max((~end if end < 0 else end).bit_length() for operand in operands for end in operand)
+    is_signed = any(low < 0 for low, _ in operands)
+    return -(2**bits) * is_signed, 2**bits - 1
+
+
+def _masked(a: Interval, b: Interval) -> Interval:
+    masks = [high for low, high in (a, b) if low >= 0]
+    return (0, min(masks)) if masks else _same_bits(a, b)
 
 
 PRIMITIVES = _table(
@@ -176,13 +204,13 @@ _OPERATORS = _table(
     Primitive("div", "a, b", "float", "`a / b`", operator.truediv, cost=4),
     Primitive("floordiv", "a, b", "number", "`a // b`", _division(operator.floordiv), bounds=_quotient, cost=8),
     Primitive("mod", "a, b", "number", "`a % b`", _division(operator.mod), bounds=_remainder, cost=8),
-    Primitive("pow", "a, b", "number", "`a ** b`", _counted(operator.pow), cost=60),
-    Primitive("shl", "a, b", "shift", "`a << b`", _counted(operator.lshift)),
-    Primitive("shr", "a, b", "shift", "`a >> b`", lambda a, b: a >> b if b >= 0 else None),
-    Primitive("and", "a, b", "bitwise", "`a & b`", operator.and_),
-    Primitive("or", "a, b", "bitwise", "`a | b`", operator.or_),
-    Primitive("xor", "a, b", "bitwise", "`a ^ b`", operator.xor),
-    Primitive("not", "v", "bitwise", "`~v`", _invert),
+    Primitive("pow", "a, b", "number", "`a ** b`", _counted(operator.pow), cost=30),
+    Primitive("shl", "a, b", "shift", "`a << b`", _counted(operator.lshift), bounds=_shifted(operator.lshift)),
+    Primitive("shr", "a, b", "shift", "`a >> b`", _shift_right, bounds=_shifted(operator.rshift)),
+    Primitive("and", "a, b", "bitwise", "`a & b`", operator.and_, bounds=_masked),
+    Primitive("or", "a, b", "bitwise", "`a | b`", operator.or_, bounds=_same_bits),
+    Primitive("xor", "a, b", "bitwise", "`a ^ b`", operator.xor, bounds=_same_bits),
+    Primitive("not", "v", "bitwise", "`~v`", _invert, bounds=_monotone(operator.invert)),
     Primitive("lt", "a, b", "comparison", "`a < b`", operator.lt),
     Primitive("le", "a, b", "comparison", "`a <= b`", operator.le),
     Primitive("gt", "a, b", "comparison", "`a > b`", operator.gt),

@@ -18,10 +18,13 @@ from tilewright.dsl.types import DType
 TINY = 4  # extents up to this are constants: channels of an image, coordinates of a point
 MOST_TAPS = 7  # and up to this, those of axes that slide a window, since 7 by 7 is the largest common filter
 SHORT = 15  # extents up to this are known to be short, which steers the choice of a vector axis
+MIDDLE = 63  # and up to this, to be a few vectors at most
+LONG = 16383  # beyond this, one axis alone has work for several threads
+SMALL_SPAN = 1 << 29  # elements; a few coordinates or offsets below this add up to an i32
 SMALL_SCALAR_BITS = 22  # the product of such a number and a size cannot wrap
 _SMALL_CALL = 2048  # elements; a call with no larger tensor is quick anyway, so it assumes nothing of its sizes
 
-Extent = int | Literal["short", "long"]
+Extent = int | Literal["short", "middle", "long", "huge"]
 
 
 class Stride(NamedTuple):
@@ -44,7 +47,7 @@ class Variant(NamedTuple):
     tensors: tuple[tuple[tuple[StrandForm, ...], ...], ...]
     sizes: tuple[tuple[ir.Var, Extent], ...]  # of those that the prologue finds
     small_scalars: tuple[ir.Var, ...] = ()  # the i64 parameters that have at most SMALL_SCALAR_BITS
-    sizes_fit_i32: bool = False
+    fits_i32: bool = False  # no size, and no distance within a tensor, is above SMALL_SPAN
 
 
 def classify(
@@ -78,17 +81,30 @@ def classify(
     found = tuple((var, _size_class(sizes.get(var, 0), exact, is_small)) for var, exact in _sizes(kernel))
     integers = (var for var in kernel.scalars if var.dtype is DType.i64)
     small_scalars = tuple(var for var in integers if abs(sizes.get(var, math.inf)) < 2**SMALL_SCALAR_BITS)
-    sizes_fit_i32 = all(sizes.get(var, math.inf) < 2**31 for var, _ in found)
+    spans = [*(sizes.get(var, math.inf) for var, _ in found), *extents, *map(_span, geometries)]
+    fits_i32 = all(span <= SMALL_SPAN for span in spans)
     given_extents = [n for n, kind in zip(extents, classes) if isinstance(kind, str)]
-    return Variant(classes, tuple(tensors), found, small_scalars, sizes_fit_i32), given_extents + given_strides
+    return Variant(classes, tuple(tensors), found, small_scalars, fits_i32), given_extents + given_strides
+
+
+def _span(geometry: Geometry) -> int:
+    """A bound on the distance between any two elements."""
+    strands = [strand for dim in geometry for strand in dim]
+    return sum(
+        abs(s) * n for strand in strands for s, n in zip(strand.strides, digit_counts(strand.extent, strand.blocks))
+    )
 
 
 def _size_class(size: ir.Number, exact_up_to: int, is_small_call: bool) -> Extent:
-    if is_small_call or size <= 0 or size > SHORT:
+    if is_small_call or size <= 0:
         return "long"
     if size <= exact_up_to:
         return int(size)
-    return "short"
+    if size <= SHORT:
+        return "short"
+    if size <= MIDDLE:
+        return "middle"
+    return "long" if size <= LONG else "huge"
 
 
 @lru_cache(maxsize=512)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from tilewright.backends.c.graph.addresses import offset_of
-from tilewright.backends.c.graph.algebra import substitution, value_of
+from tilewright.backends.c.graph.algebra import integer, substitution, value_of
 from tilewright.backends.c.graph.memory import Load, Memory
 from tilewright.backends.c.graph.prove import estimate
 from tilewright.backends.c.graph.statements import Nest, Write
@@ -24,6 +24,7 @@ from tilewright.backends.c.graph.values import (
     varying,
     walk,
 )
+from tilewright.backends.c.variant import MIDDLE
 
 _CLAMPS = ("minimum", "maximum", "abs")
 SHUFFLED_STRIDES = (-1, 2, 3, 4)  # whole vectors are loaded and shuffled
@@ -50,9 +51,7 @@ class Access:
     def stride(self, axis: Axis, lanes: int) -> Poly | None:
         """The step between the lanes of a vector along `axis`, away from clamped edges; None if it is uneven."""
         if (axis, lanes) not in self._strides:
-            offset = self.offset
-            if found := clamps([value_of(offset)], axis):
-                offset = offset.map(substitution({atom: clamp.line for atom, clamp in found.items()}))
+            offset = self._inside(axis)
             stride = offset.slope(axis)
             if stride is None:  # an aligned vector may still lie within one block
                 lane, position = Lane(lanes), Symbol("position")
@@ -68,6 +67,21 @@ class Access:
     def is_uneven(self, axis: Axis) -> bool:
         """Whether steps along the axis differ, as they do through the blocks of a layout."""
         return self.offset.slope(axis) is None
+
+    def is_even_inside(self, axis: Axis) -> bool:
+        """Whether they are the same everywhere but at clamped or periodic edges."""
+        return self._inside(axis).slope(axis) is not None
+
+    def is_patterned(self, axis: Axis, lanes: int) -> bool:
+        """Whether every aligned vector picks the same few neighbours, as one of `x[k // 2]` does."""
+        lane, position = Lane(lanes), Symbol.size("position")
+        position.multiple = lanes
+        offset = self.offset.map(substitution({axis: value_of(axis.start + position + lane)}))
+        return self.plain and lane_pattern(offset, lane) is not None
+
+    def _inside(self, axis: Axis) -> Poly:
+        found = clamps([value_of(self.offset)], axis)
+        return self.offset.map(substitution({atom: clamp.line for atom, clamp in found.items()}))
 
     def contiguous_lanes(self, axis: Axis, lanes: int) -> int:
         """The most lanes, up to `lanes`, that are contiguous along `axis`; 0 if too few are for a vector."""
@@ -118,10 +132,28 @@ class Access:
         return max(self.likely_strides(leaf), default=0)
 
 
+def lane_pattern(offset: Poly, lane: Lane) -> list[int] | None:
+    """What each lane adds to an offset, if those are constants that lie so close that one shuffle can pick them."""
+    moving = offset.part([lane])
+    if moving.leaves != {lane} or moving.reads:
+        return None
+    found = (moving.map(substitution({lane: value_of(Poly.of(i))})).constant for i in range(lane.lanes))
+    picks = [pick for pick in found if pick is not None]
+    return picks if len(picks) == lane.lanes and max(picks) - min(picks) < 2 * lane.lanes else None
+
+
 def accesses(nest: Nest) -> list[Access]:
     """Its stores to memory, and then its loads."""
     stores = [write for write in nest.writes + nest.kept if write.root]
     return [*map(Access.of, stores), *map(Access.of, nest.loads)]
+
+
+def is_repeatable(nest: Nest) -> bool:
+    """Whether doing some of its points a second time changes nothing."""
+    targets = {write.root for write in nest.writes + nest.kept}
+    return all(not write.atomic for write in nest.writes) and all(
+        load.memory.root not in targets for load in nest.loads
+    )
 
 
 def memory_order(axes: Sequence[Axis], touched: Sequence[Access]) -> list[Axis]:
@@ -135,26 +167,47 @@ def memory_order(axes: Sequence[Axis], touched: Sequence[Access]) -> list[Axis]:
 
 
 class Clamp(NamedTuple):
-    """A minimum, maximum or abs equals `line` wherever `margin` is nonnegative."""
+    """A minimum, maximum, abs or remainder equals `line` wherever its `margins` are nonnegative."""
 
     line: Value
-    margin: Poly
+    margins: tuple[Poly, ...]
 
 
-def clamps(values: Iterable[Value], axis: Axis) -> dict[Value, Clamp]:
-    """Each minimum, maximum or abs of something that grows evenly along `axis`."""
+def clamps(values: Iterable[Value], axis: Axis, near: Poly | None = None) -> dict[Value, Clamp]:
+    """Each of those whose operand grows evenly along `axis`. A remainder is taken in its period `near` a coordinate."""
     found: dict[Value, Clamp] = {}
     moving = walk(values, lambda value: value.args if axis in value.axes and not isinstance(value, Load) else ())
     for value in sorted(moving, key=by_serial):
-        if isinstance(value, Apply) and value.op in _CLAMPS and value.bounded and axis in value.axes:
-            unclamped = substitution({atom: clamp.line for atom, clamp in found.items()})
+        if not (isinstance(value, Apply) and value.bounded and axis in value.axes):
+            continue
+        unclamped = substitution({atom: clamp.line for atom, clamp in found.items()})
+        if value.op in _CLAMPS:
             sides = [(value.args[0], value_of(ZERO))] if value.op == "abs" else [value.args, value.args[::-1]]
             for side, limit in sides:
                 line = unclamped(side)
                 if not limit.axes and Poly.of(line).constant_slope(axis):
                     margin = Poly.of(line) - limit
-                    found[value] = Clamp(line, -margin if value.op == "minimum" else margin)
+                    found[value] = Clamp(line, (*_inner(side, found), -margin if value.op == "minimum" else margin))
+        elif _is_periodic(value, axis):
+            index, period = map(Poly.of, value.args)
+            # Neighbours take the same period, so that one interior serves them all.
+            others = index.part(other for other in index.axes if other is not axis) + index.terms.get((), 0)
+            shared = (index - others).map(substitution({axis: value_of(axis.start if near is None else near)}))
+            inside = index - integer("floordiv", shared, period) * period
+            found[value] = Clamp(value_of(inside), (inside, period - 1 - inside))
     return found
+
+
+def _inner(value: Value, found: dict[Value, Clamp]) -> list[Poly]:
+    return [margin for part in walk([value]) if part in found for margin in found[part].margins]
+
+
+def _is_periodic(value: Apply, axis: Axis) -> bool:
+    """A constant period is more likely to be a block than the length of a row."""
+    if value.op != "mod" or value.args[1].axes or value.reads:
+        return False
+    index, period = map(Poly.of, value.args)
+    return period.constant is None and index.constant_slope(axis) == 1 and estimate(period) > MIDDLE
 
 
 def has_clamp(atom: Value) -> bool:

@@ -1,4 +1,4 @@
-"""The edges in a nest's body: the tests of its guarded loads, conditional stores and clamped indices.
+"""The edges in a nest's body: the tests of guarded loads and conditional stores, and clamped or periodic indices.
 
 Each is given as a margin, a polynomial that is nonnegative in the interior, where the test can be left out.
 """
@@ -42,20 +42,20 @@ class Body(NamedTuple):
     def core(self) -> Accumulation | None:
         return next((value for value in self.values if isinstance(value, Accumulation)), None)
 
-    def clamps(self, axis: Axis) -> dict[Value, Clamp]:
+    def clamps(self, axis: Axis, near: Poly) -> dict[Value, Clamp]:
         loads = (value for value in self.values if isinstance(value, Load))
-        return clamps([value_of(index) for load in loads for index in load.indices], axis)
+        return clamps([value_of(index) for load in loads for index in load.indices], axis, near)
 
-    def margins(self, vector: Axis | None) -> list[Poly]:
-        """A clamp is an edge only along the vector axis, where it keeps a load from being contiguous."""
-        found = [guard for value in self.values if isinstance(value, Load) for guard in value.guards]
+    def margins(self, found: dict[Value, Clamp]) -> list[Poly]:
+        """Those of its tests, and those of these clamps."""
+        tests = [guard for value in self.values if isinstance(value, Load) for guard in value.guards]
         conditions = [part for write in self.writes if write.condition for part in conjuncts(write.condition)]
-        found += [margin for condition in conditions for margin in margins(condition)]
-        return found + [clamp.margin for clamp in self.clamps(vector).values()] if vector else found
+        tests += [margin for condition in conditions for margin in margins(condition)]
+        return tests + [margin for clamp in found.values() for margin in clamp.margins]
 
-    def in_interior(self, settled: Collection[Poly], axis: Axis) -> Body:
+    def in_interior(self, settled: Collection[Poly], axis: Axis, found: dict[Value, Clamp]) -> Body:
         """The body where these margins are nonnegative. Its loads stay inside the loop over `axis`, which knows so."""
-        lines = {atom: clamp.line for atom, clamp in self.clamps(axis).items() if clamp.margin in settled}
+        lines = {atom: clamp.line for atom, clamp in found.items() if all(side in settled for side in clamp.margins)}
 
         def rule(value: Value) -> Value | None:
             if value in lines:
@@ -69,6 +69,33 @@ class Body(NamedTuple):
 
         rewrite = Rewrite(rule)
         return self.rewritten(rewrite)
+
+    def merged(self, outer: Axis, inner: Axis, run: Axis) -> Body:
+        """The body where `run` counts through both axes, from `outer`'s coordinate and the start of `inner`."""
+        length = inner.fixed or 1
+        steps, rest = (integer(op, Poly.of(run), length) for op in ("floordiv", "mod"))
+        apart: dict[Value, Value] = {outer: value_of(steps + outer), inner: value_of(rest + inner.start)}
+        together = substitution({inner: value_of(inner.start + run)})
+
+        def offsets(indices: tuple[Poly, ...]) -> tuple[Poly, ...]:
+            return tuple(poly.map(together if runs_through(poly, outer, inner) else rewrite) for poly in indices)
+
+        def rule(value: Value) -> Value | None:
+            if isinstance(value, Load) and (outer in value.leaves or inner in value.leaves):
+                fallback = value.fallback and rewrite(value.fallback)
+                anchors = tuple(run if anchor is inner else anchor for anchor in value.anchors)
+                guards = rewrite.polys(value.guards)
+                return algebra.load(value.memory, offsets(value.indices), guards, fallback, anchors, value.place)
+            return apart.get(value)
+
+        rewrite = Rewrite(rule)
+        writes = [write.rewritten(rewrite)._replace(indices=offsets(write.indices)) for write in self.writes]
+        return Body(writes, [], [], self.lane)
+
+
+def runs_through(offset: Poly, outer: Axis, inner: Axis) -> bool:
+    """Whether the two axes together walk through adjacent elements."""
+    return offset.constant_slope(inner) == 1 and offset.constant_slope(outer) == inner.fixed
 
 
 def _flattened(write: Write) -> Write:

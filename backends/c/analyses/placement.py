@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
+from tilewright.backends.c.graph.intervals import buffer_for
 from tilewright.backends.c.graph.memory import Load, Memory
 from tilewright.backends.c.graph.statements import Check, Graph, Loop, Nest, Statement, Write
 from tilewright.backends.c.graph.traversal import distinct_names, with_places
@@ -24,6 +25,7 @@ from tilewright.backends.c.graph.values import (
     walk,
 )
 from tilewright.dsl.diagnostics import Span
+from tilewright.dsl.types import DType
 
 _DEEPEST = 40  # operations between two buffers; it bounds the compiler's recursion
 
@@ -159,7 +161,14 @@ class Placement:
         return place
 
     def _store(self, value: Value, uses: dict[Use, int]) -> Use:
-        buffer = self.buffers[value] = Memory.over(_name(value), value.dtype, value.axes)
+        # A microkernel broadcasts only whole 32-bit elements.
+        may_be_narrow = value.dtype is DType.i32 and all(use.role != "operand" for use in uses)
+        buffer = (
+            buffer_for(value, _name(value), value.axes)
+            if may_be_narrow
+            else Memory.over(_name(value), value.dtype, value.axes)
+        )
+        self.buffers[value] = buffer
         first = min(uses, key=lambda use: (use.host.place, use.host.order))
         place = first.host.place
         for use in uses:  # out to the block that holds them all

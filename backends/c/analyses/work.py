@@ -11,11 +11,16 @@ from tilewright.backends.c.graph.values import LARGE, Axis, Poly, merged
 _LIKELY_TILE = 64  # where the size is not a constant; the language's default
 
 
+def tile_axes(nest: Nest) -> tuple[Axis, ...]:
+    """Its axes, each without any margin."""
+    return tuple(axis.widens or axis for axis in nest.all_axes)
+
+
 class Work:
     def __init__(self, loop: Loop) -> None:
         self.declared = declared_in([loop])
         self.nests = {s: loops for s, loops in with_loops(loop.body, (loop,)) if isinstance(s, Nest)}
-        self.axes = merged(*(nest.all_axes for nest in self.nests))
+        self.axes = merged(*(tile_axes(nest) for nest in self.nests), *(nest.all_axes for nest in self.nests))
 
     def extent(self, axis: Axis) -> Poly:
         return self.beforehand(axis.extent, axis.hint)
@@ -28,11 +33,16 @@ class Work:
 
     def factors(self, nest: Nest) -> list[Poly]:
         """Numbers whose product is how many points the nest has over the whole loop."""
-        axes = list(nest.all_axes)
+        axes = list(tile_axes(nest))
         loops = self.nests[nest]
         factors = [Poly.of(LARGE) for loop in loops if not loop.ranges]
-        for r in (r for loop in loops for r in loop.ranges):
-            extent = self.beforehand(r.stop - r.start)
+        wholes: dict[tuple[Poly, Poly], Poly] = {}  # by the bounds of a tile that is cut again, what it is a tile of
+        ranges = [r for loop in loops for r in loop.ranges]
+        for r in ranges:
+            extent = wholes.get((r.start, r.stop)) or self.beforehand(r.stop - r.start)
+            if r.axis and r.axis not in axes and any((s.start, s.stop) == (r.axis.start, r.axis.stop) for s in ranges):
+                wholes[r.axis.start, r.axis.stop] = extent
+                continue
             if r.axis in axes:
                 axes.remove(r.axis)
             elif r.axis:

@@ -86,14 +86,14 @@ class Hoisting(Code, ABC):
     # Values
 
     def ctype(self, value: Value) -> str:
-        return self.vectors.ctype(value.dtype, lanes_of(value))
+        return self.vectors.narrow.ctype(value.dtype, lanes_of(value))
 
     def value(self, value: Value) -> c.Expr:
         """An expression with no effects: a vector if the value has a lane, else a scalar."""
         if isinstance(value, Symbol):
             return self._known[value][0]
         if isinstance(value, Constant):
-            return self.vectors.constant(value.value, value.dtype)
+            return self.vectors.narrow.constant(value.value, value.dtype)
         if isinstance(value, Sum) and not value.lane:
             return self.poly(value.poly)
         if value.mutable:
@@ -112,12 +112,12 @@ class Hoisting(Code, ABC):
         if value.lane or lanes == 1:
             return self.value(value)
         if value.mutable:
-            return self.vectors.splat(self.value(value), value.dtype, lanes)
+            return self.vectors.narrow.splat(self.value(value), value.dtype, lanes)
         if (known := self.recall((value, lanes), True)) is not None:
             return known
         with self.at(max(self.home([value]), self.floor, key=lambda scope: scope.depth)):
-            initial = self.vectors.splat(self.value(value), value.dtype, lanes)
-            name = self.declare(self.vectors.ctype(value.dtype, lanes), f"{value.name or 't'}_lanes", initial)
+            initial = self.vectors.narrow.splat(self.value(value), value.dtype, lanes)
+            name = self.declare(self.vectors.narrow.ctype(value.dtype, lanes), f"{value.name or 't'}_lanes", initial)
             self.remember((value, lanes), name)
         return name
 

@@ -7,10 +7,11 @@ from contextlib import nullcontext
 
 from tilewright.backends.c.emit import c
 from tilewright.backends.c.emit.function import Function
+from tilewright.backends.c.emit.vectors import Vectors
 from tilewright.backends.c.graph.algebra import all_of, conjuncts, truth, value_of
-from tilewright.backends.c.graph.memory import Memory
+from tilewright.backends.c.graph.memory import Load, Memory
 from tilewright.backends.c.graph.statements import Write
-from tilewright.backends.c.graph.values import ONE, Lane, Value
+from tilewright.backends.c.graph.values import ONE, Lane, Value, walk
 
 _INTERLEAVED_STRIDES = (2, 3, 4)  # as `Vectors.store_interleaved` takes
 
@@ -18,6 +19,7 @@ _INTERLEAVED_STRIDES = (2, 3, 4)  # as `Vectors.store_interleaved` takes
 def store_all(code: Function, writes: Sequence[Write], lane: Lane | None) -> None:
     lanes = lane.lanes if lane else 1
     writes = [w._replace(condition=None) if w.condition is truth(True) else w for w in writes]
+    _compute_before_overwriting(code, writes)
     done: set[int] = set()
     for i, write in enumerate(writes):
         if i in done or write.condition is truth(False):
@@ -29,9 +31,22 @@ def store_all(code: Function, writes: Sequence[Write], lane: Lane | None) -> Non
             done.update(group)
             pointer = code.address(write.target, write.indices[0] - write.indices[0].part([lane]))
             values = [code.vector(writes[member].value, lanes) for member in group]
-            code.do(code.vectors.store_interleaved(pointer, values, write.target.dtype, lanes))
+            code.do(_vectors_for(code, write).store_interleaved(pointer, values, write.target.dtype, lanes))
         else:
             _store(code, write, write.target, value, lane)
+
+
+def _compute_before_overwriting(code: Function, writes: Sequence[Write]) -> None:
+    """Every write sees memory as it was before the first."""
+    targets = {write.root for write in writes}
+    results = [value for write in writes for value in write.results]
+    if len(targets) > 1 and any(isinstance(value, Load) and value.memory.root in targets for value in walk(results)):
+        for result in results:
+            code.value(result)
+
+
+def _vectors_for(code: Function, write: Write) -> Vectors:
+    return code.vectors.narrow if write.value.dtype.bits < 32 else code.vectors
 
 
 def _interleaved(first: Write, writes: Sequence[Write], lane: Lane) -> list[int]:
@@ -39,7 +54,8 @@ def _interleaved(first: Write, writes: Sequence[Write], lane: Lane) -> list[int]
     stride = first.indices[0].constant_slope(lane)
     if lane.count or first.condition or stride not in _INTERLEAVED_STRIDES:
         return []
-    plain = {w.indices[0]: i for i, w in enumerate(writes) if w.target is first.target and not w.condition}
+    alike = (first.target, first.value.dtype, None)
+    plain = {w.indices[0]: i for i, w in enumerate(writes) if (w.target, w.value.dtype, w.condition) == alike}
     offsets = [first.indices[0] + i for i in range(stride or 0)]
     return [plain[offset] for offset in offsets] if all(offset in plain for offset in offsets) else []
 
@@ -64,11 +80,14 @@ def _scalar_store(code: Function, write: Write, memory: Memory, value: c.Expr) -
 
 
 def _vector_store(code: Function, write: Write, memory: Memory, value: c.Expr, wanted: Value, lane: Lane) -> c.Expr:
-    vectors, dtype, lanes, [offset] = code.vectors, memory.dtype, lane.lanes, write.indices
+    vectors, dtype, lanes, [offset] = _vectors_for(code, write), memory.dtype, lane.lanes, write.indices
     moving, stride = offset.part([lane]), offset.slope(lane)
     pointer, count = code.address(memory, offset - moving), code.count(lane)
+    if write.atomic:  # no other thread has these elements
+        old = vectors.load(pointer, dtype, lanes, count)
+        value = vectors.apply(write.atomic, dtype, lanes, [old, value])
     if wanted is truth(True) and stride == ONE:
-        return vectors.store(pointer, value, dtype, lanes, None if memory.root.kind == "buffer" else count)
+        return vectors.store(pointer, value, dtype, lanes, None if memory.is_padded else count)
     if wanted is truth(True) and stride is not None:
         return vectors.store_strided(pointer, stride.constant or code.poly(stride), value, dtype, lanes, count)
     mask = code.mask(wanted, lane)

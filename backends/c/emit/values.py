@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from tilewright.backends.c.emit import c
 from tilewright.backends.c.emit.hoisting import Hoisting, lanes_of
+from tilewright.backends.c.emit.vectors import Vectors
 from tilewright.backends.c.graph.addresses import offset_of
 from tilewright.backends.c.graph.algebra import (
     COMPARISONS,
@@ -13,15 +14,26 @@ from tilewright.backends.c.graph.algebra import (
     all_of,
     compare,
     constant,
-    convert,
-    is_narrowed_line,
+    resize,
     substitution,
     truth,
     value_of,
 )
-from tilewright.backends.c.graph.memory import Load, Memory
+from tilewright.backends.c.graph.memory import Gather, Load, Memory, Shuffled
 from tilewright.backends.c.graph.prove import nonnegative
-from tilewright.backends.c.graph.values import ONE, ZERO, Apply, Convert, Fold, Lane, Poly, Sum, Value
+from tilewright.backends.c.graph.values import (
+    ONE,
+    ZERO,
+    Across,
+    Apply,
+    Constant,
+    Convert,
+    Lane,
+    Poly,
+    Resize,
+    Sum,
+    Value,
+)
 from tilewright.backends.c.machine import Target
 from tilewright.dsl.types import DType
 
@@ -51,13 +63,19 @@ class Values(Hoisting):
             case Lane():
                 return self.vectors.iota(DType.i64, value.lanes)
             case Load():
-                return self._load(value)
+                return self._load(value, self.vectors)
+            case Gather():
+                return self._gather(value, self.vectors)
+            case Shuffled():
+                return self._shuffled(value, self.vectors)
+            case Resize():
+                return self._resize(value)
             case Sum():
                 return self._vector_sum(value)
             case Convert():
                 return self._convert(value)
-            case Fold():
-                return self.vectors.fold(value.op, self.value(value.args[0]), value.dtype, lanes_of(value.args[0]))
+            case Across():
+                return self._across(value)
             case Apply():
                 return self._apply(value)
         raise AssertionError(value)
@@ -72,7 +90,16 @@ class Values(Hoisting):
                 return shorter
         if value.op == "where" and lanes > 1 and not value.args[0].lane:
             return c.conditional(self.value(value.args[0]), *(self.vector(arg, lanes) for arg in value.args[1:]))
-        return self.vectors.apply(value.op, dtype, lanes, [self.vector(arg, lanes) for arg in value.args])
+        vectors, divisor = self.vectors.narrow, value.args[-1]
+        if value.op in ("floordiv", "mod") and dtype.is_integer and isinstance(divisor, Constant):
+            return vectors.divide_by_constant(value.op, self.value(value.args[0]), int(divisor.value), dtype, lanes)
+        return vectors.apply(value.op, dtype, lanes, [self.vector(arg, lanes) for arg in value.args])
+
+    def _across(self, value: Across) -> c.Expr:
+        vectors, operand = self.vectors.narrow, (self.value(value.args[0]), value.dtype, lanes_of(value.args[0]))
+        if value.kind == "last":
+            return vectors.last(*operand)
+        return vectors.fold(value.op, *operand) if value.kind == "fold" else vectors.prefix(value.op, *operand)
 
     def _scalar_integer(self, value: Apply) -> c.Expr | None:
         """Shorter forms of the i64 operations that addresses are made of."""
@@ -108,8 +135,6 @@ class Values(Hoisting):
 
     def _convert(self, value: Convert) -> c.Expr:
         [operand], lanes = value.args, lanes_of(value)
-        if value.lane and is_narrowed_line(value, value.lane):
-            return self._narrowed_line(Poly.of(operand), value.lane)
         result = self.value(operand)
         if value.bits_of is None:
             return self.vectors.cast(result, operand.dtype, value.to, lanes)
@@ -117,18 +142,15 @@ class Values(Hoisting):
             result = self.vectors.cast(result, operand.dtype, value.bits_of, lanes)
         return self.vectors.bitcast(result, value.bits_of, value.to, lanes)
 
-    def _narrowed_line(self, line: Poly, lane: Lane) -> c.Expr:
-        """The low halves of evenly spaced i64 lanes, without a vector of twice the width."""
-        slope = line.slope(lane)
-        assert slope is not None
-
-        def low_half(poly: Poly) -> c.Expr:
-            return self.vector(convert(value_of(poly), DType.i32), lane.lanes)
-
-        steps = self.vectors.iota(DType.i32, lane.lanes)
-        if slope != ONE:
-            steps = self.vectors.apply("mul", DType.i32, lane.lanes, [steps, low_half(slope)])
-        return self.vectors.apply("add", DType.i32, lane.lanes, [low_half(line - slope * lane), steps])
+    def _resize(self, value: Resize) -> c.Expr:
+        [source], narrow = value.args, self.vectors.narrow
+        if isinstance(source, Lane):
+            return narrow.iota(value.dtype, source.lanes)
+        if isinstance(source, Load | Gather | Shuffled) and source.memory.dtype is value.dtype:  # it is never widened
+            if isinstance(source, Load):
+                return self._load(source, narrow)
+            return self._gather(source, narrow) if isinstance(source, Gather) else self._shuffled(source, narrow)
+        return narrow.cast(self.value(source), source.dtype, value.dtype, lanes_of(value))
 
     # Masks
 
@@ -141,15 +163,12 @@ class Values(Hoisting):
         a_slope, b_slope = _lane_slope(a, lane), _lane_slope(b, lane)
         if any(value_of(side).lane and not side.bounded for side in (a, b)):
             a_slope = b_slope = None  # it could wrap between two lanes
-        if a_slope is not None and b_slope is not None and a_slope - b_slope in (ONE, -ONE):
-            a, b = a - a_slope * lane, b - b_slope * lane
-            if a_slope - b_slope == ONE:
-                return self._run_of_lanes(value.op, a, b, lane.lanes)
-            return self._run_of_lanes(_MIRRORED[value.op], b, a, lane.lanes)
-        is_data = all(slope is None or slope == ZERO for slope in (a_slope, b_slope))
-        if DType.i64.size * lane.lanes <= self.target.vector_bytes and (is_data or not value.reads):
+        if a_slope is None or b_slope is None or a_slope - b_slope not in (ONE, -ONE):
             return None
-        return self.vectors.load(self.by_lanes(value, lane), DType.bool, lane.lanes)
+        a, b = a - a_slope * lane, b - b_slope * lane
+        if a_slope - b_slope == ONE:
+            return self._run_of_lanes(value.op, a, b, lane.lanes)
+        return self._run_of_lanes(_MIRRORED[value.op], b, a, lane.lanes)
 
     def _run_of_lanes(self, op: str, a: Poly, b: Poly, lanes: int) -> c.Expr:
         """Where `a + lane` compares with `b` in this way."""
@@ -192,24 +211,37 @@ class Values(Hoisting):
 
     # Loads
 
-    def _load(self, load: Load) -> c.Expr:
+    def _gather(self, gather: Gather, vectors: Vectors) -> c.Expr:
+        memory, lane, (offsets, wanted, *_) = gather.memory, gather.lane, gather.args
+        assert lane is not None
+        start, mask = self.address(memory), self.mask(wanted, lane)
+        spread = self.vector(offsets, lane.lanes)
+        return vectors.gather_indexed(start, spread, memory.dtype, lane.lanes, mask, memory.has_slack)
+
+    def _shuffled(self, load: Shuffled, vectors: Vectors) -> c.Expr:
+        return vectors.load_shuffled(self.address(load.memory, load.offset), load.picks, load.memory.dtype)
+
+    def _load(self, load: Load, vectors: Vectors) -> c.Expr:
         memory, lane, lanes = load.memory, load.lane, lanes_of(load)
         offset = offset_of(memory, load.indices)
         moving = [guard for guard in load.guards if value_of(guard).lane]
         fixed = [guard for guard in load.guards if guard not in moving]
         if lane and (moving or value_of(offset).lane):
-            result = self._vector_load(load, offset, moving, lane)
+            result = self._vector_load(load, offset, moving, lane, vectors)
         else:
-            result = self.vectors.load(self.address(memory, offset), memory.dtype, 1)
-            result = self.vectors.splat(result, load.dtype, lanes)
+            result = vectors.splat(vectors.load(self.address(memory, offset), memory.dtype, 1), memory.dtype, lanes)
         if not fixed:
             return result
-        assert load.fallback is not None
         is_inside = c.chain("&&", (c.binary(">=", self.poly(guard), 0) for guard in fixed), 1)
-        return c.conditional(is_inside, result, self.vector(load.fallback, lanes))
+        return c.conditional(is_inside, result, self._fallback(load, vectors))
 
-    def _vector_load(self, load: Load, offset: Poly, guards: Sequence[Poly], lane: Lane) -> c.Expr:
-        vectors, memory, lanes = self.vectors, load.memory, lane.lanes
+    def _fallback(self, load: Load, vectors: Vectors) -> c.Expr:
+        assert load.fallback is not None
+        fallback = load.fallback if vectors is self.vectors else resize(load.fallback, load.memory.dtype)
+        return self.vector(fallback, lanes_of(load))
+
+    def _vector_load(self, load: Load, offset: Poly, guards: Sequence[Poly], lane: Lane, vectors: Vectors) -> c.Expr:
+        memory, lanes = load.memory, lane.lanes
         stride, first = offset.slope(lane), offset - offset.part([lane])
         pointer, count = self.address(memory, first), self.count(lane)
         if not guards and stride == ONE:
@@ -225,8 +257,8 @@ class Values(Hoisting):
         fallback = load.fallback
         if not guards or fallback is None or fallback is constant(0, load.dtype):
             return result
-        mask, otherwise = self.vector(is_inside, lanes), self.vector(fallback, lanes)
-        return vectors.apply("where", load.dtype, lanes, [mask, result, otherwise])
+        mask, otherwise = self.vector(is_inside, lanes), self._fallback(load, vectors)
+        return vectors.apply("where", memory.dtype, lanes, [mask, result, otherwise])
 
     def _lanes_inside(self, guards: Sequence[Poly], lane: Lane) -> tuple[c.Expr, c.Expr]:
         """The first lane at which no guard is negative, and the one after the last."""

@@ -8,10 +8,11 @@ from collections.abc import Mapping, Sequence
 from tilewright.backends.c.graph.algebra import Rewrite, blocks_in, integer, load, substitution, value_of
 from tilewright.backends.c.graph.memory import CACHE_LINE, Load, Memory, Strand
 from tilewright.backends.c.graph.prove import estimate
-from tilewright.backends.c.graph.values import ONE, ZERO, Axis, Poly, Symbol, Value
+from tilewright.backends.c.graph.values import ONE, ZERO, Axis, Poly, Symbol, Value, varying
 from tilewright.dsl.types import Digit, Layout
 
 _LONGEST_CONSTANT_ROW = 256  # elements; padding a longer row to its bound could waste much of the cache
+_LONGEST_DENSE_ROW = 4  # elements, as a pixel has channels
 _CROWDING_STRIDE = 16  # cache lines; rows this far apart fall into a few sets of the cache
 
 
@@ -95,7 +96,15 @@ def plain_layout(order: Sequence[int]) -> Layout:
 
 def arrange_buffer(buffer: Memory, contiguous: Axis | None, vector_elements: int) -> None:
     order = sorted(range(len(buffer.axes)), key=lambda i: (buffer.axes[i] is contiguous, buffer.axes[i].fixed != 1))
-    arrange(buffer, plain_layout(order), vector_elements)
+    buffer.is_dense = is_dense_along(buffer, contiguous)
+    arrange(buffer, plain_layout(order), 0 if buffer.is_dense else vector_elements)
+
+
+def is_dense_along(buffer: Memory, contiguous: Axis | None) -> bool:
+    """Whether rows along this axis are so short that padding would be most of the buffer."""
+    return (
+        contiguous is not None and 1 < (contiguous.fixed or 0) <= _LONGEST_DENSE_ROW and len(varying(buffer.axes)) > 1
+    )
 
 
 def arrange(memory: Memory, layout: Layout, vector_elements: int = 0) -> None:

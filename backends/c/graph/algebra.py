@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TypeVar, cast
 
-from tilewright.backends.c.graph.memory import Load, Memory
+from tilewright.backends.c.graph.memory import Gather, Load, Memory
 from tilewright.backends.c.graph.prove import multiple, nonnegative
 from tilewright.backends.c.graph.values import (
     ZERO,
@@ -22,6 +22,7 @@ from tilewright.backends.c.graph.values import (
     Leaf,
     Place,
     Poly,
+    Resize,
     Sum,
     Value,
     by_serial,
@@ -235,10 +236,15 @@ def _divide(a: Poly, b: Poly) -> tuple[Poly, Poly] | None:
     if size < 0:
         return None
     for lane in a.atoms:  # an aligned vector lies within one block
-        if isinstance(lane, Lane) and not divisor and size % lane.lanes == 0 and a.slope(lane) == Poly.of(1):
+        if isinstance(lane, Lane) and not divisor and a.slope(lane) == Poly.of(1):
             first = a - lane
-            if multiple(first) % lane.lanes == 0:
+            if size % lane.lanes == 0 and multiple(first) % lane.lanes == 0:
                 return integer("floordiv", first, size), integer("mod", first, size) + lane
+            if first != ZERO and a.bounded and multiple(first) % size == 0:  # or it starts with a block
+                within = Poly.of(lane)
+                return integer("floordiv", first, size) + integer("floordiv", within, size), integer(
+                    "mod", within, size
+                )
     if not (a.bounded and b.bounded):
         return None
     excess = a.terms.get((), 0)
@@ -269,18 +275,27 @@ def convert(value: Value, to: DType, bits_of: DType | None = None) -> Value:
         if value.dtype is to:
             return value
         if isinstance(value, Constant) and to is to.compute:
-            is_small_integer = not value.dtype.is_float and 0 <= value.value < _EXACT_IN_ANY_TYPE
+            least = 0 if to.kind == "u" else -_EXACT_IN_ANY_TYPE
+            is_small_integer = not value.dtype.is_float and least <= value.value < _EXACT_IN_ANY_TYPE
             if is_small_integer or (value.dtype, to) == (DType.f64, DType.f32):  # a literal is rounded as it is printed
                 return constant(value.value, to)
     return _share((value, to, bits_of), lambda: Convert(value, to, bits_of))
 
 
-def is_narrowed_line(value: Value, along: Value) -> bool:
-    """Whether a value is the cast to i32 of an i64 that grows evenly along a leaf."""
-    if not isinstance(value, Convert) or (value.to, value.bits_of, value.args[0].dtype) != (DType.i32, None, DType.i64):
-        return False
-    line = Poly.of(value.args[0])
-    return line.slope(along) is not None and all(atom is along or not atom.lane for atom in line.atoms)
+def resize(value: Value, dtype: DType) -> Value:
+    if value.dtype is dtype:
+        return value
+    if isinstance(value, Constant):
+        least, greatest = dtype.limits
+        return constant((value.value - least) % (greatest + 1 - least) + least, dtype)
+    return _share((Resize, value, dtype), lambda: Resize(value, dtype))
+
+
+def gather(old: Load | Gather, offsets: Value, mask: Value) -> Gather:
+    """From the memory that `old` reads, and only within the loops where that is safe."""
+    anchors = tuple(sorted((leaf for leaf in old.leaves if not leaf.lane), key=by_serial))
+    parts = (old.memory, offsets, mask, anchors)
+    return _share((Gather, *parts), lambda: Gather(*parts))
 
 
 def load(
@@ -330,6 +345,10 @@ class Rewrite:
             result = apply(value.op, *args)
         elif isinstance(value, Convert):
             result = convert(args[0], value.to, value.bits_of)
+        elif isinstance(value, Resize):
+            result = resize(args[0], value.dtype)
+        elif isinstance(value, Gather):
+            result = gather(value, *args[:2])
         elif isinstance(value, Load):
             result = self.reload(value, value.memory, value.indices, value.guards)
         else:

@@ -177,6 +177,7 @@ class Reduction(Statement):
         self.writes = writes
         self.lane = lane  # of its results
         self.across: Lane | None = None  # of its accumulators, if the vector axis is a reduced one
+        self.dtype = core.dtype  # of its accumulators
         self.chains = 1
         self.carries = False  # each copy has a total too
 
@@ -190,6 +191,7 @@ class Accumulate(Statement):
         self.kept = kept
         self.writes = writes
         self.lane = lane
+        self.along_lanes = False  # it is a scan along the vector axis
 
 
 class Carry(Statement):

@@ -11,7 +11,7 @@ from tilewright.dsl.ir import Number
 from tilewright.dsl.types import DType
 
 CACHE_LINE = 64  # bytes
-SLACK_BYTES = 64  # after each buffer, as TW_SLACK_BYTES in runtime.h
+SLACK_BYTES = 256  # after each buffer, and so the most that one vector may span; as TW_SLACK_BYTES in runtime.h
 
 
 class Strand(NamedTuple):
@@ -51,9 +51,13 @@ class Memory:
         self.axes: tuple[Axis, ...] = ()  # a buffer's
         self.values: tuple[Number, ...] = ()  # a table's
         self.private = kind == "buffer"  # no other thread touches it
+        self.contents: tuple[int, int] | None = None  # the least and the greatest integer that is ever put in it
+        self.fits_i32 = False  # the variant promises that no element is 2^31 or more away from the first
         # For what the kernel allocates:
         self.size = ZERO  # in elements
         self.most: int | None = None  # a bound on `size`
+        self.may_be_rearranged = False  # nothing in the source depends on its layout
+        self.is_dense = False  # a buffer whose rows are too short to pad
         self.factors: tuple[Poly, ...] = ()  # their product is about `size`, and shows whether that has wrapped
         self.definitions: list[tuple[Symbol, Poly]] = []  # strides to compute first
 
@@ -84,6 +88,22 @@ class Memory:
     def has_slack(self) -> bool:
         """Whether a vector that starts at an element may be read whole."""
         return self.root.kind in ("buffer", "scratch")
+
+    @property
+    def is_padded(self) -> bool:
+        """Whether a vector that starts in one of its rows may be stored whole."""
+        return self.root.kind == "buffer" and self.root.private and not self.root.is_dense
+
+    @property
+    def has_i32_offsets(self) -> bool:
+        return self.fits_i32 or self.kind == "table" or (self.most is not None and self.most < 2**31)
+
+    @property
+    def interval(self) -> tuple[int, int]:
+        """Of its integers or bools."""
+        if self.values:
+            return int(min(self.values)), int(max(self.values))
+        return self.contents or ((0, 1) if self.dtype is DType.bool else self.dtype.limits)
 
     def replace_dim(self, old: Axis, new: Axis, dim: Dim) -> None:
         """For a buffer that has no strides yet."""
@@ -119,3 +139,23 @@ class Load(Value):
         self.fallback = fallback
         self.anchors = anchors
         self.place = place
+
+
+class Gather(Value):
+    """The elements at a vector of i32 offsets. A lane where `mask` fails reads nothing, and is 0."""
+
+    def __init__(self, memory: Memory, offsets: Value, mask: Value, anchors: tuple[Value, ...]) -> None:
+        super().__init__(memory.dtype.compute, (offsets, mask, *anchors))
+        self.reads = True
+        self.memory = memory
+
+
+class Shuffled(Value):
+    """Does a load by picking each lane from the few adjacent elements that start at `offset`."""
+
+    def __init__(self, load: Load, offset: Poly, picks: tuple[int, ...]) -> None:
+        super().__init__(load.dtype)
+        self.leaves, self.lane, self.reads, self.mutable = load.leaves, load.lane, True, load.mutable
+        self.memory = load.memory
+        self.offset = offset
+        self.picks = picks

@@ -10,7 +10,9 @@ from tilewright.backends.c.graph.memory import Memory
 from tilewright.backends.c.graph.prove import multiple
 from tilewright.backends.c.graph.reductions import COMBINE, carry, identity, is_float_sum
 from tilewright.backends.c.graph.statements import Allocate, Block, Nest, Range, Write
-from tilewright.backends.c.graph.values import Axis, Poly, Reduce, Symbol, Value
+from tilewright.backends.c.graph.values import ONE, Axis, Place, Poly, Reduce, Symbol, Value
+
+ANY_ALIGNMENT = 1024  # until a picked tile has its size, its start may be aligned as any pass would like
 
 
 def cut(axis: Axis, size: Poly, hint: int) -> tuple[Range, Axis]:
@@ -22,6 +24,16 @@ def cut(axis: Axis, size: Poly, hint: int) -> tuple[Range, Axis]:
     stop.hint = start.hint + hint
     piece = Axis(axis.name, Poly.of(start), Poly.of(stop), hint, size.constant)
     return Range(start, axis.start, axis.stop, size, piece), piece
+
+
+def picked_tiles(axis: Axis, place: Place) -> Range:
+    """The range that cuts an axis into tiles whose size is yet to be picked."""
+    tiles, tile = cut(axis, Poly.of(Symbol.size(f"{axis.name}_size", ONE)), axis.hint)
+    tiles.counter.multiple = math.gcd(multiple(axis.start), ANY_ALIGNMENT)
+    tile.picked, tile.most = True, axis.most
+    for leaf in (tile, *tiles.symbols):
+        leaf.place = place
+    return tiles
 
 
 class PartialResults:
@@ -36,7 +48,7 @@ class PartialResults:
         self.buffers = [self.partial, self.totals] if self.totals else [self.partial]
 
     def start(self) -> Block:
-        clear = self.nest.sibling([Write.into(buffer, identity(self.core)) for buffer in self.buffers])
+        clear = self.nest.sibling([Write.into(buffer, identity(self.core, buffer.dtype)) for buffer in self.buffers])
         return [*(Allocate(self.nest.span, buffer) for buffer in self.buffers), clear]
 
     def step(self, to_pieces: Rewrite) -> Nest:

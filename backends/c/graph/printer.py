@@ -6,16 +6,17 @@ from collections.abc import Iterable, Iterator
 
 from tilewright.backends.c.graph import loops
 from tilewright.backends.c.graph import statements as st
-from tilewright.backends.c.graph.memory import Load, Memory
+from tilewright.backends.c.graph.memory import Gather, Load, Memory, Shuffled
 from tilewright.backends.c.graph.values import (
     Accumulation,
+    Across,
     Apply,
     Constant,
     Convert,
-    Fold,
     Lane,
     Leaf,
     Poly,
+    Resize,
     Sum,
     Value,
 )
@@ -62,13 +63,19 @@ def _value(value: Value, depth: int = _SHOWN_DEPTH) -> str:
         index_depth = min(depth - 1, _SHOWN_INDEX_DEPTH)
         text = f"{value.memory.name}[{', '.join(format_poly(index, index_depth) for index in value.indices)}]"
         return f"({text} else {_value(value.fallback, depth - 1)})" if value.fallback else text
+    if isinstance(value, Shuffled):
+        return f"{value.memory.name}[{format_poly(value.offset)} + {list(value.picks)}]"
+    if isinstance(value, Gather):
+        return f"({value.memory.name}[{_value(value.args[0], depth - 1)}] if {_value(value.args[1], depth - 1)})"
     args = ", ".join(_value(arg, depth - 1) for arg in value.args)
+    if isinstance(value, Resize):
+        return f"{value.dtype} lanes({args})"
     if isinstance(value, Accumulation):
         return f"{type(value).__name__.lower()} {value.op}({args}; {names(value.over)})"
     if isinstance(value, Convert):
         return f"{'bits as ' if value.bits_of else ''}{value.to}({args})"
-    if isinstance(value, Fold):
-        return f"fold {value.op}({args})"
+    if isinstance(value, Across):
+        return f"{value.kind} {value.op}({args})"
     assert isinstance(value, Apply)
     return f"{value.op}({args})"
 
@@ -118,6 +125,8 @@ def _statement(s: st.Statement) -> Iterator[str]:
             yield f"allocate {format_memory(s.memory)}{' on the stack' if s.on_stack else ''}"
         case st.Check():
             yield f"check {s.memory.name}: {', '.join(f'{format_poly(guard)} >= 0' for guard in s.guards)}"
+        case st.Several():
+            yield from (line for statement in s.body for line in _statement(statement))
         case st.Fail():
             yield "fail"
         case st.Print():

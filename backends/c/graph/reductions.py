@@ -11,8 +11,8 @@ from tilewright.dsl.types import DType
 COMBINE = {"sum": "add", "dot": "add", "prod": "mul", "max": "maximum", "min": "minimum", "any": "or", "all": "and"}
 
 
-def identity(core: Accumulation) -> Constant:
-    dtype = core.dtype
+def identity(core: Accumulation, dtype: DType) -> Constant:
+    """As the type of the accumulator, which may be narrower than the result's."""
     if core.op in ("max", "min") and dtype is not DType.bool:
         least, greatest = (-math.inf, math.inf) if dtype.is_float else dtype.limits
         return constant(least if core.op == "max" else greatest, dtype)

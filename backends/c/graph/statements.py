@@ -35,6 +35,14 @@ class Nothing(Statement):
     """Keeps the place of a statement that a pass has dropped, until `fuse`."""
 
 
+class Several(Statement):
+    """Keeps several statements in the place of one, until `fuse`."""
+
+    def __init__(self, span: Span, body: Block) -> None:
+        super().__init__(span, body)
+        self.body = body
+
+
 class Write(NamedTuple):
     """Puts `value` in a memory, or in a scalar variable."""
 
@@ -87,9 +95,11 @@ class Nest(Statement):
         self.kept: list[Write] = []
         self.vector: Axis | None = None
         self.lanes = 1
+        self.folded: Axis | None = None  # a short axis inside the vector axis; whole vectors run through both
         self.rows: tuple[Axis, ...] = ()  # if the core is to be a register-tiled product, the axes of its rows
         self.cycles = 0.0  # an estimate, for each point of its axes and the reduced ones
         self.prefetches: list[Load] = []
+        self.is_contended = False  # other threads update the same elements with `atomic`
         self.is_epilogue = False  # it finishes one row of a product's register tile
 
     def values(self) -> Iterator[Value]:
@@ -312,8 +322,4 @@ class Graph:
         self.body: Block = []
         self.facts = Facts()
         self.interleaved = False  # the C compiler is asked to interleave chains of dependent instructions
-
-    @property
-    def vector_elements(self) -> int:
-        """The most lanes that any nest has."""
-        return self.target.lanes(DType.f32)
+        self.vector_elements = target.lanes(DType.f32)  # no nest has more lanes, once they are chosen

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from tilewright.backends.c.graph.algebra import Rewrite
+from tilewright.backends.c.graph.loops import Alias
 from tilewright.backends.c.graph.memory import Load, Memory
 from tilewright.backends.c.graph.statements import (
     Allocate,
@@ -102,6 +103,8 @@ def declared_in(block: Block) -> set[Value | Memory]:
             found.add(statement.symbol)
         elif isinstance(statement, Allocate):
             found.update([statement.memory, *(symbol for symbol, _ in statement.memory.definitions)])
+        elif isinstance(statement, Alias):
+            found.add(statement.memory)
         elif isinstance(statement, Loop):
             found.update(symbol for r in statement.ranges for symbol in r.symbols)
             found.update(atom for r in statement.ranges if r.picked for atom in r.step.atoms)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from tilewright.dsl.diagnostics import Span
 from tilewright.dsl.ir import Number
@@ -43,6 +43,7 @@ class Value:
         self.reads: bool = any(arg.reads for arg in args)  # from memory
         self.mutable: bool = any(arg.mutable for arg in args)  # it reads a variable that is assigned again
         self.bits = math.inf  # a bound on the magnitude of an i64
+        self.interval: tuple[int, int] | None = None  # kept by `intervals.interval`
 
     @property
     def bounded(self) -> bool:
@@ -78,6 +79,7 @@ class Symbol(Leaf):
         super().__init__(name, dtype, low, high)
         self.hint = LARGE
         self.most: int | None = None  # a bound that the variant promises
+        self.promised: tuple[int, int] | None = None  # and its least and greatest value, however far apart
         self.multiple = 1  # a known divisor
         self.definition: Value | None = None  # what it is set to, if that happens once
 
@@ -119,6 +121,7 @@ class Axis(Leaf):
         self.hint = hint if self.fixed is None else self.fixed
         self.most = most if self.fixed is None else self.fixed
         self.picked = False  # it is a tile whose size the compiler picks
+        self.widens: Axis | None = None  # the axis of which it is a copy with a margin
 
     @property
     def extent(self) -> Poly:
@@ -185,6 +188,13 @@ class Convert(Value):
         self.bits = math.inf if value.dtype.is_float else value.dtype.bits
 
 
+class Resize(Value):
+    """An integer in lanes of another width, even of 8 or 16 bits. It keeps the low bits, or extends by its sign."""
+
+    def __init__(self, value: Value, dtype: DType) -> None:
+        super().__init__(dtype, (value,))
+
+
 class Accumulation(Value):
     """Combines elements along `over`. `op` is one of the IR's reductions, or "dot", which has two operands."""
 
@@ -212,13 +222,18 @@ class Scan(Accumulation):
         self.axes = merged(self.axes, over)
 
 
-class Fold(Value):
-    """The lanes of a vector, combined by a binary operation into a scalar."""
+class Across(Value):
+    """Works across the lanes of a vector.
 
-    def __init__(self, op: str, vector: Value) -> None:
+    "fold" combines them by `op` into a scalar, "prefix" combines each with those before it; "last" repeats the last.
+    """
+
+    def __init__(self, kind: Literal["fold", "prefix", "last"], op: str, vector: Value) -> None:
         super().__init__(vector.dtype, (vector,))
+        self.kind = kind
         self.op = op
-        self.lane = None
+        if kind == "fold":
+            self.lane = None
 
 
 def varying(axes: Iterable[Axis]) -> tuple[Axis, ...]:

@@ -96,7 +96,8 @@ class _Verifier:
         for write in writes:
             target = write.target
             self.expect((write.root or target) in live, f"{target.name} is unknown", s)
-            self.expect(write.value.dtype is target.dtype.compute, f"{target.name} gets a {write.value.dtype}", s)
+            fits = write.value.dtype in (target.dtype, target.dtype.compute)
+            self.expect(fits, f"{target.name} gets a {write.value.dtype}", s)
         self.uses(s, (value for write in writes for value in write.results + write.index_atoms), live)
 
     def uses(self, s: st.Statement, values: Iterable[Value], live: _Live) -> None:

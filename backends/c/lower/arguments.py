@@ -8,23 +8,26 @@ from tilewright.backends.c.graph.addresses import digit_counts
 from tilewright.backends.c.graph.memory import Dim, Memory, Strand
 from tilewright.backends.c.graph.statements import Graph
 from tilewright.backends.c.graph.values import LARGE, ZERO, Poly, Symbol, product
-from tilewright.backends.c.variant import SHORT, Extent, Variant
+from tilewright.backends.c.variant import MIDDLE, SHORT, SMALL_SPAN, Extent, Variant
 from tilewright.dsl import ir
 
-_SHORT_HINT = 8  # the middle of the short sizes
+_HINTS: dict[Extent, int] = {"short": 8, "middle": 32, "long": LARGE, "huge": 1 << 16}  # a typical size of each class
+_BOUNDS: dict[Extent, int] = {"short": SHORT, "middle": MIDDLE}
 
 
-def size_symbol(name: str, kind: Extent) -> Symbol:
+def size_symbol(name: str, kind: Extent, fits_i32: bool) -> Symbol:
     symbol = Symbol.size(name, ZERO)
     symbol.never_negative = True
-    if kind == "short":
-        symbol.hint, symbol.most = _SHORT_HINT, SHORT
+    symbol.hint, symbol.most = _HINTS[kind], _BOUNDS.get(kind)
+    if symbol.most or fits_i32:
+        symbol.promised = 0, symbol.most or SMALL_SPAN
     return symbol
 
 
 class Arguments:
     def __init__(self, kernel: ir.Kernel, variant: Variant, graph: Graph) -> None:
         self.graph = graph
+        self.fits_i32 = variant.fits_i32
         self.forms = dict(zip(kernel.tensors, variant.tensors))
         self.extents: list[Poly] = []
         names = {
@@ -37,7 +40,7 @@ class Arguments:
             if isinstance(kind, int):
                 self.extents.append(Poly.of(kind))
             else:
-                graph.geometry.append(size_symbol(names[position], kind))
+                graph.geometry.append(size_symbol(names[position], kind, variant.fits_i32))
                 self.extents.append(Poly.of(graph.geometry[-1]))
 
     def extent(self, tensor: ir.Tensor, dim: int) -> Poly:
@@ -72,5 +75,6 @@ class Arguments:
         ]
         assert tensor.role in ("input", "mut", "output")
         memory = Memory(tensor.name, tensor.dtype, tensor.role, filled)
+        memory.fits_i32 = self.fits_i32
         self.graph.tensors.append(memory)
         return memory

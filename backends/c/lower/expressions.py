@@ -5,6 +5,7 @@ from __future__ import annotations
 from tilewright.backends.c.graph import algebra
 from tilewright.backends.c.graph.addresses import arrange, offset_of, plain_layout
 from tilewright.backends.c.graph.algebra import apply, constant, convert, value_of
+from tilewright.backends.c.graph.intervals import holds, poly_interval
 from tilewright.backends.c.graph.memory import Dim, Memory
 from tilewright.backends.c.graph.values import ZERO, Accumulation, Axis, Poly, Reduce, Scan, Symbol, Value
 from tilewright.backends.c.lower.context import Context
@@ -77,7 +78,7 @@ def _position_of_extreme(cx: Context, e: ir.Reduce) -> Value:
     if value.dtype.is_float:
         found = apply("or", found, apply("isnan", value))
     coordinate = cx.source_axes[e.over[0]].coordinate
-    dtype = DType.i32 if cx.graph.facts.fits_i32(coordinate, cx.here) else DType.i64
+    dtype = DType.i32 if holds(DType.i32, poly_interval(coordinate), poly_interval(coordinate + 1)) else DType.i64
     nowhere = constant(dtype.limits[1], dtype)
     positions = apply("where", found, convert(value_of(coordinate), dtype), nowhere)
     first = accumulate(cx, e.span, Reduce("min", (positions,), over))

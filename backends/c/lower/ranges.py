@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilewright.backends.c.graph.algebra import integer, value_of
+from tilewright.backends.c.graph.pieces import ANY_ALIGNMENT
 from tilewright.backends.c.graph.prove import estimate, multiple, nonnegative
 from tilewright.backends.c.graph.statements import Loop, Range
 from tilewright.backends.c.graph.values import ONE, ZERO, Axis, Poly, Symbol, Value
@@ -13,8 +14,6 @@ from tilewright.backends.c.lower.failures import check_countable
 from tilewright.backends.c.variant import TINY
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import Span
-
-_ANY_ALIGNMENT = 1024  # until a picked tile has its size, its start may be aligned as any pass would like
 
 
 def define_axis(cx: Context, span: Span, source: ir.Axis, start: Poly, stop: Poly) -> None:
@@ -62,7 +61,7 @@ def _tile(cx: Context, loop: Loop, name: str, start: Poly, stop: Poly, size: Pol
             loop.whole_axes.append(whole)
             return whole
         step = Poly.of(Symbol.size(f"{name}_size", ONE))
-        counter = _counter(cx, f"{name}_start", start, stop, step * _ANY_ALIGNMENT, True)
+        counter = _counter(cx, f"{name}_start", start, stop, step * ANY_ALIGNMENT, True)
         hint, most = whole.hint, whole.most
     else:
         if whole.fixed and whole.fixed <= (size.constant or 0):
@@ -114,10 +113,50 @@ def _new_axis(cx: Context, name: str, start: Poly, stop: Poly) -> Axis:
 
 
 def _strand_extents(cx: Context, source: ir.Axis, start: Poly, stop: Poly) -> tuple[Poly, ...]:
-    """The extents into which an axis is split, if it runs over the whole of a `*B` group."""
+    """The extents into which an axis is split: a `*B` group's, or those that make its `//` and `%` plain axes."""
     if start != ZERO or source in cx.usage.unsplit_axes:
         return ()
-    return cx.strand_extents.get(stop, ())
+    if stop in cx.strand_extents:
+        return cx.strand_extents[stop]
+    extents: list[Poly] = []
+    left, taken = _spelt_out(stop), ONE
+    divisors = [divisor for e in cx.usage.divisors.get(source, ()) if (divisor := _known(cx, e))]
+    for divisor in sorted(divisors, key=lambda divisor: (len(divisor.atoms), estimate(divisor))):
+        digit = _exact_quotient(divisor, taken)
+        rest = digit and _exact_quotient(left, digit)
+        if digit and rest and digit != ONE and not _divides_vectors(digit):
+            extents.insert(0, digit)
+            left, taken = rest, divisor
+    return (left, *extents) if extents else ()
+
+
+def _divides_vectors(digit: Poly) -> bool:
+    """Such a block needs no split: a vector lies within one, or spans several whole ones."""
+    return digit.constant is not None and digit.constant & (digit.constant - 1) == 0 and digit.constant > TINY
+
+
+def _known(cx: Context, e: ir.Expr) -> Poly | None:
+    """A product of sizes and positive constants that can be computed already."""
+    if isinstance(e, ir.Const):
+        return Poly.of(int(e.value)) if e.value > 0 else None
+    if isinstance(e, ir.Read) and e.var in cx.usage.sizes and e.var in cx.names:
+        return _spelt_out(Poly.of(cx.names[e.var]))
+    if isinstance(e, ir.Apply) and e.op == "mul":
+        a, b = (_known(cx, arg) for arg in e.args)
+        return a and b and a * b
+    return None
+
+
+def _spelt_out(size: Poly) -> Poly:
+    return size.map(
+        lambda atom: atom.definition if isinstance(atom, Symbol) and atom.definition and atom.is_size else atom
+    )
+
+
+def _exact_quotient(a: Poly, b: Poly) -> Poly | None:
+    if len(a.terms) != 1 or len(b.terms) != 1 or not nonnegative(a) or not nonnegative(b):
+        return None
+    return integer("floordiv", a, b) if integer("mod", a, b) == ZERO else None
 
 
 def _flatten(coordinates: Sequence[Poly], extents: Sequence[Poly]) -> Poly:

@@ -42,11 +42,9 @@ class _Lowering:
         for var in kernel.scalars:
             cx.names[var] = symbol = Symbol(var.name, var.dtype)
             if var in self.variant.small_scalars:
-                symbol.bits = SMALL_SCALAR_BITS
+                symbol.bits, symbol.promised = SMALL_SCALAR_BITS, (-(2**SMALL_SCALAR_BITS), 2**SMALL_SCALAR_BITS)
             cx.graph.scalars.append(symbol)
         self.prologue()
-        if self.variant.sizes_fit_i32:
-            cx.graph.facts.i32_sizes = list(dict.fromkeys(Poly.of(cx.names[var]) for var in self.size_kinds))
         for tensor in kernel.tensors:
             shape = [lower_poly(cx, size) for size in tensor.shape if isinstance(size, ir.Expr)]
             cx.adopt(tensor, cx.arguments.memory(tensor, shape))
@@ -149,7 +147,7 @@ class _Lowering:
             if size.atom:
                 self.rename(size.atom, s.var.name)
             return value_of(size)
-        symbol = size_symbol(s.var.name or "size", kind)
+        symbol = size_symbol(s.var.name or "size", kind, self.variant.fits_i32 and s.var in self.size_kinds)
         symbol.low = symbol.high = size
         symbol.multiple = multiple(size) or 1
         self.named.add(symbol)
@@ -180,7 +178,7 @@ class _Lowering:
         cx = self.cx
         value = lower_value(cx, item)
         buffer = Memory.over("printed", item.dtype, cx.axes(item.axes))
-        arrange(buffer, plain_layout(range(len(buffer.axes))), cx.graph.vector_elements)
+        arrange(buffer, plain_layout(range(len(buffer.axes))), cx.graph.target.vector_bytes)
         cx.add(Allocate(item.span, buffer))
         cx.write(item.span, buffer.axes, Write.into(buffer, value))
         return buffer

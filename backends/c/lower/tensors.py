@@ -28,7 +28,7 @@ def allocate(cx: Context, s: ir.Alloc) -> None:
             dims.append(Dim(ZERO, lower_poly(cx, size)))
     memory = Memory(tensor.name, tensor.dtype, "scratch", dims)
     memory.private = cx.in_parallel
-    may_pad = tensor.layout is None and tensor not in cx.usage.viewed
+    memory.may_be_rearranged = may_pad = tensor.layout is None and tensor not in cx.usage.viewed
     arrange(memory, tensor.layout or plain_layout(range(len(dims))), cx.graph.vector_elements if may_pad else 0)
     cx.adopt(tensor, memory)
     cx.add(Allocate(s.span, memory))

@@ -20,10 +20,14 @@ class Usage:
         self.cells: dict[ir.Stmt, list[ir.Var]] = {}  # variables that need storage, by the statement that follows it
         self.changes: dict[ir.Stmt, list[ir.Var | ir.Tensor]] = {}  # what each loop writes
         self.unsplit_axes: set[ir.Axis] = set()  # those that must stay one run of coordinates
+        self.divisors: dict[ir.Axis, list[ir.Expr]] = {}  # by which each axis's coordinate is divided
+        self.sizes = {statement.var for statement in kernel.prologue if isinstance(statement, ir.Size)}
         self._roots = ir.view_roots(kernel.body)
         self.viewed = set(self._roots.values())
         self._uses: dict[ir.Var, list[_Use]] = {}
+        self._cut_again: set[ir.Axis] = set()
         self._visit(kernel.prologue + kernel.body, ())
+        self.divisors = {axis: found for axis, found in self.divisors.items() if axis not in self._cut_again}
         for var, uses in self._uses.items():
             self._find_cell(var, uses)
 
@@ -32,6 +36,11 @@ class Usage:
             for expression in ir.expressions(statement):
                 if isinstance(expression, ir.Read):
                     self._uses.setdefault(expression.var, []).append(_Use(nesting, statement, False))
+                elif isinstance(expression, ir.Apply) and expression.op in ("floordiv", "mod"):
+                    if isinstance(dividend := expression.args[0], ir.Coord):
+                        self.divisors.setdefault(dividend.axis, []).append(expression.args[1])
+                elif isinstance(expression, ir.Bound):
+                    self._cut_again.add(expression.axis)
                 elif isinstance(expression, ir.Scan):
                     self.unsplit_axes.add(expression.over)
             match statement:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tilewright.backends.c.analyses.placement import Host, Placement
 from tilewright.backends.c.graph.addresses import whole
 from tilewright.backends.c.graph.algebra import Rewrite
-from tilewright.backends.c.graph.statements import Allocate, Block, Graph, Nest, Nothing, Write
+from tilewright.backends.c.graph.statements import Allocate, Block, Graph, Nest, Nothing, Several, Write
 from tilewright.backends.c.graph.values import Place, Value
 from tilewright.backends.c.schedule.decisions import Stored
 from tilewright.backends.c.schedule.value import Schedule
@@ -21,12 +21,14 @@ def _rebuild(block: Block, path: Place, placement: Placement) -> None:
     for index, statement in enumerate(block):
         for host in sorted(placement.added.get((*path, index), []), key=lambda host: host.order):
             result += _finished(host, placement)
-        if statement in placement.hosts:
-            result += _finished(placement.hosts[statement], placement)
-        elif not isinstance(statement, Nothing):
-            result.append(statement)
         for arm, inner in enumerate(statement.blocks):
             _rebuild(inner, (*path, index, arm), placement)
+        if statement in placement.hosts:
+            result += _finished(placement.hosts[statement], placement)
+        elif isinstance(statement, Several):
+            result += statement.body
+        elif not isinstance(statement, Nothing):
+            result.append(statement)
     block[:] = result
 
 

@@ -11,15 +11,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
 
-from tilewright.backends.c.analyses.edges import Body, interior
+from tilewright.backends.c.analyses.edges import Body, interior, runs_through
 from tilewright.backends.c.analyses.lanes import needs_mask
-from tilewright.backends.c.graph.algebra import compare, integer, substitution, value_of
+from tilewright.backends.c.analyses.widths import accumulator_type
+from tilewright.backends.c.graph.algebra import all_of, compare, integer, substitution, value_of
 from tilewright.backends.c.graph.builder import Builder, Coordinates
+from tilewright.backends.c.graph.intervals import poly_interval
 from tilewright.backends.c.graph.loops import Accumulate, Carry, Copies, Poll, Prefetch, Reduction, Store
 from tilewright.backends.c.graph.memory import Load
 from tilewright.backends.c.graph.statements import Block, Graph, Nest
 from tilewright.backends.c.graph.traversal import replace_each
 from tilewright.backends.c.graph.values import ONE, ZERO, Axis, Lane, Poly, Scan, Symbol, merged
+from tilewright.backends.c.machine import Target
 from tilewright.backends.c.schedule.decisions import AxisLoop, Interleaving, Loops
 from tilewright.backends.c.schedule.sites import axis_names, decided
 from tilewright.backends.c.schedule.value import Schedule
@@ -35,11 +38,12 @@ _Inside: TypeAlias = Callable[[list[Coordinates], Body], None]
 def partition(graph: Graph, schedule: Schedule) -> None:
     graph.interleaved = schedule.find(Interleaving, "kernel") == Interleaving(True)
     plans = decided(Nest, Loops, graph, schedule)
-    replace_each(Nest, graph.body, lambda nest: _NestLoops(nest, plans.get(nest, Loops(()))).write())
+    replace_each(Nest, graph.body, lambda nest: _NestLoops(nest, plans.get(nest, Loops(())), graph.target).write())
 
 
 class _NestLoops:
-    def __init__(self, nest: Nest, plan: Loops) -> None:
+    def __init__(self, nest: Nest, plan: Loops, target: Target) -> None:
+        self.least_bits = 8 * target.vector_bytes // nest.lanes
         self.nest, self.plan, self.vector = nest, plan, nest.vector
         self.b = Builder(nest.span)
         names = axis_names(nest.all_axes)
@@ -70,6 +74,8 @@ class _NestLoops:
         reduction.chains, reduction.carries = self.plan.chains, self.plan.carries
         if self.vector in self.reduced:
             reduction.across = Lane(self.nest.lanes)
+        if body.lane or reduction.across:
+            reduction.dtype = accumulator_type(core, self.least_bits)
         b.add(reduction)
         with b.inside(reduction.body):
             if self.plan.carries:  # where a sum carries must not depend on the results before it
@@ -80,7 +86,9 @@ class _NestLoops:
         core = body.core
         assert core is not None
         self.prefetch(body)
-        self.b.add(Accumulate(self.b.span, core, body.kept, body.writes if isinstance(core, Scan) else [], body.lane))
+        step = Accumulate(self.b.span, core, body.kept, body.writes if isinstance(core, Scan) else [], body.lane)
+        step.along_lanes = isinstance(core, Scan) and self.vector in self.reduced
+        self.b.add(step)
 
     def prefetch(self, body: Body) -> None:
         if body.lane and not body.lane.count:
@@ -97,7 +105,11 @@ class _NestLoops:
         lanes = self.nest.lanes if axis is self.vector else 1
 
         def step(position: Poly, count: int, body: Body) -> None:
-            first = axis.start + position + (body.lane if axis is self.vector and body.lane else 0)
+            lane = body.lane if axis is self.vector else None
+            if lane and self.nest.folded and not lane.count and self.is_one_run(body, axis, self.nest.folded):
+                self.folded_step(axes, axis.start + position, count, copies, body, innermost)
+                return
+            first = axis.start + position + (lane or 0)
             statement = Copies(self.b.span, axis, first, count, lanes, [])
             statement.chained = axis is self.vector and axis in self.reduced
             self.b.add(statement)
@@ -108,19 +120,41 @@ class _NestLoops:
         if loop.unrolled:
             step(ZERO, axis.fixed or 0, body)
             return
-        edges = self.edges(axis, body, copies) if loop.partitioned else {}
+        segment = Symbol.size(f"{axis.name}_segment", ZERO)  # where the loop last looked for an interior
+        clamps = body.clamps(axis, axis.start + segment) if axis is self.vector else {}
+        edges = self.edges(axis, body.margins(clamps), copies) if loop.partitioned else {}
         with self.runs(axis, loop) as (start, stop):
             if axis is not self.vector and not edges and loop.factor == 1:
                 position = Symbol.size(axis.name, ZERO)
+                position.promised = 0, poly_interval(axis.extent)[1]
                 with self.b.loop(position, start, stop):
                     step(Poly.of(position), 1, body)
                 return
             parts = _Parts(self.b, axis, lanes, axis is self.vector, self.masked, stop, step)
             self.b.declare(parts.cursor, start)
-            if edges:
-                parts.with_edges(body, edges, self.factor_with_edges(axis, edges))
+            if edges or loop.scalar_edges:
+                inside, factor = body.in_interior(edges, axis, clamps), self.factor_with_edges(axis, edges)
+                parts.with_edges(body, inside, edges, segment, factor, loop.scalar_edges)
             else:
                 parts.without_edges(body, loop)
+
+    def is_one_run(self, body: Body, vector: Axis, folded: Axis) -> bool:
+        return all(runs_through(offset, vector, folded) for write in body.writes for offset in write.indices)
+
+    def folded_step(
+        self, axes: Sequence[Axis], first: Poly, count: int, copies: list[Coordinates], body: Body, innermost: _Inside
+    ) -> None:
+        """Takes whole vectors through the first two axes at once, as through the pixels of a row and their channels."""
+        vector, folded, *others = axes
+        assert body.lane and folded.fixed
+        b, lanes, vectors = self.b, body.lane.lanes, count * folded.fixed
+        run = Axis(f"{vector.name}_{folded.name}", ZERO, Poly.of(vectors * lanes), 0)
+        inner = Copies(b.span, run, Poly.of(body.lane), vectors, lanes, [])
+        b.add(Copies(b.span, vector, first, 1, 0, [inner]))
+        points = [{vector: value_of(first), run: value_of(inner.first + i * lanes)} for i in range(vectors)]
+        more = [copy | point for copy in copies for point in points]
+        with b.inside(inner.body):
+            self.nested(others, more, body.merged(vector, folded, run), innermost)
 
     @contextmanager
     def runs(self, axis: Axis, loop: AxisLoop) -> Iterator[tuple[Poly, Poly]]:
@@ -153,13 +187,13 @@ class _NestLoops:
             return 1  # the interior moves with the results that share a step, so it must add as the edges do
         return self.loops[axis].factor
 
-    def edges(self, axis: Axis, body: Body, copies: list[Coordinates]) -> _Edges:
+    def edges(self, axis: Axis, margins: list[Poly], copies: list[Coordinates]) -> _Edges:
         if not axis.bounded:
             return {}
         position = self.order.index(axis)
         outside, inside = self.order[:position], self.order[position + 1 :]
         edges: _Edges = {}
-        for margin in body.margins(axis if axis is self.vector else None):
+        for margin in margins:
             later = [other for other in margin.axes if other in inside]
             if any(self.settles_its_own(other) for other in later):
                 continue
@@ -208,16 +242,39 @@ class _Parts:
             with self.b.loop(self.cursor, None, self.stop, Poly.of(self.lanes)):
                 self.step(body, 1, self.lanes, self.masked)
 
-    def with_edges(self, body: Body, edges: _Edges, factor: int) -> None:
-        b, cursor = self.b, Poly.of(self.cursor)
+    def with_edges(self, body: Body, inside: Body, edges: _Edges, segment: Symbol, factor: int, scalar: bool) -> None:
+        """Each turn takes the interior if it has come to it, and then one step of an edge."""
+        b, cursor, lanes = self.b, Poly.of(self.cursor), self.lanes
         low, high = interior(self.axis, [margin for least in edges.values() for margin in least])
         if self.stop != self.axis.extent:
             high = integer("minimum", high, self.stop)
-        with b.loop(self.cursor, None, self.stop, Poly.of(self.lanes)):
-            with b.when(compare("ge", cursor, low)):
-                self.whole_steps(body.in_interior(edges, self.axis), factor, high, self.lanes)
+        with b.loop(self.cursor, None, self.stop, ONE if scalar else Poly.of(lanes)):
+            if any(segment in margin.leaves for margin in edges):
+                b.declare(segment, self.cursor)
+            if scalar:
+                self.overlapping_steps(inside, low, high)
+            else:
+                with b.when(compare("ge", cursor, low)):
+                    self.whole_steps(inside, factor, high, lanes)
             with b.when(compare("lt", cursor, self.stop)):
-                self.step(body, 1, self.lanes, self.masked)
+                if scalar:
+                    self.write_step(Poly.of(self.position(cursor, 1)), 1, body)
+                else:
+                    self.step(body, 1, lanes, self.masked)
+
+    def overlapping_steps(self, body: Body, low: Poly, high: Poly) -> None:
+        """The last vector goes back over some elements, so as to end with the interior."""
+        b, cursor, lanes = self.b, Poly.of(self.cursor), self.lanes
+        with b.when(all_of([compare("ge", cursor, low), compare("le", cursor + lanes, high)])):
+            with b.loop(self.cursor, None, high, Poly.of(lanes)):
+                position = self.position(integer("minimum", cursor, high - lanes), 1)
+                self.write_step(Poly.of(position), 1, body._replace(lane=Lane(lanes)))
+            b.assign(self.cursor, high)
+
+    def position(self, value: Poly, alignment: int) -> Symbol:
+        position = self.b.declare(Symbol.size(self.axis.name, ZERO), value)
+        position.multiple, position.promised = alignment, (0, poly_interval(self.axis.extent)[1])
+        return position
 
     def whole_steps(self, body: Body, factor: int, stop: Poly, alignment: int) -> None:
         width = factor * self.lanes
@@ -225,8 +282,7 @@ class _Parts:
             self.step(body, factor, alignment, masked=False)
 
     def step(self, body: Body, count: int, alignment: int, masked: bool) -> None:
-        position = self.b.declare(Symbol.size(self.axis.name, ZERO), self.cursor)
-        position.multiple = alignment
+        position = self.position(Poly.of(self.cursor), alignment)
         if self.is_vector:
             real = None
             if masked:

@@ -25,7 +25,7 @@ def _loops(copy: Transpose) -> Block:
     others = memory_order(without(copy.axes, (across, *along)), [target, source])
     units, length = unit_coordinates(copy.axes), point_count(along)
     target_row, source_row = distance(target.offset, along), distance(source.offset, [across])
-    is_padded = target.memory.kind == "buffer"
+    is_padded = target.memory.is_padded
 
     with b.when(all_of([compare("gt", length, 0), copy.write.condition or truth(True)])), b.fence():
         [target_rows] = b.tabulate(along, {f"{target.memory.name}_rows": target_row}, units).values()

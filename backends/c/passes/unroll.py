@@ -4,13 +4,23 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tilewright.backends.c.graph.algebra import Rewrite, compare, constant, substitution, value_of
+from tilewright.backends.c.graph.algebra import (
+    Rewrite,
+    all_of,
+    apply,
+    compare,
+    constant,
+    resize,
+    substitution,
+    value_of,
+)
 from tilewright.backends.c.graph.builder import Builder, Coordinates
+from tilewright.backends.c.graph.intervals import interval
 from tilewright.backends.c.graph.loops import Accumulate, Carry, Copies, Prefetch, Reduction, Store
 from tilewright.backends.c.graph.memory import CACHE_LINE, Load
 from tilewright.backends.c.graph.reductions import COMBINE, carry, identity
 from tilewright.backends.c.graph.statements import Block, Graph, Write
-from tilewright.backends.c.graph.values import ZERO, Accumulation, Apply, Fold, Lane, Poly, Symbol, Value
+from tilewright.backends.c.graph.values import ZERO, Accumulation, Across, Apply, Lane, Poly, Symbol, Value
 
 
 class _Copy(NamedTuple):
@@ -50,7 +60,7 @@ def _expand(block: Block, copies: list[_Copy], results: list[_Accumulators]) -> 
                 # All results take one step before any takes the next, so that a shared load is not kept for long.
                 each = len(copies) // len(results)
                 for copy in (copy for step in range(each) for copy in copies[step::each]):
-                    _accumulate(b, s, copy, results[copy.result])
+                    (_scan_lanes if s.along_lanes else _accumulate)(b, s, copy, results[copy.result])
             case Carry():
                 for accumulators in results:
                     _carry(b, accumulators)
@@ -81,7 +91,7 @@ def _reduce(b: Builder, s: Reduction, copies: list[_Copy]) -> None:
     name = core.name or core.op
 
     def accumulator(name: str) -> Symbol:
-        return b.declare(Symbol.variable(name, core.dtype, s.across or s.lane), identity(core))
+        return b.declare(Symbol.variable(name, s.dtype, s.across or s.lane), identity(core, s.dtype))
 
     results = [
         _Accumulators([accumulator(name) for _ in range(s.chains)], accumulator(f"{name}_total") if s.carries else None)
@@ -97,20 +107,36 @@ def _reduce(b: Builder, s: Reduction, copies: list[_Copy]) -> None:
 
 def _accumulate(b: Builder, s: Accumulate, copy: _Copy, accumulators: _Accumulators) -> None:
     core, here = s.core, substitution(copy.coordinates)
-    accumulator, terms = accumulators.chains[copy.chain], tuple(map(here, core.args))
+    accumulator = accumulators.chains[copy.chain]
+    dtype = accumulator.dtype
+    terms = tuple(resize(here(term), dtype) for term in core.args)
     if s.kept:
         b.add(Store(b.span, [write.rewritten(here) for write in s.kept], s.lane))
     if core.op == "dot":
-        updated = Apply("muladd", core.dtype, (*terms, accumulator))
+        updated = Apply("muladd", dtype, (*terms, accumulator))
     else:
-        updated = Apply(COMBINE[core.op], core.dtype, (accumulator, *terms))
+        updated = Apply(COMBINE[core.op], dtype, (accumulator, *terms))
     if s.lane and s.lane.count and accumulator.lane is not s.lane:  # lanes past the end would be folded in
         is_real = compare("lt", Poly.of(s.lane), Poly.of(s.lane.count))
-        updated = Apply("where", core.dtype, (is_real, updated, accumulator))
+        updated = Apply("where", dtype, (is_real, updated, accumulator))
     b.assign(accumulator, updated)
     if s.writes:
         so_far = _result(b, core, accumulators, folds=False)
         b.add(Store(b.span, _with_result(s.writes, core, so_far, copy), s.lane))
+
+
+def _scan_lanes(b: Builder, s: Accumulate, copy: _Copy, accumulators: _Accumulators) -> None:
+    """Takes a vector of terms into a scan along that vector. Each lane of the accumulator has the result so far."""
+    core, here, [accumulator] = s.core, substitution(copy.coordinates), accumulators.chains
+    op, dtype = COMBINE[core.op], accumulator.dtype
+    if s.kept:
+        b.add(Store(b.span, [write.rewritten(here) for write in s.kept], s.lane))
+    terms = _snapshot(b, "terms", resize(here(core.args[0]), dtype), s.lane)
+    within = _snapshot(b, "within", Across("prefix", op, terms), s.lane)
+    so_far = _snapshot(b, core.name or core.op, Apply(op, dtype, (accumulator, within)), s.lane)
+    so_far.promised = interval(core)
+    b.assign(accumulator, Apply(op, dtype, (accumulator, Across("last", op, within))))
+    b.add(Store(b.span, _with_result(s.writes, core, resize(so_far, core.dtype), copy), s.lane))
 
 
 def _carry(b: Builder, accumulators: _Accumulators) -> None:
@@ -124,12 +150,19 @@ def _carry(b: Builder, accumulators: _Accumulators) -> None:
         b.assign(chain, constant(0, chain.dtype))
 
 
-def _result(b: Builder, core: Accumulation, accumulators: _Accumulators, folds: bool) -> Symbol:
+def _result(b: Builder, core: Accumulation, accumulators: _Accumulators, folds: bool) -> Value:
     op, lane = COMBINE[core.op], accumulators.chains[0].lane
     value = _combined(op, [*accumulators.chains, accumulators.total] if accumulators.total else accumulators.chains)
     if folds:
-        value, lane = Fold(op, value), None
-    return _snapshot(b, core.name or core.op, value, lane)
+        value, lane = Across("fold", op, value), None
+    result = _snapshot(b, core.name or core.op, value, lane)
+    if not core.dtype.is_integer:
+        return result
+    result.promised = interval(core)
+    if result.dtype is core.dtype or core.op not in ("max", "min"):
+        return resize(result, core.dtype)
+    has_terms = all_of(compare("gt", axis.extent, 0) for axis in core.over if not axis.picked)
+    return apply("where", has_terms, resize(result, core.dtype), identity(core, core.dtype))
 
 
 def _combined(op: str, symbols: list[Symbol]) -> Value:

@@ -14,6 +14,8 @@ def vectorise(graph: Graph, schedule: Schedule) -> None:
         names = axis_names(nest.all_axes)
         nest.vector, nest.lanes = names.find_optional(decision.axis), decision.lanes
         nest.rows, nest.cycles = names.find_each(decision.rows), decision.cycles
+        nest.folded = names.find_optional(decision.folded)
+        graph.vector_elements = max(graph.vector_elements, nest.lanes)
     for allocation, site in sites(Allocate, graph).items():
         buffer = allocation.memory
         if buffer.kind == "buffer" and not (buffer.dims and buffer.is_arranged):

@@ -22,7 +22,7 @@ typedef int tw_entry(tw_worker *worker, void *const *tensors, const int64_t *geo
 enum { TW_OK, TW_FAILED, TW_NO_MEMORY, TW_CANCELLED };
 enum { TW_MAX_VALUES = 64 };
 /* Every buffer is followed by this much room, because a kernel may read the widest vector from its last element. */
-enum { TW_SLACK_BYTES = 64 };
+enum { TW_SLACK_BYTES = 256 };
 
 /* Under AddressSanitizer, touching poisoned bytes is an error. */
 #ifdef __has_feature

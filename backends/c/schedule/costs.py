@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from tilewright.backends.c.analyses.access import SHUFFLED_STRIDES, Access, accesses
-from tilewright.backends.c.analyses.lanes import register_lanes, within_blocks
+from tilewright.backends.c.analyses.lanes import lane_bytes, possible_lanes, register_lanes
 from tilewright.backends.c.analyses.products import is_in_panels, operands, possible_rows
+from tilewright.backends.c.graph.addresses import is_dense_along
 from tilewright.backends.c.graph.memory import Load, Memory
 from tilewright.backends.c.graph.statements import Nest
 from tilewright.backends.c.graph.values import (
@@ -18,6 +19,7 @@ from tilewright.backends.c.graph.values import (
     Apply,
     Axis,
     Convert,
+    Poly,
     Scan,
     Sum,
     Value,
@@ -25,8 +27,11 @@ from tilewright.backends.c.graph.values import (
     varying,
 )
 from tilewright.backends.c.machine import Target
+from tilewright.backends.c.variant import TINY
 from tilewright.dsl.primitives import APPLY_OPS, CHEAP
+from tilewright.dsl.types import DType
 
+_COSTS_AS = {"exp_nonpositive": "exp", "muladd": "fma"}  # the operations that only the compiler makes
 _LONG_LATENCY = 8  # an operation that costs this much is a long chain of dependent instructions
 
 # Cycles for one vector, or for one scalar in scalar code.
@@ -38,6 +43,8 @@ _TRANSPOSED_STORE = 6.0  # its scattered rows must be fetched too
 _FOLD = 8.0  # to combine the lanes of an accumulator
 _LOOP = 3.0  # to start an innermost loop
 _DEPENDENT_ADD = 2.0  # where a single result leaves nothing to do while an addition finishes
+_REPEATED = 2.0  # a short load, and a shuffle that repeats its elements
+_SCAN_STEP = 1.0  # a shuffle and an addition, which double how far a scan has got in a vector
 # And for one lane.
 _STRIDED_LANE = 0.8
 _GATHERED_LANE = 1.5  # its offset is computed too
@@ -46,6 +53,8 @@ _GATHERED_LANE = 1.5  # its offset is computed too
 _ONE_VECTOR_WIDE = 1.5  # each broadcast feeds only one multiply-add
 _SEVERAL_COLUMN_AXES = 1.25  # one of them is likely to be short, and to leave lanes empty
 _FEW_ROWS = 1.2  # too few sums to hide their latency
+
+_CROWDING = 1.1  # a value in n registers costs n to this power, since others are then likely to spill
 
 _LEAST_DEPTH = 5  # points of the reduced axes that repay the call of a microkernel
 _UNROLLED_DEPTH = 8  # ordinary loops unroll up to this many fixed ones
@@ -61,7 +70,7 @@ def operation_cost(value: Value) -> float:
     if not value.axes:
         return 0
     if isinstance(value, Apply):
-        return APPLY_OPS["exp" if value.op == "exp_nonpositive" else value.op].cost
+        return APPLY_OPS[_COSTS_AS.get(value.op, value.op)].cost
     return CHEAP if isinstance(value, Convert | Load | Accumulation | Sum) else 0
 
 
@@ -80,6 +89,16 @@ class Option(NamedTuple):
     vector: Axis | None
     lanes: int
     rows: tuple[Axis, ...] = ()
+    folded: Axis | None = None
+
+
+class _Shape(NamedTuple):
+    """A way to fill vectors."""
+
+    vector: Axis
+    lanes: int
+    rows: tuple[Axis, ...] = ()
+    folded: Axis | None = None
 
 
 class NestCosts:
@@ -93,29 +112,59 @@ class NestCosts:
         self.buffers = list(dict.fromkeys(a.memory for a in self.accesses if not a.memory.is_arranged))
         self.operations = [(v, operation_cost(v)) for v in nest.values() if v.axes and not isinstance(v, Load)]
         self._best: dict[tuple[Axis, ...], Option] = {}
-        self._shapes: dict[Axis, tuple[int, tuple[Axis, ...]]] = {}
+        self._lane_bytes: dict[tuple[Axis, int], dict[Value, int]] = {}
+        self._shapes = [shape for vector in self._candidates() for shape in self._shapes_along(vector)]
 
     def best(self, layouts: Layouts) -> Option:
         key = tuple(layouts[buffer] for buffer in self.buffers)
         if key not in self._best:
-            options = [self._option(axis, layouts) for axis in (*self._candidates(), None)]
-            self._best[key] = min(options, key=lambda option: option.cycles)
+            self._best[key] = min(self.options(layouts), key=lambda option: option.cycles)
         return self._best[key]
+
+    def options(self, layouts: Layouts) -> list[Option]:
+        shapes = (shape for shape in self._shapes if not shape.folded or self._can_fold(shape, layouts))
+        found = [Option(self._cycles(shape, layouts), *shape) for shape in shapes]
+        return [*found, Option(self._loop_cycles(None, layouts), None, 1)]
 
     def per_point(self, option: Option) -> float:
         return option.cycles / _points(self.axes)
 
     def _candidates(self) -> list[Axis]:
-        if any(write.atomic for write in self.nest.writes):
-            return []
-        in_order = self.core.over if isinstance(self.core, Scan) else ()
+        if updates := [write for write in self.nest.writes if write.atomic]:  # the lanes must be different elements
+            is_private = not self.nest.is_contended and all(
+                write.condition is None or not write.condition.axes for write in updates
+            )
+            return [a for a in self.axes[::-1] if is_private and all(Access.of(w).is_contiguous(a) for w in updates)]
+        # In a vector, floats would add in a tree, and a running sum of positive terms could then fall.
+        is_exact = self.core is not None and self.core.dtype.is_integer
+        in_order = self.core.over if isinstance(self.core, Scan) and not is_exact else ()
         return [axis for axis in self.axes[::-1] if axis not in in_order]
 
-    def _lanes_and_rows(self, vector: Axis) -> tuple[int, tuple[Axis, ...]]:
-        if vector not in self._shapes:
-            lanes, rows = register_lanes(self.nest, vector, self.target), self._rows(vector)
-            self._shapes[vector] = lanes if rows else within_blocks(lanes, vector, self.accesses), rows
-        return self._shapes[vector]
+    def _shapes_along(self, vector: Axis) -> list[_Shape]:
+        if rows := self._rows(vector):
+            return [_Shape(vector, register_lanes(self.nest, vector, self.target), rows)]
+        shapes = [_Shape(vector, lanes) for lanes in possible_lanes(self.nest, vector, self.target)]
+        if any(write.atomic for write in self.nest.writes):
+            return shapes
+        if self.nest.kept or vector not in self.result_axes or isinstance(self.core, Scan) or vector.fixed:
+            return shapes
+        short = [axis for axis in self.result_axes if axis.fixed and axis.fixed <= TINY]
+        return shapes + [shape._replace(folded=axis) for shape in shapes for axis in short]
+
+    def _can_fold(self, shape: _Shape, layouts: Layouts) -> bool:
+        return all(self._is_one_run(access, shape, layouts) for access in self.accesses if access.is_store)
+
+    def _is_one_run(self, access: Access, shape: _Shape, layouts: Layouts) -> bool:
+        """Whether the vector axis and the folded one together walk through adjacent elements."""
+        vector, lanes, _, folded = shape
+        assert folded is not None
+        memory = access.memory
+        if memory.is_arranged:
+            return access.is_contiguous(folded) and access.stride(vector, lanes) == folded.extent
+        indices = dict(zip(memory.axes, access.indices))
+        outer = [axis for axis in varying(memory.axes) if axis is not folded]
+        is_innermost = layouts[memory] is folded and indices[folded] == Poly.of(folded)
+        return is_innermost and bool(outer) and indices[outer[-1]].constant_slope(vector) == 1
 
     def _rows(self, vector: Axis) -> tuple[Axis, ...]:
         """The axes of a register tile's rows, if the core is a dot that is worth one."""
@@ -129,20 +178,32 @@ class NestCosts:
         few = _UNROLLED_ROWS_OF_PANELS if in_panels else _UNROLLED_ROWS
         return () if all(axis.fixed for axis in rows) and _points(rows) <= few else rows
 
-    def _option(self, vector: Axis | None, layouts: Layouts) -> Option:
-        if vector is None:
-            return Option(self._loop_cycles(None, 1, layouts), None, 1)
-        lanes, rows = self._lanes_and_rows(vector)
-        if rows:
-            return Option(self._product_cycles(vector, rows, lanes, layouts), vector, lanes, rows)
-        return Option(self._loop_cycles(vector, lanes, layouts), vector, lanes)
+    def _cycles(self, shape: _Shape, layouts: Layouts) -> float:
+        return self._product_cycles(shape, layouts) if shape.rows else self._loop_cycles(shape, layouts)
 
-    def _loop_cycles(self, vector: Axis | None, lanes: int, layouts: Layouts) -> float:
+    def _registers(self, shape: _Shape | None) -> Callable[[Value], float]:
+        """How many each value takes."""
+        if shape is None:
+            return lambda value: 1
+        key, size = (shape.vector, shape.lanes), self.target.vector_bytes
+        if key not in self._lane_bytes:
+            self._lane_bytes[key] = lane_bytes(self.nest, shape.vector, 8 * size // shape.lanes)
+        widths = self._lane_bytes[key]
+        usual = max(widths.values(), default=1)  # for what goes into the indices of a gather
+        return lambda value: max(1, widths.get(value, usual * (shape.vector in value.axes)) * shape.lanes / size)
+
+    def _loop_cycles(self, shape: _Shape | None, layouts: Layouts) -> float:
+        vector, lanes = shape[:2] if shape else (None, 1)
+        registers = self._registers(shape)
         cycles = _LOOP * _points(axis for axis in self.axes if axis is not vector) if vector else 0.0
         for value, cost in self.operations:
-            cycles += cost * _vectors(self._loops_around(value, vector), vector, lanes)
-        cycles += sum(self._access_cycles(access, vector, lanes, layouts) for access in self.accesses)
-        if self.core and vector in self.core.over:
+            is_arithmetic = not shape or not isinstance(value, Sum | Convert) or value in self._lane_bytes[shape[:2]]
+            count = _vectors(self._loops_around(value, vector), vector, lanes)
+            cycles += cost * count * (registers(value) ** _CROWDING if is_arithmetic else 1)
+        cycles += sum(self._access_cycles(access, shape, layouts) for access in self.accesses)
+        if isinstance(self.core, Scan) and vector in self.core.over:
+            cycles += _SCAN_STEP * math.log2(lanes) * registers(self.core) * _vectors(self.axes, vector, lanes)
+        elif self.core and vector in self.core.over:
             cycles += _FOLD * _points(self.result_axes)
         elif self.core and not self.result_axes:
             cycles += _DEPENDENT_ADD * _vectors(self.axes, vector, lanes)
@@ -155,28 +216,48 @@ class NestCosts:
             return value.axes
         return self.result_axes if set(value.axes) <= set(self.nest.axes) else self.axes
 
-    def _access_cycles(self, access: Access, vector: Axis | None, lanes: int, layouts: Layouts) -> float:
-        count = _vectors(access.axes, vector, lanes)
-        if vector is None or vector not in access.axes:
-            return count * _ACCESS
-        return count * self._vector_access_cycles(access, vector, lanes, layouts)
+    def _access_cycles(self, access: Access, shape: _Shape | None, layouts: Layouts) -> float:
+        if shape is None or shape.vector not in access.axes:
+            return _points(access.axes) * _ACCESS
+        dtype = access.memory.dtype
+        lane_size = dtype.compute.size if dtype.is_float else dtype.size
+        registers = max(1, lane_size * shape.lanes / self.target.vector_bytes)
+        count = _vectors(access.axes, shape.vector, shape.lanes)
+        if not shape.folded:
+            return count * self._vector_access_cycles(access, shape.vector, shape.lanes, registers, layouts)
+        if self._is_one_run(access, shape, layouts):
+            return count * registers * _ACCESS
+        if shape.folded not in access.axes and access.stride(shape.vector, shape.lanes) == ONE:
+            return count * registers * _REPEATED * _points([shape.folded])
+        return _points({*access.axes, shape.folded}) * _GATHERED_LANE
 
-    def _vector_access_cycles(self, access: Access, vector: Axis, lanes: int, layouts: Layouts) -> float:
+    def _vector_access_cycles(
+        self, access: Access, vector: Axis, lanes: int, registers: float, layouts: Layouts
+    ) -> float:
+        # A transpose works on lanes of 32 bits or more.
+        squares = max(registers, lanes / self.target.lanes(DType.f32))
         if not access.memory.is_arranged:
-            return _ACCESS if layouts[access.memory] is vector else _TRANSPOSE
+            contiguous = layouts[access.memory]
+            if vector not in access.indices[access.memory.axes.index(contiguous)].axes:
+                return _TRANSPOSE * squares
+            return _MASKED_STORE if is_dense_along(access.memory, contiguous) else _ACCESS * registers
         stride = access.stride(vector, lanes)
         if stride in (ONE, ZERO) or access.contiguous_lanes(vector, lanes):
             if vector.hint >= lanes or access.memory.has_slack:
-                return _ACCESS
+                return _ACCESS * registers
             return _MASKED_STORE if access.is_store else _MASKED_LOAD
         if stride is not None and stride.constant in SHUFFLED_STRIDES:
-            return 1 + abs(stride.constant or 0)  # a shuffle for each vector that it spans
+            return (1 + abs(stride.constant or 0)) * registers  # a shuffle for each vector that it spans
         if run := worthwhile_transpose(access, vector, lanes):
-            return (_TRANSPOSED_STORE if access.is_store else _TRANSPOSE) * max(1, lanes / _points(run))
+            unused = max(1, lanes / squares / _points(run))
+            return (_TRANSPOSED_STORE if access.is_store else _TRANSPOSE) * unused * squares
+        if not access.is_store and access.is_patterned(vector, lanes):
+            return _REPEATED * registers
         return min(lanes, vector.hint) * (_GATHERED_LANE if stride is None else _STRIDED_LANE)
 
-    def _product_cycles(self, vector: Axis, rows: tuple[Axis, ...], lanes: int, layouts: Layouts) -> float:
+    def _product_cycles(self, shape: _Shape, layouts: Layouts) -> float:
         assert self.core is not None
+        vector, lanes, rows, _ = shape
         width = self.target.lanes(self.core.dtype)
         operand, other = operands(self.nest, vector)
         cycles = CHEAP * _vectors(self.axes, vector, width)
@@ -186,7 +267,7 @@ class NestCosts:
             cycles *= _SEVERAL_COLUMN_AXES
         if _points(rows) <= _UNROLLED_ROWS:
             cycles *= _FEW_ROWS
-        cycles += sum(self._access_cycles(a, vector, lanes, layouts) for a in self.accesses if vector in a.axes)
+        cycles += sum(self._access_cycles(a, shape, layouts) for a in self.accesses if vector in a.axes)
         epilogue = sum(cost for value, cost in self.operations if value is not self.core)
         return cycles + epilogue * _vectors(self.result_axes, vector, lanes)
 

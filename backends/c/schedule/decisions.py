@@ -10,10 +10,82 @@ from tilewright.backends.c.schedule.value import Decision
 
 
 @dataclass(frozen=True)
+class ScratchLayout(Decision):
+    """The dimension along which the elements of a scratch tensor are adjacent."""
+
+    contiguous: int
+
+
+@dataclass(frozen=True)
+class StatementTiles(Decision):
+    """The axes along which threads share a statement outside `parallel`, with all that it computes."""
+
+    axes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Taps(Decision):
+    """What becomes of the short reductions of a statement."""
+
+    SUM_ORDER = ("separated", "longest")
+    separated: bool  # a window becomes one reduction for each dimension, where its weights allow
+    longest: int  # a reduction whose axes are fixed, and no longer than this, is written out term by term
+
+
+@dataclass(frozen=True)
+class Sharing(Decision):
+    """The values of a stencil that are computed once for all neighbours, named by the margins that they need."""
+
+    boxes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Stored(Decision):
     """Whether a tile value gets a buffer. One that is not listed is computed again wherever it is used."""
 
     stored: bool
+
+
+@dataclass(frozen=True)
+class Threaded(Decision):
+    """Whether threads share the iterations of a `parallel`. If not, they may share the statements inside it."""
+
+    SUM_ORDER = ("wanted",)
+    wanted: bool
+
+
+@dataclass(frozen=True)
+class PrivateCopies(Decision):
+    """Into how many parts a loop with `atomic` is cut, each with its own copy of the tensor."""
+
+    SUM_ORDER = ("most", "points_per_element", "least_points", "most_bytes")
+    most: int  # 0 leaves the updates to atomic instructions
+    points_per_element: int  # a part has this much work for each element of its copy,
+    least_points: int  # and this much more
+    most_bytes: int  # of all copies but one
+
+
+@dataclass(frozen=True)
+class Blocked(Decision):
+    """How many steps of a `for` are transposed at a time, where it runs along rows. 0 leaves it as it is."""
+
+    steps: int
+
+
+@dataclass(frozen=True)
+class Spread(Decision):
+    """The axes along which threads share a nest that is in no parallel loop."""
+
+    axes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Parts(Decision):
+    """Threads share a long reduction, in parts of this size along one of its axes."""
+
+    SUM_ORDER = ("axis", "size")
+    axis: str
+    size: Formula
 
 
 class Cut(NamedTuple):
@@ -47,6 +119,7 @@ class Vectorised(Decision):
     axis: str | None
     lanes: int
     rows: tuple[str, ...]  # if the nest is a dot that goes to the microkernel, the axes of the register tile's rows
+    folded: str | None  # a short axis, such as a pixel's channels, that whole vectors run through as well
     cycles: float  # the estimate for each point, by which later decisions weigh the nest
 
 
@@ -161,13 +234,15 @@ class AxisLoop(NamedTuple):
     factor: int = 1  # a step takes this many elements, or vectors, through the loops inside: unroll and jam
     tail_factor: int = 0  # and this many, once there is no room for `factor`
     partitioned: bool = False  # its interior gets a loop of its own, which tests no edge
+    scalar_edges: bool = False  # they take one element at a time, since their vectors would be gathered
     run: int = 0  # positions between two looks at the cancel flag, at which a long sum also carries
 
     def __str__(self) -> str:
         if self.unrolled:
             return f"{self.axis} unrolled"
         parts = {f"x{self.factor}": self.factor > 1, f"then x{self.tail_factor}": self.tail_factor}
-        parts |= {"partitioned": self.partitioned, f"in runs of {self.run}": self.run}
+        parts |= {"partitioned": self.partitioned, "with scalar edges": self.scalar_edges}
+        parts |= {f"in runs of {self.run}": self.run}
         return " ".join([self.axis, *(text for text, wanted in parts.items() if wanted)])
 
 

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import math
 
-from tilewright.backends.c.analyses.access import Access, accesses, memory_order
-from tilewright.backends.c.analyses.lanes import needs_mask
+from tilewright.backends.c.analyses.access import Access, accesses, is_repeatable, memory_order
+from tilewright.backends.c.analyses.lanes import lane_bytes, needs_mask
 from tilewright.backends.c.graph.memory import Load
 from tilewright.backends.c.graph.reductions import is_float_sum
 from tilewright.backends.c.graph.statements import Graph, Nest
 from tilewright.backends.c.graph.traversal import with_loops
-from tilewright.backends.c.graph.values import ONE, ZERO, Accumulation, Axis, likely_points, walk
+from tilewright.backends.c.graph.values import ONE, ZERO, Accumulation, Axis, Scan, likely_points, walk
+from tilewright.backends.c.machine import Target
 from tilewright.backends.c.schedule.costs import has_long_latency
 from tilewright.backends.c.schedule.decisions import AxisLoop, Interleaving, Loops
 from tilewright.backends.c.schedule.operands import padded_windows
 from tilewright.backends.c.schedule.sites import axis_names, sites
 from tilewright.backends.c.schedule.value import Draft
-from tilewright.backends.c.variant import MOST_TAPS, TINY
+from tilewright.backends.c.variant import MIDDLE, MOST_TAPS, TINY
 
 _MOST_OPERATIONS = 400  # in all copies of a body; more would only slow the C compiler
 _LONG_LOOP = 8  # vectors; a shorter loop gains nothing from unrolling
@@ -41,18 +42,20 @@ def propose_loops(graph: Graph, draft: Draft) -> None:
     named = sites(Nest, graph)
     for nest, loops in with_loops(graph.body):
         if isinstance(nest, Nest) and nest.all_axes:
-            draft.choose(named[nest], _Planner(nest).loops(in_a_loop=bool(loops)), is_float_sum(nest.core))
+            draft.choose(
+                named[nest], _Planner(nest, graph.target).loops(in_a_loop=bool(loops)), is_float_sum(nest.core)
+            )
     vector_nests = (nest for nest in named if nest.vector and not nest.is_epilogue)
     draft.choose("kernel", Interleaving(any(map(has_long_latency, vector_nests))))
 
 
-def unroll_factors(nest: Nest) -> dict[Axis, int]:
+def unroll_factors(nest: Nest, target: Target) -> dict[Axis, int]:
     """How many elements or vectors a step along each axis is going to take."""
-    return _Planner(nest).factors
+    return _Planner(nest, target).factors
 
 
 class _Planner:
-    def __init__(self, nest: Nest) -> None:
+    def __init__(self, nest: Nest, target: Target) -> None:
         self.nest = nest
         self.core, self.vector = nest.core, nest.vector
         self.over = self.core.over if self.core else ()
@@ -63,14 +66,23 @@ class _Planner:
         self.unrolled = self._unrolled(order)
         self.results = sorted((axis for axis in order if axis not in self.over), key=lambda axis: axis in self.unrolled)
         self.reduced = [axis for axis in order if axis in self.over]
+        if nest.folded:  # it is the first loop inside the vector axis
+            self.results.remove(nest.folded)
+            self.results.insert(self.results.index(nest.vector or nest.folded) + 1, nest.folded)
         self.rolled = [axis for axis in self.results if axis not in self.unrolled and axis is not self.vector]
 
+        self.registers = 1  # that its widest value takes
+        if self.vector:
+            widest = max(lane_bytes(nest, self.vector, 8 * target.vector_bytes // nest.lanes).values(), default=1)
+            self.registers = max(1, widest * nest.lanes // target.vector_bytes)
         self.factors: dict[Axis, int] = {}  # these axes are partitioned too
         self.chains = 1
         if self.core:
             self._share_accumulators(self.core)
         elif self.vector:
             self.factors[self.vector] = self._vectors_per_step(self.vector)
+        elif self.rolled and self.size <= _TINY_BODY and self.rolled[-1].hint > MIDDLE:
+            self.factors[self.rolled[-1]] = _USUAL_ACCUMULATORS
         if len(self.factors) < 2 and self.rolled:
             self.factors[self.rolled[-1]] = 1
 
@@ -83,7 +95,8 @@ class _Planner:
             if axis in self.unrolled:
                 return AxisLoop(names.of(axis), unrolled=True)
             factor, partitioned = self.factors.get(axis, 1), axis in self.factors
-            return AxisLoop(names.of(axis), False, factor, self._tail_factor(axis), partitioned, runs.get(axis, 0))
+            tail, scalar_edges = self._tail_factor(axis), axis is self.vector and self._has_gathered_edges(axis)
+            return AxisLoop(names.of(axis), False, factor, tail, partitioned, scalar_edges, runs.get(axis, 0))
 
         return Loops(tuple(map(loop, self.results)), tuple(map(loop, self.reduced)), self.chains, bool(carry))
 
@@ -110,7 +123,7 @@ class _Planner:
         return order
 
     def _unrolled(self, order: list[Axis]) -> set[Axis]:
-        unrolled: set[Axis] = set()
+        unrolled = {self.nest.folded} if self.nest.folded else set()
         for axis in reversed(order):
             is_innermost_tap = axis in self.over and unrolled.isdisjoint(self.over)
             longest = MOST_TAPS if is_innermost_tap else TINY
@@ -126,6 +139,14 @@ class _Planner:
     def _has_room(self, unrolled: set[Axis], copies: int) -> bool:
         return self.size * likely_points(unrolled) * copies <= _MOST_OPERATIONS
 
+    def _has_gathered_edges(self, vector: Axis) -> bool:
+        """Whether the vectors at its ends would be put together a lane at a time, and can be cut anywhere."""
+        if vector in self.over or vector.hint < 2 * self.nest.lanes or not is_repeatable(self.nest):
+            return False
+        if not all(access.is_even_inside(vector) for access in self.accesses):
+            return False
+        return bool(self.nest.folded) or any(access.is_uneven(vector) for access in self.accesses)
+
     # Unroll and jam
 
     def _vectors_per_step(self, vector: Axis) -> int:
@@ -135,7 +156,7 @@ class _Planner:
             return max(1, (vector.fixed or 0) // lanes)
         is_long_and_innermost = vector.hint >= _LONG_LOOP * lanes and self.results[-1] is vector
         is_plain = all(access.plain and access.stride(vector, lanes) in (ZERO, ONE) for access in self.accesses)
-        if not is_long_and_innermost or not is_plain:
+        if not is_long_and_innermost or not is_plain or self.registers > 1:
             return 1
         if self.size <= _TINY_BODY:
             return _USUAL_ACCUMULATORS
@@ -153,15 +174,18 @@ class _Planner:
         if vector is None:
             return
         most_vectors = math.ceil(vector.most / lanes) if vector.most else _MOST_ACCUMULATORS
-        if vector in self.over:  # this sets the order of additions, so it must not depend on a tile's size
+        if vector in self.over and isinstance(core, Scan):
+            wanted = 1
+        elif vector in self.over:  # this sets the order of additions, so it must not depend on a tile's size
             wanted = _FEW_ACCUMULATORS if results > 1 or self.size > _SMALL_TERM else _USUAL_ACCUMULATORS
             registers_allow = _FEW_ACCUMULATORS if has_long_latency(self.nest) else _USUAL_ACCUMULATORS
+            wanted = max(1, wanted // self.registers)
             self.chains = min(wanted, registers_allow, most_vectors)
         elif jammed or results > _USUAL_ACCUMULATORS or not self._has_rolled_reduction() or not self._can_jam():
             wanted = 1
         else:
             accumulators = _MOST_ACCUMULATORS if core.op == "dot" or self.size <= _TINY_TERM else _USUAL_ACCUMULATORS
-            wanted = min(accumulators // results, vector.hint // lanes)
+            wanted = min(accumulators // (results * self.registers), vector.hint // lanes)
         self.factors[vector] = max(1, min(wanted, most_vectors))
 
     def _axis_to_jam(self, core: Accumulation) -> Axis | None:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from tilewright.backends.c.analyses.access import Access
 from tilewright.backends.c.analyses.placement import Candidate, Placement, Use
 from tilewright.backends.c.graph.memory import Load
-from tilewright.backends.c.graph.statements import Check, Graph, Nest
+from tilewright.backends.c.graph.statements import Check, Graph, Nest, Write
 from tilewright.backends.c.graph.traversal import every
-from tilewright.backends.c.graph.values import Accumulation, Apply, Axis, Convert, Sum, Value, by_serial, varying, walk
+from tilewright.backends.c.graph.values import Accumulation, Apply, Axis, Sum, Value, by_serial, varying, walk
 from tilewright.backends.c.schedule.costs import operation_cost
 from tilewright.backends.c.schedule.decisions import Stored
 from tilewright.backends.c.schedule.value import Draft
 from tilewright.dsl.types import DType
 
 _WORTH_STORING = 3.5  # cycles; about what a store, a load and a loop of its own cost for each vector
+_WORTH_VECTORS = 2.0  # cycles for each element that scalar code would take
 _DEEPEST_COORDINATE = 8  # operations; a longer chain on coordinates is no index that an analysis could use
 
 
@@ -51,12 +53,16 @@ def _is_better_stored(candidate: Candidate, cost: float, indirections: int) -> b
     if any(use.role == "operand" for use in uses):
         return True
     is_broadcast = any(_is_broadcast(value, use) for use in uses)
-    if is_broadcast and isinstance(value, Convert) and _is_wider(value.args[0], value):
-        return True  # its operand would halve the lanes of a larger nest
+    if cost > _WORTH_VECTORS and any(_is_scalar_scatter(use.host.writes, use.axes) for use in uses):
+        return True  # it keeps its vectors
     if any(use.role == "index" and use.host.writes and use.axes != value.axes for use in uses):
         return True  # a table of indices, which a gather can use as it stands
     is_repeated = len({use.host for use in uses}) > 1 or candidate.in_later_loop or is_broadcast
     return is_repeated and cost > _WORTH_STORING
+
+
+def _is_scalar_scatter(writes: list[Write], axes: tuple[Axis, ...]) -> bool:
+    return any(write.atomic and not any(map(Access.of(write).is_contiguous, axes)) for write in writes)
 
 
 def _is_wider(value: Value, other: Value) -> bool:

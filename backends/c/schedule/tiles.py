@@ -33,6 +33,7 @@ _STREAMED = 1 << 16  # one nest passes through it, so it need only be long besid
 _REVISITED = 1 << 11  # several nests pass through it, so it should stay in L1
 _WINDOWED = 1 << 14  # it is copied with its padding, and should stay in L2
 _TRANSPOSED_SIDE = 64  # a transpose uses whole cache lines on both sides, and its square stays in L1
+_STENCIL_ROWS, _STENCIL_COLUMNS = 24, 512  # the margin is computed twice, so it should be a small part of the tile
 _LEAST_VECTORS = 4  # along the vector axis, so that the unrolled loop gets a turn
 _REUSES = 64  # results that share the vectors of a long reduction, as the rows of a product do
 
@@ -67,7 +68,8 @@ class _Tiling:
         self.huge = [buffer for block in blocks(loop.body) for buffer in huge_buffers(block)]
 
     def propose(self) -> Tiles:
-        main = max(self.work.nests, key=self.likely_cycles, default=None)
+        own = (nest for nest in self.work.nests if not any(axis.widens for axis in nest.axes))
+        main = max(own, key=self.likely_cycles, default=None)
         if main and main.rows:
             self.tile_product(main)
         elif main:
@@ -190,7 +192,8 @@ class _Tiling:
         first = [axis for axis in (vector, *transposed) if axis in self.picked and not (is_blocked and axis is vector)]
         if is_blocked:
             budget = share(budget, lanes)
-        factors = unroll_factors(nest)
+        widened = {axis.widens for axis in self.work.axes if axis.widens}
+        factors = unroll_factors(nest, self.target)
         for rank, axis in enumerate(dict.fromkeys(first + axes)):
             most, least = budget, 1
             if axis is vector and not is_blocked:
@@ -198,6 +201,10 @@ class _Tiling:
                 most = _TRANSPOSED_SIDE if transposed else at_least(budget, least)
                 if windows and axis not in sliding:  # a tile should be long where windows overlap, and narrow elsewhere
                     most = least = _LINE
+                elif widened - {vector}:
+                    most = _STENCIL_COLUMNS if vector in widened else least
+            elif axis in widened:
+                most = at_least(budget, _STENCIL_ROWS)
             elif axis in reusing:
                 most = at_least(budget, _REUSES)
             elif axis in transposed:

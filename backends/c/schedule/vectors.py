@@ -43,7 +43,8 @@ def propose_vectors(graph: Graph, draft: Draft) -> None:
         if costs.axes:
             best, names = costs.best(layouts), axis_names(costs.axes)
             cycles = float(f"{costs.per_point(best):.3g}")
-            proposal = Vectorised(names.of_optional(best.vector), best.lanes, names.of_each(best.rows), cycles)
+            vector, folded = names.of_optional(best.vector), names.of_optional(best.folded)
+            proposal = Vectorised(vector, best.lanes, names.of_each(best.rows), folded, cycles)
             draft.choose(named[costs.nest], proposal, is_float_sum(costs.core))
 
 

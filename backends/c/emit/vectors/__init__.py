@@ -135,6 +135,14 @@ class Vectors:
             op = {"maximum": "or", "minimum": "and"}.get(op, op)
         return c.call(self._use("fold", self._held(dtype), lanes, op), x) if lanes > 1 else c.expression(x)
 
+    def prefix(self, op: str, x: c.Operand, dtype: DType, lanes: int) -> c.Expr:
+        """Combines each lane with all before it, by add, mul, maximum or minimum."""
+        return c.call(self._use("prefix", self._held(dtype), lanes, op), x)
+
+    def last(self, x: c.Operand, dtype: DType, lanes: int) -> c.Expr:
+        """The last lane, in every lane."""
+        return self._call("last", self._held(dtype), lanes, x)
+
     # Memory. A store is a call that gives no value.
 
     def load(self, pointer: c.Operand, dtype: DType, lanes: int, count: c.Operand | None = None) -> c.Expr:
@@ -171,6 +179,11 @@ class Vectors:
         if isinstance(stride, int) and stride in _SHUFFLED_STRIDES:
             return self._loaded(c.call(self._use("load_every", dtype, lanes, stride), pointer), dtype, lanes)
         return self._load("load_strided", dtype, lanes, pointer, stride)
+
+    def load_shuffled(self, pointer: c.Operand, picks: Sequence[int], dtype: DType) -> c.Expr:
+        """Lane l is `pointer[picks[l]]`. The least pick is 0, and the elements up to the greatest may all be read."""
+        name = self._use("load_shuffled", dtype, len(picks), rearrange.pattern_name(picks))
+        return self._loaded(c.call(name, pointer), dtype, len(picks))
 
     def store_strided(
         self,

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from tilewright.backends.c.emit import c
 from tilewright.backends.c.emit.vectors.definitions import Definitions, Rule
-from tilewright.backends.c.emit.vectors.statements import assign, first_available, function, returns
+from tilewright.backends.c.emit.vectors.statements import assign, declare, first_available, function, returns
 from tilewright.backends.c.emit.vectors.vec import SEGMENT_BYTES, Vec
 from tilewright.dsl.types import DType
 
@@ -103,12 +103,28 @@ def _fold(definitions: Definitions, vec: Vec, op: str) -> str:
     return function("$S", "$V a", *body, returns(A[0]))
 
 
-RULES: dict[str, Rule] = {
-    "splat": _splat,
-    "iota": _iota,
-    "reverse": _reverse,
-    "half": _half,
-    "join": _join,
-    "fold": _fold,
-}
-WIDE_RULES: dict[str, Rule] = {"half": _half, "join": _join, "fold": _fold}
+def _last(definitions: Definitions, vec: Vec) -> str:
+    if vec.is_wide:
+        high = definitions.call("last", vec.half, halves(definitions, vec, A)[1])
+        return function("$V", "$V a", declare("$V.H", B, high), returns(definitions.call("join", vec, B, B)))
+    return function("$V", "$V a", returns(shuffled(definitions, vec, A, A, [vec.lanes - 1] * vec.lanes)))
+
+
+def _prefix(definitions: Definitions, vec: Vec, op: str) -> str:
+    """Each step doubles how many lanes a lane has taken in."""
+    if vec.is_wide:
+        low, high = (c.call(definitions.use("prefix", vec.half, op), half) for half in halves(definitions, vec, A))
+        later = definitions.call(op, vec.half, definitions.call("last", vec.half, B), high)
+        return function("$V", "$V a", declare("$V.H", B, low), returns(definitions.call("join", vec, B, later)))
+    # A maximum may take a lane in twice; a sum or a product takes in its identity.
+    identity = {"add": 0, "mul": 1}.get(op)
+    filler = A if identity is None else c.call("$splat", identity)
+    body = []
+    for distance in (2**power for power in range(vec.lanes.bit_length() - 1)):
+        picks = (lane - distance if lane >= distance else vec.lanes + lane for lane in range(vec.lanes))
+        body.append(assign(A, definitions.call(op, vec, shuffled(definitions, vec, A, filler, picks), A)))
+    return function("$V", "$V a", *body, returns(A))
+
+
+WIDE_RULES: dict[str, Rule] = {"half": _half, "join": _join, "fold": _fold, "last": _last, "prefix": _prefix}
+RULES: dict[str, Rule] = {**WIDE_RULES, "splat": _splat, "iota": _iota, "reverse": _reverse}

@@ -109,6 +109,35 @@ def _load_every(definitions: Definitions, vec: Vec, stride: int) -> str:
     return function("$V", "const $E *p", *body, returns(c.cast("$V", _merged(definitions, vec, picks))))
 
 
+def pattern_name(picks: Sequence[int]) -> str:
+    return "_".join(map(str, picks))
+
+
+def _load_shuffled(definitions: Definitions, vec: Vec, pattern: str) -> str:
+    """Covers the wanted elements with two whole loads that may overlap, or else does each half by itself."""
+    picks, raw = [int(pick) for pick in pattern.split("_")], vec.raw
+    count = max(picks) + 1
+    if count == 1:
+        return function("$V", "const $E *p", returns(c.call("$widen", c.call("$splat.R", P[0]))))
+    has_shuffle = not vec.is_wide and (
+        vec.dtype.bits > 8 or raw.size <= 2 * SEGMENT_BYTES
+    )  # AVX-512 has none for bytes
+    if vec.lanes == 2 or (has_shuffle and count > 2 * vec.lanes):
+        return function("$V", "const $E *p", returns(c.call("$widen", from_lanes("$R", [P[pick] for pick in picks]))))
+    if not has_shuffle:
+        parts = []
+        for half in (picks[: vec.half.lanes], picks[vec.half.lanes :]):
+            name = definitions.use("load_shuffled", vec.half, pattern_name([pick - min(half) for pick in half]))
+            parts.append(c.call(name, P + min(half)))
+        return function("$V", "const $E *p", returns(joined(definitions, vec, parts)))
+    part = raw.by(min(1 << count.bit_length() - 1, raw.lanes))
+    last = count - part.lanes
+    repeats = raw.lanes // part.lanes
+    low, high = (joined(definitions, raw, [definitions.call("load", part, P + at)] * repeats) for at in (0, last))
+    moved = shuffled(definitions, raw, low, high, (p if p < part.lanes else p - last + raw.lanes for p in picks))
+    return function("$V", "const $E *p", returns(c.call("$widen", moved)))
+
+
 def _store_interleaved(definitions: Definitions, vec: Vec, count: int) -> str:
     values = _numbered("v", count)
     parameters = ", ".join(["$E *p", *(f"$V {value.text}" for value in values)])
@@ -207,9 +236,10 @@ def _store_interleaved_wide(definitions: Definitions, vec: Vec, count: int) -> s
     return function("void", ", ".join(["$E *p", *(f"$V {value.text}" for value in values)]), *body)
 
 
-WIDE_RULES: dict[str, Rule] = {"store_interleaved": _store_interleaved_wide}
+WIDE_RULES: dict[str, Rule] = {"store_interleaved": _store_interleaved_wide, "load_shuffled": _load_shuffled}
 RULES: dict[str, Rule] = {
     "load_every": _load_every,
+    "load_shuffled": _load_shuffled,
     "store_interleaved": _store_interleaved,
     "transpose_part": _transpose_part,
     "transpose": _transpose,
