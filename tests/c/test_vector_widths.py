@@ -156,7 +156,7 @@ def test_promoted_values_in_several_registers(tmp_path):
     cases.append(("saturate", run, (whole,), np.clip(whole, 0, 255)))
     powers = np.arange(-149, 128, dtype="f4")
     exact = np.ldexp(np.float32(1), powers.astype(int))  # on AVX-512, np.exp2 is an ulp off at 127
-    cases.append(("exp2", applied(program, "exp2", DType.f32, DType.f32, DType.f32), (powers,), exact)))
+    cases.append(("exp2", applied(program, "exp2", DType.f32, DType.f32, DType.f32), (powers,), exact))
     check(program, cases)
 
 
