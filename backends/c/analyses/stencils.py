@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from tilewright.backends.c.analyses.changes import Changes
 from tilewright.backends.c.analyses.taps import lines
 from tilewright.backends.c.graph import algebra
-from tilewright.backends.c.graph.algebra import Rewrite, choose, compare, convert, value_of
+from tilewright.backends.c.graph.algebra import Rewrite, choose, compare, convert, integer, substitution, value_of
 from tilewright.backends.c.graph.intervals import buffer_for
-from tilewright.backends.c.graph.memory import Load
+from tilewright.backends.c.graph.memory import Load, Memory
 from tilewright.backends.c.graph.prove import estimate, nonnegative
 from tilewright.backends.c.graph.statements import Allocate, Block, Nest, Write
 from tilewright.backends.c.graph.values import (
     ZERO,
     Accumulation,
+    Apply,
     Axis,
     Place,
     Poly,
@@ -31,12 +32,14 @@ from tilewright.backends.c.graph.values import (
 _Shift = tuple[Poly, ...]  # along each of the nest's axes: a constant, and perhaps plus or minus a tap
 
 _MOST_VALUES = 4000  # in a nest; each is rewritten once for each shift
+_ANYWHERE = Poly.of(2**62)  # too large for any proof to use
 
 
 class Family(NamedTuple):
     """Values that are all one value, shifted."""
 
-    unshifted: Value
+    unshifted: Value  # over the stencil's free axes, and without clamps at the ends of tensors
+    sample: Value  # the same over the nest's axes, for its shape and its cost
     members: dict[Value, _Shift]
     least: _Shift  # over all members and taps
 
@@ -62,6 +65,9 @@ class Stencil:
         self.changes = changes
         self.axes = tuple(axis for axis in varying(nest.axes) if axis.bounded and axis.fixed is None)
         self.before: Block = []
+        # Nothing is known of their coordinates. A box reaches past the nest, so the nest's bounds must fold nothing.
+        self.free = {axis: Axis(axis.name, -_ANYWHERE, _ANYWHERE, axis.hint) for axis in self.axes}
+        self.clamped: set[tuple[Memory, int]] = set()  # the dimensions whose clamps were taken off
 
     @property
     def next_place(self) -> Place:
@@ -70,11 +76,13 @@ class Stencil:
     def boxes(self) -> dict[str, Box]:
         roots = [value for write in self.nest.writes for value in write.results]
         by_margins: dict[tuple[Poly, ...], dict[Value, Family]] = {}
+        on_nest = substitution({free: axis for axis, free in self.free.items()})
         for unshifted, members in self._shifted_values(roots).items():
             spans = [_span(column) for column in zip(*members.values())]
             least, margins = (tuple(span[i] for span in spans if span) for i in (0, 1))
             if all(spans) and any(margin != ZERO for margin in margins):
-                by_margins.setdefault(margins, {}).update(dict.fromkeys(members, Family(unshifted, members, least)))
+                family = Family(unshifted, on_nest(unshifted), members, least)
+                by_margins.setdefault(margins, {}).update(dict.fromkeys(members, family))
         boxes = {}
         for margins, families in by_margins.items():
             outermost = walk(roots, lambda value, found=families: () if value in found else value.args)  # type: ignore[misc]
@@ -100,14 +108,14 @@ class Stencil:
         shifts = {value: self._shift(value, load) for value, load in first_loads.items() if load}
         if len(set(shifts.values()) - {(ZERO,) * len(self.axes)}) < 2 and not any(map(_taps, shifts.values())):
             return {}
-        rewrites = {
-            shift: self._moved([-side + axis for axis, side in zip(self.axes, shift)], _taps(shift))
-            for shift in set(shifts.values())
-        }
+        rewrites = {}
+        for shift in dict.fromkeys(shifts.values()):
+            back = {axis: -side + self.free[axis] for axis, side in zip(self.axes, shift)}
+            rewrites[shift] = self._moved(back, _taps(shift), self._unclamped)
         found: dict[Value, dict[Value, _Shift]] = {}
         for value, shift in shifts.items():
             unshifted = rewrites[shift](value)
-            if set(unshifted.axes) <= set(self.nest.axes):
+            if set(unshifted.axes) <= {*self.nest.axes, *self.free.values()}:
                 found.setdefault(unshifted, {})[value] = shift
         return found
 
@@ -127,9 +135,30 @@ class Stencil:
             found.append(sum(steps[:1], Poly.of(line.terms.get((), 0))))
         return tuple(found)
 
-    def _moved(self, coordinates: Sequence[Poly], gone: Sequence[Axis]) -> Rewrite:
+    def _unclamped(self, memory: Memory, d: int, index: Poly) -> Poly:
+        """Some neighbours of a point have lost clamps that could not matter to them, so all are compared without."""
+        dim = memory.dims[d]
+        ends = {"maximum": dim.origin, "minimum": dim.origin + dim.extent - 1}
+        while isinstance(clamp := index.atom, Apply) and clamp.op in ends:
+            inner = [side for side in map(Poly.of, clamp.args) if side != ends[clamp.op]]
+            if len(inner) != 1:
+                break
+            self.clamped.add((memory, d))
+            [index] = inner
+        return index
+
+    def _clamped_again(self, memory: Memory, d: int, index: Poly) -> Poly:
+        """This leaves an index that had no clamp as it is, since that one was checked."""
+        dim = memory.dims[d]
+        if (memory, d) not in self.clamped:
+            return index
+        return integer("minimum", integer("maximum", index, dim.origin), dim.origin + dim.extent - 1)
+
+    def _moved(
+        self, coordinates: Mapping[Axis, Poly], gone: Sequence[Axis], at_ends: Callable[[Memory, int, Poly], Poly]
+    ) -> Rewrite:
         """Gives the axes other coordinates, and makes every load at the next place."""
-        replacements: dict[Value, Value] = dict(zip(self.axes, map(value_of, coordinates)))
+        replacements: dict[Value, Value] = {axis: value_of(poly) for axis, poly in coordinates.items()}
 
         def rule(value: Value) -> Value | None:
             if not isinstance(value, Load):
@@ -138,6 +167,8 @@ class Stencil:
                 return value
             anchors = tuple(leaf for anchor in value.anchors for leaf in rewrite(anchor).leaves if leaf not in gone)
             indices, guards = rewrite.polys(value.indices), rewrite.polys(value.guards)
+            if not guards:
+                indices = tuple(at_ends(value.memory, d, index) for d, index in enumerate(indices))
             fallback = value.fallback and rewrite(value.fallback)
             return algebra.load(value.memory, indices, guards, fallback, anchors, self.next_place)
 
@@ -151,10 +182,9 @@ class Stencil:
         producers: dict[tuple[Axis, ...], Nest] = {}
         buffers = []
         for family in box.families:
-            value = self._moved([least + wider[axis] for axis, least in zip(self.axes, family.least)], ())(
-                family.unshifted
-            )
-            axes = [wider.get(axis, axis) for axis in family.unshifted.axes]
+            on_box = {self.free[axis]: least + wider[axis] for axis, least in zip(self.axes, family.least)}
+            value = self._moved(on_box, (), self._clamped_again)(family.unshifted)
+            axes = [wider.get(axis, axis) for axis in family.sample.axes]
             buffers.append(buffer := buffer_for(value, next(iter(family.members)).name or "shared", axes))
             nest = producers.setdefault(merged(axes), Nest(span, merged(axes), []))
             nest.writes.append(Write.into(buffer, convert(value, buffer.dtype.compute)))
@@ -164,7 +194,7 @@ class Stencil:
         for family, buffer in zip(box.families, buffers):
             for member, shift in family.members.items():
                 at = {axis: side - least + axis for axis, side, least in zip(self.axes, shift, family.least)}
-                indices = tuple(at.get(axis, Poly.of(axis)) for axis in family.unshifted.axes)
+                indices = tuple(at.get(axis, Poly.of(axis)) for axis in family.sample.axes)
                 loads[member] = convert(algebra.load(buffer, indices, place=self.next_place), member.dtype)
         self.nest.rewrite(Rewrite(loads.get))
 

@@ -67,7 +67,7 @@ def propose_sharing(graph: Graph, draft: Draft) -> None:
 
 def _gain(box: Box, nest: Nest) -> float:
     members = [member for family in box.families for member in family.members]
-    stored = [family.unshifted for family in box.families]
+    stored = [family.sample for family in box.families]
     reads = sum(likely_points(without(member.axes, nest.axes)) for member in members)
     saved = _cycles(members, nest) - _cycles(stored, nest)
     return saved - reads * _SHIFTED_LOAD - len(stored) * _STORE - _OWN_LOOP
