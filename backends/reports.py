@@ -57,3 +57,11 @@ def format_print(statement: ir.Print, values: Sequence[Array]) -> str:
         else:
             pieces.append(str(np.asarray(next(remaining)).reshape(())[()]))
     return " ".join(pieces)
+
+
+def format_duration(seconds: float) -> str:
+    if seconds >= 1:
+        return f"{seconds:.4g} s"
+    if seconds >= 1e-3:
+        return f"{seconds * 1e3:.4g} ms"
+    return f"{seconds * 1e6:.4g} us"

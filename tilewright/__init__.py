@@ -36,6 +36,7 @@ from tilewright.tensors.tensor import Tensor, empty_like, tensor
 if TYPE_CHECKING:
     from tilewright import ops
     from tilewright.calls.comparison import compare
+    from tilewright.calls.tuning import tune
 
 RowMajor = _BUILTIN["RowMajor"]
 ColMajor = _BUILTIN["ColMajor"]
@@ -82,6 +83,7 @@ __all__ = [
     "replayed",
     "set_num_threads",
     "tensor",
+    "tune",
 ]
 
 
@@ -100,6 +102,8 @@ def _import_on_use(name: str) -> Any:
         return importlib.import_module(f"tilewright.{name}")
     if name == "compare":
         return importlib.import_module("tilewright.calls.comparison").compare
+    if name == "tune":
+        return importlib.import_module("tilewright.calls.tuning").tune
     raise AttributeError(f"module 'tilewright' has no attribute {name!r}")
 
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
+from tilewright.backends.c import winners
 from tilewright.backends.c.machine import current_target
 from tilewright.backends.c.memo import program_for
 from tilewright.backends.c.runtime.launcher import launch
-from tilewright.backends.c.variant import classify
 from tilewright.backends.geometry import Geometry, Runner
 from tilewright.dsl import ir
 
@@ -22,10 +22,10 @@ _program_for = lru_cache(maxsize=512)(program_for)
 
 
 def prepare(kernel: ir.Kernel, geometries: Sequence[Geometry], sizes: Sizes) -> Runner:
-    variant, geometry = classify(kernel, geometries, sizes)
     target = current_target()
+    variant, geometry, schedule = winners.build_for(winners.Call(kernel, geometries, sizes, target))
     scalar_types = [scalar.dtype for scalar in kernel.scalars]
-    return launch(_program_for(kernel, variant, target), target, geometry, len(kernel.tensors), scalar_types)
+    return launch(_program_for(kernel, variant, target, schedule), target, geometry, len(kernel.tensors), scalar_types)
 
 
 def stages(kernel: ir.Kernel, geometries: Sequence[Geometry], sizes: Sizes, wanted: str) -> dict[str, str]:
@@ -33,6 +33,7 @@ def stages(kernel: ir.Kernel, geometries: Sequence[Geometry], sizes: Sizes, want
     from tilewright.backends.c.graph import verifier
     from tilewright.backends.c.graph.printer import format_graph
     from tilewright.backends.c.pipeline import compile_kernel
+    from tilewright.backends.c.schedule.value import Draft
 
     texts: dict[str, str] = {}
 
@@ -40,11 +41,14 @@ def stages(kernel: ir.Kernel, geometries: Sequence[Geometry], sizes: Sizes, want
         texts[name] = format_graph(graph) if name == wanted else ""
         verifier.verify(graph, list(texts))
 
-    program, schedule = compile_kernel(kernel, classify(kernel, geometries, sizes)[0], current_target(), None, observe)
-    return texts | {"schedule": str(schedule), "c": program.source}
+    target = current_target()
+    build = winners.build_for(winners.Call(kernel, geometries, sizes, target))
+    draft = Draft(build.schedule)
+    program = compile_kernel(kernel, build.variant, target, draft, observe)
+    return texts | {"schedule": str(draft.schedule), "c": program.source}
 
 
 def explain(kernel: ir.Kernel, geometries: Sequence[Geometry], sizes: Sizes) -> str:
-    from tilewright.backends.c.explain import explain_variant
+    from tilewright.backends.c.explain import explain_call
 
-    return explain_variant(kernel, classify(kernel, geometries, sizes)[0], current_target())
+    return explain_call(winners.Call(kernel, geometries, sizes, current_target()))

@@ -28,10 +28,11 @@ def program_for(kernel: ir.Kernel, variant: Variant, target: Target, schedule: S
     @functools.cache
     def lowered() -> Program:
         from tilewright.backends.c.pipeline import compile_kernel
+        from tilewright.backends.c.schedule.value import Draft
 
-        return compile_kernel(kernel, variant, target, schedule, line_directives=debug)[0]
+        return compile_kernel(kernel, variant, target, Draft(schedule), line_directives=debug)
 
-    key = f"source {_own_code()} {_fingerprint((kernel, variant, target, repr(schedule), debug))}"
+    key = f"source {key_of(kernel, variant, target)} {schedule!r} {debug}"
     if (entry := cache.read(key)) is None:
         if not lowered().prints:
             cache.write(key, f"{len(lowered().failures)} {lowered().source}".encode())
@@ -42,6 +43,12 @@ def program_for(kernel: ir.Kernel, variant: Variant, target: Target, schedule: S
 
     sites, source = entry.decode().split(" ", 1)
     return Program(source, [functools.partial(failure, site) for site in range(int(sites))], ())
+
+
+@functools.lru_cache(maxsize=512)
+def key_of(kernel: ir.Kernel, variant: Variant, target: Target) -> str:
+    """The same in every process that has this compiler."""
+    return f"{_own_code()} {_fingerprint((kernel, variant, target))}"
 
 
 @functools.cache

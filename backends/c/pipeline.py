@@ -124,15 +124,15 @@ def compile_kernel(
     kernel: ir.Kernel,
     variant: Variant,
     target: Target,
-    schedule: Schedule | None = None,
+    draft: Draft | None = None,
     observe: Observer = lambda *_: None,
     line_directives: bool = False,
-) -> tuple[Program, Schedule]:
-    """The C, and the whole of its schedule. Whatever the given one leaves open is proposed.
+) -> Program:
+    """Whatever the draft leaves open is proposed, so that it ends with the whole schedule.
 
     `observe` sees the graph as it is built, and after each pass.
     """
-    draft = Draft(schedule or Schedule())
+    draft = draft or Draft()
     try:
         with fresh_values():
             graph = lower(kernel, variant, target)
@@ -140,7 +140,7 @@ def compile_kernel(
             for name, step in PASSES.items():
                 step(graph, draft)
                 observe(name, graph)
-            return emit(graph, line_directives), draft.schedule
+            return emit(graph, line_directives)
     except RecursionError:
         note = "each range of a loop is one level: use fewer, or raise the limit with `sys.setrecursionlimit`"
         raise BuildError(f"`{kernel.name}` nests too deeply for the C backend", kernel.span, notes=[note]) from None

@@ -51,10 +51,10 @@ class Variant(NamedTuple):
 
 
 def classify(
-    kernel: ir.Kernel, geometries: Sequence[Geometry], sizes: Mapping[ir.Var, ir.Number]
+    kernel: ir.Kernel, geometries: Sequence[Geometry], sizes: Mapping[ir.Var, ir.Number], exact: bool = False
 ) -> tuple[Variant, list[int]]:
-    """The variant that serves a call, and the call's run-time geometry."""
-    is_small = all(math.prod(map(extent, geometry)) < _SMALL_CALL for geometry in geometries)
+    """The variant that serves a call, and the call's run-time geometry. An `exact` one serves no other sizes."""
+    is_small = not exact and all(math.prod(map(extent, geometry)) < _SMALL_CALL for geometry in geometries)
     groups = _merged_groups(kernel, geometries)
     positions: dict[object, int] = {}  # in `extents`; the tensors of a group share theirs
     extents: list[int] = []
@@ -77,8 +77,11 @@ def classify(
             dims.append(tuple(strands))
         tensors.append(tuple(dims))
 
-    classes = tuple(_size_class(n, TINY, is_small) for n in extents)
-    found = tuple((var, _size_class(sizes.get(var, 0), exact, is_small)) for var, exact in _sizes(kernel))
+    def size_class(size: ir.Number, exact_up_to: int) -> Extent:
+        return _size_class(size, SMALL_SPAN if exact else exact_up_to, is_small)
+
+    classes = tuple(size_class(n, TINY) for n in extents)
+    found = tuple((var, size_class(sizes.get(var, 0), exact_up_to)) for var, exact_up_to in _sizes(kernel))
     integers = (var for var in kernel.scalars if var.dtype is DType.i64)
     small_scalars = tuple(var for var in integers if abs(sizes.get(var, math.inf)) < 2**SMALL_SCALAR_BITS)
     spans = [*(sizes.get(var, math.inf) for var, _ in found), *extents, *map(_span, geometries)]

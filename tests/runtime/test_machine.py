@@ -98,7 +98,6 @@ def test_a_new_row_needs_no_other_edit(monkeypatch, tmp_path):
         name="sse4",
         vector_bytes=16,
         registers=16,
-        l1_bytes=32 << 10,
         l2_bytes=256 << 10,
         dot_units=(DotUnit(table.EVERY_TYPE, tile_rows=3, tile_vectors=4),),
         features=(Feature("sse4_2", ("SSE42",), "__SSE4_2__", "-msse4.2", "sse4.2"),),

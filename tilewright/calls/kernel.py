@@ -75,7 +75,7 @@ class Kernel:
 
     def emit(self, /, *args: Any, stage: str = "c", **kwargs: Any) -> str:
         """The C that these arguments compile to, or the program at an earlier stage: "ir" is the first."""
-        plan = self._plan_only(args, kwargs, "numpy" if stage == "ir" else "c")
+        plan, _, _ = self._planned(args, kwargs, "numpy" if stage == "ir" else "c")
         if stage == "ir":
             from tilewright.dsl.ir.printer import format_kernel
 
@@ -91,7 +91,7 @@ class Kernel:
         """What the C backend does with each line, for these arguments."""
         from tilewright.backends.c.backend import explain
 
-        plan = self._plan_only(args, kwargs, "c")
+        plan, _, _ = self._planned(args, kwargs, "c")
         return explain(plan.binding.kernel, plan.geometries, plan.binding.sizes)
 
     @cached_property
@@ -107,13 +107,15 @@ class Kernel:
     def __repr__(self) -> str:
         return f"<kernel {self._signature.text}>"
 
-    def _plan_only(self, args: Sequence[Any], kwargs: dict[str, Any], backend: str) -> Plan:
+    def _planned(self, args: Sequence[Any], kwargs: dict[str, Any], backend: str) -> tuple[Plan, list[Any], list[Any]]:
+        """A plan for a call that is not made, with its arguments and its destinations."""
         out = kwargs.pop("out", None)
         arguments = in_order(self._signature, args, kwargs)
         check_complete(self._signature, arguments)
         views = self._views([*arguments, *destinations(self._signature, out)])
         natives = [_native(view) for view in views]
-        return self._plan(natives[: len(arguments)], natives[len(arguments) :], backend)
+        arguments, outs = natives[: len(arguments)], natives[len(arguments) :]
+        return self._plan(arguments, outs, backend), arguments, outs
 
     def _plan(self, arguments: Sequence[Any], outs: Sequence[Any], backend: str, trace: Trace | None = None) -> Plan:
         bound = binding.bind(self._signature, self._specialise, arguments, outs, settings.machine(backend))

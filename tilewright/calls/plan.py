@@ -80,10 +80,13 @@ class Plan:
             self._runners[in_place] = runner
         return runner
 
-    def call(self, arguments: Sequence[Any], out: Any) -> Any:
-        """`arguments` has a value for each parameter."""
+    def split(self, arguments: Sequence[Any]) -> tuple[list[Array], list[ir.Number]]:
+        """The tensors and the run-time scalars, from a value for each parameter."""
         arrays = [data_of(arguments[at]) for at in self._tensor_places]
-        numbers = [scalars.as_number(arguments[at], dtype, one) for at, dtype, one in self._scalar_places]
+        return arrays, [scalars.as_number(arguments[at], dtype, one) for at, dtype, one in self._scalar_places]
+
+    def call(self, arguments: Sequence[Any], out: Any) -> Any:
+        arrays, numbers = self.split(arguments)
         if self.has_mut:  # noted beforehand, since a call that fails may have written already
             for one, array in zip(self.binding.inputs, arrays):
                 if one.parameter.mutable:

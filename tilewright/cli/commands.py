@@ -14,6 +14,7 @@ import numpy as np
 import tilewright as tw
 from tilewright.backends import cache
 from tilewright.backends.c.machine import all_targets
+from tilewright.backends.reports import format_duration
 from tilewright.calls import settings
 from tilewright.cli import files
 from tilewright.cli.inventing import complete_call
@@ -134,18 +135,20 @@ def _bench(options: argparse.Namespace) -> None:
         while len(laps) < 3 or sum(laps) * calls < options.seconds:
             laps.append(lap(calls))
     threads = f", {tw.get_num_threads()} threads" if backend == "c" else ""
+    best, median = format_duration(min(laps)), format_duration(float(np.median(laps)))
     print(
-        f"{_duration(min(laps))} best, {_duration(float(np.median(laps)))} median of {len(laps) * calls} calls "
-        f"({backend}{threads}); the first took {_duration(first)}"
+        f"{best} best, {median} median of {len(laps) * calls} calls "
+        f"({backend}{threads}); the first took {format_duration(first)}"
     )
 
 
-def _duration(seconds: float) -> str:
-    if seconds >= 1:
-        return f"{seconds:.4g} s"
-    if seconds >= 1e-3:
-        return f"{seconds * 1e3:.4g} ms"
-    return f"{seconds * 1e6:.4g} us"
+def _tune(options: argparse.Namespace) -> None:
+    if options.threads is not None:
+        tw.set_num_threads(options.threads)
+    sample = _sample(options)
+    arguments = complete_call(sample, filled=True)
+    print(sample.describe(arguments))
+    print(tw.tune(sample.kernel, *arguments, seconds=options.seconds, same_bits=not options.any_bits))
 
 
 def _layout(options: argparse.Namespace) -> None:
@@ -219,6 +222,11 @@ def _parser() -> argparse.ArgumentParser:
     bench.add_argument("--backend", choices=settings.BACKENDS)
     bench.add_argument("--threads", type=int)
     bench.add_argument("--seconds", type=float, default=0.5, help="how long to measure")
+
+    tune = add_call("tune", _tune, "search for a faster schedule, and keep it for later calls")
+    tune.add_argument("--threads", type=int)
+    tune.add_argument("--seconds", type=float, default=10, help="how long to search")
+    tune.add_argument("--any-bits", action="store_true", help="also try other orders of addition")
 
     layout = add("layout", _layout, "draw where a layout puts each element")
     layout.add_argument("name", metavar="LAYOUT", help=f"{', '.join(layouts.BUILTIN)}, or one from --file: Panels[4]")

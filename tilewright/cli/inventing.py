@@ -35,7 +35,7 @@ def complete_call(sample: Sample, filled: bool) -> list[Any]:
     for limit, shrink in _ATTEMPTS:
         try:
             arguments = _make_up(sample, limit, shrink, filled=False)
-            sample.kernel._plan_only(arguments, {}, "numpy")
+            sample.kernel._planned(arguments, {}, "numpy")
         except ShapeError as error:
             failures.append(error)
         else:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
+
 from tilewright.backends.c.graph.algebra import blocks_in
 from tilewright.backends.c.graph.prove import estimate
 from tilewright.backends.c.graph.statements import Loop, Nest
@@ -11,16 +13,17 @@ from tilewright.backends.c.graph.values import LARGE, Axis, Poly, merged
 _LIKELY_TILE = 64  # where the size is not a constant; the language's default
 
 
-def tile_axes(nest: Nest) -> tuple[Axis, ...]:
-    """Its axes, each without any margin."""
-    return tuple(axis.widens or axis for axis in nest.all_axes)
+def _without_margins(axes: Iterable[Axis]) -> list[Axis]:
+    return [axis.widens or axis for axis in axes]
 
 
 class Work:
     def __init__(self, loop: Loop) -> None:
         self.declared = declared_in([loop])
         self.nests = {s: loops for s, loops in with_loops(loop.body, (loop,)) if isinstance(s, Nest)}
-        self.axes = merged(*(tile_axes(nest) for nest in self.nests), *(nest.all_axes for nest in self.nests))
+        self.axes = merged(
+            *(_without_margins(nest.all_axes) for nest in self.nests), *(nest.all_axes for nest in self.nests)
+        )
 
     def extent(self, axis: Axis) -> Poly:
         return self.beforehand(axis.extent, axis.hint)
@@ -33,8 +36,10 @@ class Work:
 
     def factors(self, nest: Nest) -> list[Poly]:
         """Numbers whose product is how many points the nest has over the whole loop."""
-        axes = list(tile_axes(nest))
-        loops = self.nests[nest]
+        return self.points(nest.all_axes, self.nests[nest])
+
+    def points(self, of_axes: Iterable[Axis], loops: Sequence[Loop]) -> list[Poly]:
+        axes = _without_margins(of_axes)
         factors = [Poly.of(LARGE) for loop in loops if not loop.ranges]
         wholes: dict[tuple[Poly, Poly], Poly] = {}  # by the bounds of a tile that is cut again, what it is a tile of
         ranges = [r for loop in loops for r in loop.ranges]

@@ -54,7 +54,7 @@ def export(request: Request, folder: Path) -> list[Path]:
 
 
 def _source(request: Request, interface: Interface) -> str:
-    program, _ = compile_kernel(request.kernel, dense_variant(request), request.target)
+    program = compile_kernel(request.kernel, dense_variant(request), request.target)
     solver = SizeSolver(request, first_site=len(program.failures))
     failures = [*map(with_placeholders, program.failures), *solver.failures]
     operands = [_operand_row(request, at) for at in range(len(request.kernel.tensors))]

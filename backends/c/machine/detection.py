@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
@@ -46,3 +48,13 @@ def _choose(name: str | None) -> Target:
         raise BuildError(f"TILEWRIGHT_TARGET is {name!r}, which is not a target: {choices}")
     missing = sorted(feature.linux for feature in targets[name].features if not _has(feature))
     raise BuildError(f"TILEWRIGHT_TARGET is {name!r}, but this CPU lacks {', '.join(missing)}: {choices}")
+
+
+@cache
+def cpu_name() -> str:
+    """Tells apart CPUs that run the same code at different speeds."""
+    features = " ".join(name for name, present in cpu_features().items() if present)
+    with suppress(OSError), open("/proc/cpuinfo", encoding="utf-8", errors="replace") as file:
+        first_core = itertools.takewhile(str.strip, file)
+        return "".join(line for line in first_core if line.startswith(("cpu family", "model", "CPU part"))) + features
+    return features

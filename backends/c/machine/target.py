@@ -31,7 +31,6 @@ class Target(NamedTuple):
     name: str
     vector_bytes: int
     registers: int
-    l1_bytes: int
     l2_bytes: int
     dot_units: tuple[DotUnit, ...]  # best first; the last is plain vector arithmetic, which takes every type
     features: tuple[Feature, ...] = ()  # what the CPU must have

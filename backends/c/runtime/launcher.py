@@ -44,6 +44,12 @@ def launch(
     return CompiledRunner(Entry(_runtime, library, program), geometry, tensor_count, scalar_types)
 
 
+def build_ahead(programs: Sequence[Program], target: Target) -> None:
+    """Builds them side by side, so that `launch` finds them in the cache."""
+    header, compiler = runtime_source("runtime.h"), find_compiler()
+    _load([Recipe("a kernel", header + program.source, target.flags, compiler) for program in programs])
+
+
 def loaded_runtime() -> Runtime | None:
     """None until a kernel has been launched."""
     return _runtime

@@ -11,7 +11,7 @@ from tilewright.backends.c.analyses.lanes import lane_bytes, possible_lanes, reg
 from tilewright.backends.c.analyses.products import is_in_panels, operands, possible_rows
 from tilewright.backends.c.graph.addresses import is_dense_along
 from tilewright.backends.c.graph.memory import Load, Memory
-from tilewright.backends.c.graph.statements import Nest
+from tilewright.backends.c.graph.statements import Nest, Transpose
 from tilewright.backends.c.graph.values import (
     ONE,
     ZERO,
@@ -72,6 +72,16 @@ def operation_cost(value: Value) -> float:
     if isinstance(value, Apply):
         return APPLY_OPS[_COSTS_AS.get(value.op, value.op)].cost
     return CHEAP if isinstance(value, Convert | Load | Accumulation | Sum) else 0
+
+
+def statement_cycles(statement: Nest | Transpose, target: Target) -> float:
+    """For each of its points, once the vector axes are chosen."""
+    if isinstance(statement, Transpose):
+        return _TRANSPOSE / statement.lanes
+    if statement.cycles:
+        return statement.cycles
+    costs = NestCosts(statement, target)  # it has no axes, or a later pass has made it
+    return max(costs.per_point(costs.best({})), _ACCESS * len(costs.accesses) / statement.lanes)
 
 
 def has_long_latency(nest: Nest) -> bool:

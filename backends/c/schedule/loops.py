@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import math
+from collections.abc import Iterator
 
 from tilewright.backends.c.analyses.access import Access, accesses, is_repeatable, memory_order
 from tilewright.backends.c.analyses.lanes import lane_bytes, needs_mask
@@ -42,9 +44,9 @@ def propose_loops(graph: Graph, draft: Draft) -> None:
     named = sites(Nest, graph)
     for nest, loops in with_loops(graph.body):
         if isinstance(nest, Nest) and nest.all_axes:
-            draft.choose(
-                named[nest], _Planner(nest, graph.target).loops(in_a_loop=bool(loops)), is_float_sum(nest.core)
-            )
+            planner, in_a_loop = _Planner(nest, graph.target), bool(loops)
+            others = (other.loops(in_a_loop) for other in planner.with_other_factors())
+            draft.choose(named[nest], planner.loops(in_a_loop), is_float_sum(nest.core), others=others)
     vector_nests = (nest for nest in named if nest.vector and not nest.is_epilogue)
     draft.choose("kernel", Interleaving(any(map(has_long_latency, vector_nests))))
 
@@ -99,6 +101,17 @@ class _Planner:
             return AxisLoop(names.of(axis), False, factor, tail, partitioned, scalar_edges, runs.get(axis, 0))
 
         return Loops(tuple(map(loop, self.results)), tuple(map(loop, self.reduced)), self.chains, bool(carry))
+
+    def with_other_factors(self) -> Iterator[_Planner]:
+        for axis in self.factors:
+            if self.nest.is_epilogue or (axis in self.over and isinstance(self.core, Scan)):
+                continue
+            for factor in (1, _FEW_ACCUMULATORS, _USUAL_ACCUMULATORS, _MOST_ACCUMULATORS):
+                other = copy.copy(self)
+                other.factors = self.factors | {axis: factor}
+                other.chains = factor if axis in self.over else self.chains
+                if self._has_room(self.unrolled, math.prod(other.factors.values())):
+                    yield other
 
     # The order, and the loops that disappear
 

@@ -33,7 +33,9 @@ def propose_stores(graph: Graph, draft: Draft) -> None:
 
     def should_store(candidate: Candidate) -> bool:
         proposal = _is_better_stored(candidate, costs[candidate.value], indirections[candidate.value])
-        return draft.choose(candidate.site, Stored(proposal), usual=Stored(False)).stored
+        is_close = proposal or (costs[candidate.value] > _WORTH_VECTORS and _is_repeated(candidate))
+        others = [Stored(True), Stored(False)] if is_close and not _is_coordinate_arithmetic(candidate.value) else []
+        return draft.choose(candidate.site, Stored(proposal), usual=Stored(False), others=others).stored
 
     Placement(graph, should_store)
 
@@ -52,13 +54,17 @@ def _is_better_stored(candidate: Candidate, cost: float, indirections: int) -> b
         return scattered and any(use.role == "core" and _is_broadcast(value, use) for use in uses)
     if any(use.role == "operand" for use in uses):
         return True
-    is_broadcast = any(_is_broadcast(value, use) for use in uses)
     if cost > _WORTH_VECTORS and any(_is_scalar_scatter(use.host.writes, use.axes) for use in uses):
         return True  # it keeps its vectors
     if any(use.role == "index" and use.host.writes and use.axes != value.axes for use in uses):
         return True  # a table of indices, which a gather can use as it stands
-    is_repeated = len({use.host for use in uses}) > 1 or candidate.in_later_loop or is_broadcast
-    return is_repeated and cost > _WORTH_STORING
+    return _is_repeated(candidate) and cost > _WORTH_STORING
+
+
+def _is_repeated(candidate: Candidate) -> bool:
+    """Whether it would be computed more than once without a buffer."""
+    is_broadcast = any(_is_broadcast(candidate.value, use) for use in candidate.uses)
+    return len({use.host for use in candidate.uses}) > 1 or candidate.in_later_loop or is_broadcast
 
 
 def _is_scalar_scatter(writes: list[Write], axes: tuple[Axis, ...]) -> bool:

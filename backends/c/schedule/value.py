@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import ClassVar, NamedTuple, TypeVar, cast
@@ -46,22 +47,43 @@ class Schedule:
     def _by_site(self) -> dict[tuple[type[Decision], str], Decision]:
         return {(type(entry.decision), entry.site): entry.decision for entry in self.entries}
 
+    @property
+    def sum_orders(self) -> list[tuple[object, ...]]:
+        """Two whole schedules that agree in this add their floats in the same order."""
+        return [
+            (entry.site, *(getattr(entry.decision, name) for name in entry.sum_order))
+            for entry in self.entries
+            if entry.sum_order
+        ]
+
     def __str__(self) -> str:
         return "\n".join(["# * marks a choice that sets the order of a sum", *map(str, self.entries)]) + "\n"
 
 
-class Draft:
-    """A schedule while it is being proposed."""
+class Choice(NamedTuple):
+    entry: Entry
+    others: tuple[Decision, ...]  # that would be right here too, as only the graph could tell
 
-    def __init__(self, given: Schedule) -> None:
-        self._given = given
+
+class Draft:
+    """A schedule while it is being proposed. If it `explores`, it keeps every choice for the tuner."""
+
+    def __init__(self, given: Schedule | None = None, explores: bool = False) -> None:
+        self.given = given or Schedule()
+        self.explores = explores
+        self.choices: list[Choice] = []
         self._entries: list[Entry] = []
 
-    def choose(self, site: str, proposal: D, sums_floats: bool = False, usual: D | None = None) -> D:
+    def choose(
+        self, site: str, proposal: D, sums_floats: bool = False, usual: D | None = None, others: Iterable[D] = ()
+    ) -> D:
         """The decision that was given for a site, or else the proposal. The `usual` one is left out of the list."""
-        decision = self._given.find(type(proposal), site) or proposal
+        decision = self.given.find(type(proposal), site) or proposal
+        entry = Entry(site, decision, sums_floats)
         if not decision == proposal == usual:
-            self._entries.append(Entry(site, decision, sums_floats))
+            self._entries.append(entry)
+        if self.explores:
+            self.choices.append(Choice(entry, tuple(others)))
         return decision
 
     @property

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from tilewright.backends.c.graph.memory import Memory
@@ -11,12 +12,13 @@ from tilewright.backends.c.graph.reductions import is_float_sum
 from tilewright.backends.c.graph.statements import Allocate, Graph, Loop, Nest
 from tilewright.backends.c.graph.traversal import with_loops
 from tilewright.backends.c.graph.values import Axis, varying
-from tilewright.backends.c.schedule.costs import Layouts, NestCosts
+from tilewright.backends.c.schedule.costs import Layouts, NestCosts, Option
 from tilewright.backends.c.schedule.decisions import Contiguous, Vectorised
 from tilewright.backends.c.schedule.sites import axis_names, sites
 from tilewright.backends.c.schedule.value import Draft
 
 _MOST_STARTS = 8  # of the search for one group's layouts
+_WORTH_TRYING = 3  # times the best estimate; the model is seldom further off
 
 
 class _Weighted(NamedTuple):
@@ -36,16 +38,26 @@ def propose_vectors(graph: Graph, draft: Draft) -> None:
     for allocation, site in sites(Allocate, graph).items():
         if (buffer := allocation.memory) in layouts:
             names = axis_names(buffer.axes)
-            chosen = draft.choose(site, Contiguous(names.of(layouts[buffer])))
+            others = map(Contiguous, names.of_each(varying(buffer.axes)))
+            chosen = draft.choose(site, Contiguous(names.of(layouts[buffer])), others=others)
             layouts[buffer] = names.find_optional(chosen.axis) or layouts[buffer]
     named = sites(Nest, graph)
     for costs, _ in nests:
         if costs.axes:
-            best, names = costs.best(layouts), axis_names(costs.axes)
-            cycles = float(f"{costs.per_point(best):.3g}")
-            vector, folded = names.of_optional(best.vector), names.of_optional(best.folded)
-            proposal = Vectorised(vector, best.lanes, names.of_each(best.rows), folded, cycles)
-            draft.choose(named[costs.nest], proposal, is_float_sum(costs.core))
+            proposal = _decision(costs, costs.best(layouts))
+            draft.choose(named[costs.nest], proposal, is_float_sum(costs.core), others=_runners_up(costs, layouts))
+
+
+def _decision(costs: NestCosts, option: Option) -> Vectorised:
+    names, cycles = axis_names(costs.axes), float(f"{costs.per_point(option):.3g}")
+    vector, folded = names.of_optional(option.vector), names.of_optional(option.folded)
+    return Vectorised(vector, option.lanes, names.of_each(option.rows), folded, cycles)
+
+
+def _runners_up(costs: NestCosts, layouts: Layouts) -> Iterator[Vectorised]:
+    for option in costs.options(layouts):
+        if option.cycles <= _WORTH_TRYING * costs.best(layouts).cycles:
+            yield _decision(costs, option)
 
 
 def _trips(loops: tuple[Loop, ...]) -> float:

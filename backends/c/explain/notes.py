@@ -1,64 +1,35 @@
-"""What the compiler did with each line of source, in words."""
+"""What the compiler did with each statement, in words."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from tilewright.backends.c.analyses.access import SHUFFLED_STRIDES, accesses
+from tilewright.backends.c.explain.costs import Sizes
 from tilewright.backends.c.graph import statements as st
 from tilewright.backends.c.graph.memory import Load, Memory
 from tilewright.backends.c.graph.printer import format_poly, names
 from tilewright.backends.c.graph.prove import estimate
 from tilewright.backends.c.graph.traversal import every
 from tilewright.backends.c.graph.values import Scan
-from tilewright.backends.c.machine import Target
-from tilewright.backends.c.pipeline import compile_kernel
 from tilewright.backends.c.schedule.decisions import RegisterTile
 from tilewright.backends.c.schedule.sites import decided
 from tilewright.backends.c.schedule.value import Schedule
-from tilewright.backends.c.variant import Variant
-from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import Span
 
-_LAST_WITH_NESTS = "stage"  # the passes after it write loops
+_NEARLY_FULL = 0.9  # of a vector's lanes
 
 
-def explain_variant(kernel: ir.Kernel, variant: Variant, target: Target) -> str:
-    texts: list[str] = []
-
-    def observe(name: str, graph: st.Graph) -> None:
-        if name == _LAST_WITH_NESTS:
-            texts.append(_describe(graph, schedule))
-
-    _, schedule = compile_kernel(kernel, variant, target)  # some of what is described is decided later
-    compile_kernel(kernel, variant, target, schedule, observe)
-    return texts[0]
-
-
-def _describe(graph: st.Graph, schedule: Schedule) -> str:
-    notes: dict[tuple[str, int], tuple[Span, list[str]]] = {}
+def notes(graph: st.Graph, schedule: Schedule, sizes: Sizes) -> Iterator[tuple[Span, str]]:
     tiles = decided(st.Product, RegisterTile, graph, schedule)
     summarised = [*tiles, *(loop for loop in every(st.Loop, graph.body) if loop.zeroes)]
     details = {inner for s in summarised for block in s.blocks for inner in every(st.Statement, block)}
     for statement in every(st.Statement, graph.body):
-        if statement in details:
-            continue
-        span = statement.span
-        for note in (*statement.notes, *_notes(statement, tiles, graph)):
-            notes.setdefault((span.source.name, span.line), (span, []))[1].append(note)
-    target = graph.target
-    lines = [f"{graph.name} on {target.name}: {target.registers} registers of {target.vector_bytes} bytes"]
-    file = ""
-    for (name, line), (span, found) in sorted(
-        notes.items(), key=lambda item: (item[0][0] != graph.span.source.name, item[0])
-    ):
-        lines += ["", name] if name != file else []
-        file = name
-        lines += [f"{line:4} | {span.line_text.strip()}", *(f"     |     {note}" for note in dict.fromkeys(found))]
-    return "\n".join(lines) + "\n"
+        if statement not in details:
+            yield from ((statement.span, note) for note in (*statement.notes, *_notes(statement, tiles, graph, sizes)))
 
 
-def _notes(s: st.Statement, tiles: dict[st.Product, RegisterTile], graph: st.Graph) -> Iterator[str]:
+def _notes(s: st.Statement, tiles: dict[st.Product, RegisterTile], graph: st.Graph, sizes: Sizes) -> Iterator[str]:
     match s:
         case st.Loop(zeroes=Memory(name=name)):
             yield f"fills {name} with zeros first"
@@ -70,9 +41,9 @@ def _notes(s: st.Statement, tiles: dict[st.Product, RegisterTile], graph: st.Gra
                     step = f", a multiple of {r.pick.multiple}" if r.pick.multiple > 1 else ""
                     yield f"picks the tile of {r.axis.name} at each call: {size}{step}"
         case st.Nest() if s.all_axes:
-            yield from _nest(s)
+            yield from _nest(s, sizes)
         case st.Product():
-            yield from _product(s, tiles[s], graph)
+            yield from _product(s, tiles[s], graph, sizes)
         case st.Transpose():
             yield _transpose(s)
         case st.Check():
@@ -88,7 +59,15 @@ def _stored(nest: st.Nest) -> Iterator[str]:
             yield f"materialises {target.name}[{names(target.axes)}]"
 
 
-def _nest(nest: st.Nest) -> Iterator[str]:
+def _lanes(nest: st.Nest, lanes: int, sizes: Sizes) -> str:
+    assert nest.vector is not None
+    text, filled = f"vector axis {nest.vector.name}, {lanes} lanes", sizes.filled_lanes(nest) * lanes / nest.lanes
+    if nest.folded:
+        return f"{text}, which run through {nest.folded.name} too"
+    return text if filled >= _NEARLY_FULL * lanes else f"{text}, of which {filled:.2g} are filled"
+
+
+def _nest(nest: st.Nest, sizes: Sizes) -> Iterator[str]:
     core = nest.core
     what = f"loop over {names(nest.all_axes)}"
     if core:
@@ -96,8 +75,8 @@ def _nest(nest: st.Nest) -> Iterator[str]:
     if nest.vector is None:
         yield f"{what}: scalar, because {_why_scalar(nest)}"
     else:
-        yield f"{what}: vector axis {nest.vector.name}, {nest.lanes} lanes"
-        for access in accesses(nest):
+        yield f"{what}: {_lanes(nest, nest.lanes, sizes)}"
+        for access in accesses(nest) if nest.folded is None else ():
             stride = access.stride(nest.vector, nest.lanes)
             verb = "stores" if access.is_store else "loads"
             if stride is not None and stride.constant in SHUFFLED_STRIDES:
@@ -109,9 +88,9 @@ def _nest(nest: st.Nest) -> Iterator[str]:
 
 def _why_scalar(nest: st.Nest) -> str:
     if any(write.atomic for write in nest.writes):
-        return "an atomic store takes one element at a time"
+        return "its updates may meet in one element"
     if isinstance(nest.core, Scan) and nest.all_axes == nest.core.over:
-        return "a scan runs in order, and there is no other axis"
+        return "floats are scanned in order, and there is no other axis"
     return "its axes are too short, or its elements too scattered, for vectors to pay"
 
 
@@ -123,11 +102,11 @@ def _transpose(copy: st.Transpose) -> str:
     )
 
 
-def _product(product: st.Product, tile: RegisterTile, graph: st.Graph) -> Iterator[str]:
+def _product(product: st.Product, tile: RegisterTile, graph: st.Graph, sizes: Sizes) -> Iterator[str]:
     nest, target = product.nest, graph.target
     core = nest.core
     assert core is not None and nest.vector is not None
-    yield f"dot over {names(product.depth)}: vector axis {nest.vector.name}, {target.lanes(core.dtype)} lanes"
+    yield f"dot over {names(product.depth)}: {_lanes(nest, target.lanes(core.dtype), sizes)}"
     yield f"register tile: {tile.heights[0]} rows ({names(nest.rows)}) by {tile.widths[0]} vectors"
     buffers = {staged.buffer: staged for staged in product.staged}
     for operand, role in ((product.vector, "vectors"), (product.broadcast, "broadcasts")):
