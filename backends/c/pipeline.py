@@ -38,6 +38,7 @@ from tilewright.backends.c.passes.threads import choose_threaded, spread_nests, 
 from tilewright.backends.c.passes.tiles import size_tiles
 from tilewright.backends.c.passes.transposes import expand_transposes
 from tilewright.backends.c.passes.unroll import unroll
+from tilewright.backends.c.passes.updates import read_whole_vectors
 from tilewright.backends.c.passes.vectorise import vectorise
 from tilewright.backends.c.program import Program
 from tilewright.backends.c.schedule.loops import propose_loops
@@ -95,6 +96,7 @@ PASSES: dict[str, Step] = {
     "fuse": _scheduled(propose_stores, fuse),  # leaves nests with one reduction at most
     # These work on whole nests.
     "races": _always(order_races),  # needs loads where they happen; after it, any order of a nest's points will do
+    "updates": _always(read_whole_vectors),  # `races` would take the extra reads for a race
     "join": _always(join_nests),
     "screen": _always(screen_checks),
     "threaded": _scheduled(propose_threaded, choose_threaded),

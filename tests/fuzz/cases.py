@@ -36,6 +36,7 @@ class Case(NamedTuple):
     sizes: list  # for each set of calls, each size's value: a number, or a group's shape
     target: str = ""  # none for this CPU's own
     in_order: str = ""  # for a body that may race: Python that runs it in order, with the help of in_order.py
+    schedule: int = 0  # the seed of a random one; 0 for the compiler's own
 
     @property
     def source(self):
@@ -55,6 +56,7 @@ class OpCase(NamedTuple):
     arguments: list
     sizes: list
     target: str = ""
+    schedule: int = 0
 
 
 def size_holders(arguments, sizes):

@@ -2,12 +2,15 @@
 
 from random import Random
 
+from fuzz.images import Images
 from fuzz.library import Library
 from fuzz.products import Products
 from fuzz.races import Races
 from fuzz.reductions import Reductions
 from fuzz.statements import Statements
 from fuzz.stores import Stores
+
+RANDOM_SCHEDULES = 0.4  # their share of the programs
 
 # Each one's share of the programs, its generator, and the method that writes a case.
 FAMILIES = {
@@ -19,6 +22,10 @@ FAMILIES = {
     "atomics": (4, Reductions, Reductions.atomics),
     "transposes": (4, Stores, Stores.transposes),
     "fills": (4, Stores, Stores.fills),
+    "pixels": (7, Images, Images.pixels),
+    "stencils": (10, Images, Images.stencils),
+    "lookups": (5, Images, Images.lookups),
+    "recurrences": (4, Images, Images.recurrences),
     "races": (12, Races, Races.kernel),
     "ops.conv": (8, Library, Library.forward),
     "ops.winograd": (1, Library, Library.winograd),
@@ -37,4 +44,5 @@ def choose(seed, names):
 
 def generate(family, seed):
     _, generator, write = FAMILIES[family]
-    return write(generator(Random(f"{family} {seed}")))
+    case = write(generator(Random(f"{family} {seed}")))
+    return case._replace(schedule=seed) if Random(f"schedule {seed}").random() < RANDOM_SCHEDULES else case

@@ -15,6 +15,7 @@ import numpy as np
 from fuzz.cases import OpCase, contents_of, shape_of
 from fuzz.memory import Placed
 from fuzz.paths import watching
+from fuzz.schedules import random_schedules
 from fuzz.subjects import KernelSubject, OpSubject
 
 import tilewright as tw
@@ -47,7 +48,8 @@ def judge(case, lower_only=False):
     # Outputs that the pool recycles have room to spare, in which an overrun would go unseen.
     exact_outputs = mock.patch.object(pool, "SMALL_BYTES", math.inf)
     try:
-        with mock.patch.dict(os.environ, target), exact_outputs, warnings.catch_warnings(action="ignore"):
+        quiet = warnings.catch_warnings(action="ignore")
+        with mock.patch.dict(os.environ, target), exact_outputs, quiet, random_schedules(case.schedule):
             kind, detail = trial.lower() if lower_only else trial.run()
     except Fault as fault:
         kind, detail = fault.args

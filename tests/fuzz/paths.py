@@ -20,6 +20,14 @@ PATHS = {
     "bounds checks": r"checks the bounds",
     "zero fills": r"with zeros first",
     "atomics": r"__atomic",
+    "private copies": r"own copy",
+    "reductions in parts": r"in parts of",
+    "narrow lanes": r", (32|64) lanes",
+    "folded channels": r"which run through",
+    "shared neighbours": r"_box\b",
+    "vector gathers": r"gather_indexed",
+    "tables in registers": r"look_up",
+    "random schedules": r", tuned\n",
 }
 
 

@@ -25,9 +25,12 @@ from tilewright.backends.c.graph.values import (
     walk,
 )
 from tilewright.backends.c.variant import MIDDLE
+from tilewright.dsl.types import DType
 
 _CLAMPS = ("minimum", "maximum", "abs")
 SHUFFLED_STRIDES = (-1, 2, 3, 4)  # whole vectors are loaded and shuffled
+_TABLE_LENGTHS = range(16, 257, 16)  # a shuffle picks from 16 bytes, and a key is one byte
+_LEAST_TABLE_LANES = 32  # each 16 bytes take four instructions, which fewer lanes would not repay
 _FEWEST_LANES = 4  # no target has a narrower vector of 32-bit lanes
 
 
@@ -78,6 +81,14 @@ class Access:
         position.multiple = lanes
         offset = self.offset.map(substitution({axis: value_of(axis.start + position + lane)}))
         return self.plain and lane_pattern(offset, lane) is not None
+
+    def is_short_table(self, lanes: int) -> bool:
+        """Whether it is of so few adjacent bytes that shuffling all of them is quicker than a load for each lane."""
+        table = self.memory.root
+        if table.dtype not in (DType.u8, DType.i8) or table.kind == "buffer" or self.memory not in (table, table.flat):
+            return False
+        is_one_run = [strand.strides for dim in table.dims for strand in dim.strands] == [(ONE,)]
+        return is_one_run and table.dims[0].extent.constant in _TABLE_LENGTHS and lanes >= _LEAST_TABLE_LANES
 
     def _inside(self, axis: Axis) -> Poly:
         found = clamps([value_of(self.offset)], axis)

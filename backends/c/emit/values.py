@@ -214,9 +214,12 @@ class Values(Hoisting):
     def _gather(self, gather: Gather, vectors: Vectors) -> c.Expr:
         memory, lane, (offsets, wanted, *_) = gather.memory, gather.lane, gather.args
         assert lane is not None
-        start, mask = self.address(memory), self.mask(wanted, lane)
-        spread = self.vector(offsets, lane.lanes)
-        return vectors.gather_indexed(start, spread, memory.dtype, lane.lanes, mask, memory.has_slack)
+        start, spread = self.address(memory), self.vector(offsets, lane.lanes)
+        if offsets.dtype is DType.u8:
+            return vectors.look_up(start, spread, memory.dtype, lane.lanes, memory.root.dims[0].extent.constant or 0)
+        return vectors.gather_indexed(
+            start, spread, memory.dtype, lane.lanes, self.mask(wanted, lane), memory.has_slack
+        )
 
     def _shuffled(self, load: Shuffled, vectors: Vectors) -> c.Expr:
         return vectors.load_shuffled(self.address(load.memory, load.offset), load.picks, load.memory.dtype)

@@ -81,6 +81,8 @@ def _nest(nest: st.Nest, sizes: Sizes) -> Iterator[str]:
             verb = "stores" if access.is_store else "loads"
             if stride is not None and stride.constant in SHUFFLED_STRIDES:
                 yield f"{verb} {access.memory.name} with a stride of {stride.constant}"
+            elif stride is None and not access.is_store and access.is_short_table(nest.lanes):
+                yield f"looks up {access.memory.name} by shuffles"
             elif stride is None or estimate(stride) > 1:
                 yield f"{verb} {access.memory.name} a lane at a time: it is not contiguous along {nest.vector.name}"
     yield from _stored(nest)

@@ -142,7 +142,10 @@ class Load(Value):
 
 
 class Gather(Value):
-    """The elements at a vector of i32 offsets. A lane where `mask` fails reads nothing, and is 0."""
+    """The elements at a vector of i32 offsets. A lane where `mask` fails reads nothing, and is 0.
+
+    With u8 offsets, the memory is a short table of bytes, which is read whole and shuffled.
+    """
 
     def __init__(self, memory: Memory, offsets: Value, mask: Value, anchors: tuple[Value, ...]) -> None:
         super().__init__(memory.dtype.compute, (offsets, mask, *anchors))

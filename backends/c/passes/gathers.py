@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tilewright.backends.c.analyses.access import lane_pattern
+from tilewright.backends.c.analyses.access import Access, lane_pattern
 from tilewright.backends.c.graph.addresses import offset_of
 from tilewright.backends.c.graph.algebra import (
     Rewrite,
@@ -28,7 +28,11 @@ def form_gathers(graph: Graph) -> None:
         if not value.lane or not value.reads:
             return value
         if isinstance(value, Load):
-            return _shuffled(value, value.lane) or _gathered(value, value.lane, rewrite) or value
+            return (
+                _shuffled(value, value.lane)
+                or _gathered(value, value.lane, rewrite, graph.target.vector_bytes)
+                or value
+            )
         return None
 
     rewrite = Rewrite(rule)
@@ -47,7 +51,7 @@ def _shuffled(load: Load, lane: Lane) -> Value | None:
     return Shuffled(load, offset - offset.part([lane]) + min(picks), tuple(pick - min(picks) for pick in picks))
 
 
-def _gathered(load: Load, lane: Lane, rewrite: Rewrite) -> Value | None:
+def _gathered(load: Load, lane: Lane, rewrite: Rewrite, vector_bytes: int) -> Value | None:
     offset = offset_of(load.memory, load.indices)
     stride, guards = offset.slope(lane), [guard for guard in load.guards if value_of(guard).lane]
     is_one_run = stride == ONE and all(guard.bounded and guard.slope(lane) in (ONE, -ONE) for guard in guards)
@@ -55,6 +59,9 @@ def _gathered(load: Load, lane: Lane, rewrite: Rewrite) -> Value | None:
         return None
     # Wherever an element exists, its offset fits. So the low bits of the offset are all that is needed.
     is_inside = rewrite(all_of(compare("ge", guard, 0) for guard in load.guards))
+    if Access.of(load).is_short_table(lane.lanes) and lane.lanes <= vector_bytes:
+        elements = gather(load, resize(rewrite(value_of(offset)), DType.u8), truth(True))
+        return apply("where", is_inside, elements, rewrite(load.fallback)) if load.fallback else elements
     elements = gather(load, resize(rewrite(value_of(offset)), DType.i32), is_inside)
     if is_inside is truth(True) or load.fallback is None or load.fallback is constant(0, load.dtype):
         return elements

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tilewright.backends.c.graph.algebra import any_of, apply, compare
 from tilewright.backends.c.graph.statements import Block, Check, Declare, Graph, If, Nest, Write
 from tilewright.backends.c.graph.traversal import replace_each
-from tilewright.backends.c.graph.values import Reduce, Symbol, likely_points
+from tilewright.backends.c.graph.values import Poly, Reduce, Symbol, Value, likely_points
 from tilewright.backends.c.variant import SHORT
 from tilewright.dsl.types import DType
 
@@ -14,8 +14,16 @@ def screen_checks(graph: Graph) -> None:
     replace_each(Check, graph.body, _screened)
 
 
+def _is_negative(guard: Poly) -> Value:
+    """As a comparison of the index with its bound, which leaves no arithmetic for the vectors."""
+    moving = guard.part(guard.axes)
+    if all(factor > 0 for factor in moving.terms.values()):
+        return compare("lt", moving, moving - guard)
+    return compare("gt", -moving, guard - moving)
+
+
 def _screened(check: Check) -> Block:
-    fault = any_of(compare("lt", guard, 0) for guard in check.guards)
+    fault = any_of(map(_is_negative, check.guards))
     if check.condition:
         fault = apply("and", fault, check.condition)
     is_linear = all(guard.slope(axis) is not None for guard in check.guards for axis in guard.axes)

@@ -11,6 +11,7 @@ from tilewright.backends.c.analyses.lanes import lane_bytes, possible_lanes, reg
 from tilewright.backends.c.analyses.products import is_in_panels, operands, possible_rows
 from tilewright.backends.c.graph.addresses import is_dense_along
 from tilewright.backends.c.graph.memory import Load, Memory
+from tilewright.backends.c.graph.prove import estimate
 from tilewright.backends.c.graph.statements import Nest, Transpose
 from tilewright.backends.c.graph.values import (
     ONE,
@@ -44,6 +45,7 @@ _FOLD = 8.0  # to combine the lanes of an accumulator
 _LOOP = 3.0  # to start an innermost loop
 _DEPENDENT_ADD = 2.0  # where a single result leaves nothing to do while an addition finishes
 _REPEATED = 2.0  # a short load, and a shuffle that repeats its elements
+_TABLE_BYTE = 0.1  # for each byte of a table that is shuffled
 _SCAN_STEP = 1.0  # a shuffle and an addition, which double how far a scan has got in a vector
 # And for one lane.
 _STRIDED_LANE = 0.8
@@ -263,6 +265,8 @@ class NestCosts:
             return (_TRANSPOSED_STORE if access.is_store else _TRANSPOSE) * unused * squares
         if not access.is_store and access.is_patterned(vector, lanes):
             return _REPEATED * registers
+        if not access.is_store and access.is_short_table(lanes):
+            return _TABLE_BYTE * estimate(access.memory.root.dims[0].extent)
         return min(lanes, vector.hint) * (_GATHERED_LANE if stride is None else _STRIDED_LANE)
 
     def _product_cycles(self, shape: _Shape, layouts: Layouts) -> float:

@@ -227,7 +227,7 @@ class _Planner:
         """What is left after the unrolled steps should neither wait on one sum nor go through masked stores."""
         factor = self.factors.get(axis, 1)
         if factor == _MOST_ACCUMULATORS:
-            return _TAIL_RESULTS
+            return _USUAL_ACCUMULATORS if axis is self.vector else _TAIL_RESULTS  # rows tend to be powers of two
         if factor == _USUAL_ACCUMULATORS and axis is self.vector and needs_mask(self.nest) and not self.reduced:
             return 1
         return 0

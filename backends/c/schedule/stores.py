@@ -7,14 +7,27 @@ from tilewright.backends.c.analyses.placement import Candidate, Placement, Use
 from tilewright.backends.c.graph.memory import Load
 from tilewright.backends.c.graph.statements import Check, Graph, Nest, Write
 from tilewright.backends.c.graph.traversal import every
-from tilewright.backends.c.graph.values import Accumulation, Apply, Axis, Sum, Value, by_serial, varying, walk
+from tilewright.backends.c.graph.values import (
+    Accumulation,
+    Apply,
+    Axis,
+    Sum,
+    Value,
+    by_serial,
+    likely_points,
+    varying,
+    walk,
+    without,
+)
 from tilewright.backends.c.schedule.costs import operation_cost
 from tilewright.backends.c.schedule.decisions import Stored
 from tilewright.backends.c.schedule.value import Draft
+from tilewright.backends.c.variant import TINY
 from tilewright.dsl.types import DType
 
 _WORTH_STORING = 3.5  # cycles; about what a store, a load and a loop of its own cost for each vector
 _WORTH_VECTORS = 2.0  # cycles for each element that scalar code would take
+_MOST_UNROLLED = 400  # cycles, counting shared operands at each use; a costlier value's loop may not be unrolled
 _DEEPEST_COORDINATE = 8  # operations; a longer chain on coordinates is no index that an analysis could use
 
 
@@ -52,6 +65,8 @@ def _is_better_stored(candidate: Candidate, cost: float, indirections: int) -> b
     if isinstance(value, Load):
         scattered = all(any(index.slope(axis) is None for index in value.indices) for axis in value.axes)
         return scattered and any(use.role == "core" and _is_broadcast(value, use) for use in uses)
+    if len(uses) == 1 and cost <= _MOST_UNROLLED and _is_shared_by_unrolling(value, uses[0]):
+        return False
     if any(use.role == "operand" for use in uses):
         return True
     if cost > _WORTH_VECTORS and any(_is_scalar_scatter(use.host.writes, use.axes) for use in uses):
@@ -59,6 +74,14 @@ def _is_better_stored(candidate: Candidate, cost: float, indirections: int) -> b
     if any(use.role == "index" and use.host.writes and use.axes != value.axes for use in uses):
         return True  # a table of indices, which a gather can use as it stands
     return _is_repeated(candidate) and cost > _WORTH_STORING
+
+
+def _is_shared_by_unrolling(value: Value, use: Use) -> bool:
+    """Whether a reduction repeats it only for a few results, such as a point's coordinates, which share their loops."""
+    core, extra = use.host.core, without(use.axes, value.axes)
+    if core is None or use.role not in ("core", "operand") or not set(extra).isdisjoint(core.over):
+        return False
+    return all(axis.fixed for axis in extra) and 1 < likely_points(extra) <= TINY
 
 
 def _is_repeated(candidate: Candidate) -> bool:

@@ -177,6 +177,8 @@ class Vectors:
         if stride == -1:
             return self._load("load_backwards", dtype, lanes, pointer)
         if isinstance(stride, int) and stride in _SHUFFLED_STRIDES:
+            if dtype is DType.u8 and self._held(dtype) is DType.i32:
+                return c.call(self._use("load_every_promoted", dtype, lanes, stride), pointer)
             return self._loaded(c.call(self._use("load_every", dtype, lanes, stride), pointer), dtype, lanes)
         return self._load("load_strided", dtype, lanes, pointer, stride)
 
@@ -233,6 +235,10 @@ class Vectors:
             gather = self._use("gather_with_slack", dtype, lanes, dtype.size)
             return self._loaded(c.call(gather, pointer, offsets, mask), dtype, lanes)
         return self._load("gather_indexed", dtype, lanes, pointer, offsets, mask)
+
+    def look_up(self, pointer: c.Operand, keys: c.Operand, dtype: DType, lanes: int, length: int) -> c.Expr:
+        """From a table of bytes whose length is a multiple of 16. `keys` has u8 lanes; one past the end gives 0."""
+        return self._loaded(c.call(self._use("look_up", dtype, lanes, length), pointer, keys), dtype, lanes)
 
     def scatter(
         self,

@@ -38,6 +38,24 @@ def load_every(definitions: Definitions, vec: Vec, stride: int) -> str:
     return function("$V", "const $E *p", *body, returns(c.call("$widen", merged)))
 
 
+def load_every_promoted(definitions: Definitions, vec: Vec, stride: int) -> str:
+    """For u8. Each segment of the result has a load of its own, so one shuffle both picks the bytes and widens them."""
+    promoted, span = vec.promoted, (vec.lanes - 1) * stride + 1
+    if promoted.is_wide:
+        parts = [c.call("$load_every_promoted.H:op", pointer) for pointer in (P, P + vec.half.lanes * stride)]
+        return function("$P", "const $E *p", returns(c.call("$join.P", *parts)))
+    if span < SEGMENT_BYTES:
+        return function("$P", "const $E *p", returns(c.call("$promote", c.call("$load_every:op", P))))
+    as_bytes, lanes_each = promoted.viewed_as(DType.i8), SEGMENT_BYTES // promoted.dtype.size
+    starts = [min(lane * stride, span - SEGMENT_BYTES) for lane in range(0, vec.lanes, lanes_each)]
+    segment, loaded, widened = as_bytes.by(SEGMENT_BYTES), c.Token("loaded"), c.Token("widened")
+    parts = [definitions.call("load", segment, c.cast("const int8_t *", P + start)) for start in starts]
+    picks = [pick for lane in range(vec.lanes) for pick in (lane * stride - starts[lane // lanes_each], -1, -1, -1)]
+    body = [declare(definitions.ctype(as_bytes), loaded, joined(definitions, as_bytes, parts))]
+    body += _shuffle_segments(definitions, as_bytes, widened, loaded, picks)
+    return function("$P", "const $E *p", *body, returns(c.cast("$P", widened)))
+
+
 def store_interleaved(definitions: Definitions, vec: Vec, values: Sequence[c.Expr]) -> list[str]:
     """Interleaves within each segment, and stores the segments one by one."""
     raw, segment, count = vec.raw, _segment(vec), len(values)
@@ -87,15 +105,19 @@ def _merge(definitions: Definitions, vec: Vec, name: c.Token, picks: Sequence[tu
     ctype, run = definitions.ctype(as_bytes), len(picks) * size
     body, pieces = [], []
     for source in dict.fromkeys(source for source, _ in picks):
-        # As the instructions have it, a byte that is picked by -1 is 0.
         pattern = [lane * size + byte if own == source else -1 for own, lane in picks for byte in range(size)]
         piece, whole = c.Token(f"{name.text}_{source.text}"), c.cast(ctype, source)
-        repeated = pattern * (vec.size // run)
-        moved = shuffled(
-            definitions, as_bytes, whole, whole, (at - at % run + max(0, pick) for at, pick in enumerate(repeated))
-        )
-        portable = assign(piece, c.binary("&", moved, c.braces((-(pick >= 0) for pick in repeated), ctype)))
-        alternatives = instructions.byte_shuffles(as_bytes, piece, whole, c.braces(repeated, ctype))
-        body += [f"{ctype} {piece.text};", first_available(alternatives, portable)]
+        body += _shuffle_segments(definitions, as_bytes, piece, whole, pattern * (vec.size // run))
         pieces.append(piece)
     return [*body, declare("$R", name, c.cast("$R", c.chain("|", pieces, 0)))]
+
+
+def _shuffle_segments(
+    definitions: Definitions, vec: Vec, name: c.Token, source: c.Expr, picks: Sequence[int]
+) -> list[str]:
+    """Declares a vector of bytes, each picked from its own segment. As the instructions have it, -1 picks 0."""
+    ctype, run = definitions.ctype(vec), min(vec.size, SEGMENT_BYTES)
+    moved = shuffled(definitions, vec, source, source, (at - at % run + max(0, pick) for at, pick in enumerate(picks)))
+    portable = assign(name, c.binary("&", moved, c.braces((-(pick >= 0) for pick in picks), ctype)))
+    alternatives = instructions.byte_shuffles(vec, name, source, c.braces(picks, ctype))
+    return [f"{ctype} {name.text};", first_available(alternatives, portable)]

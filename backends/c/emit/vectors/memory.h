@@ -120,6 +120,38 @@ TW_INLINE $V $self(const $E *p, $V.i32 offsets, $M mask) {
 //: gather_with_slack
 TW_INLINE $V $self(const $E *p, $V.i32 offsets, $M mask) { return $gather_indexed(p, offsets, mask); }
 
+//: look_up in 64B if defined(__AVX512BW__)
+/* Shuffles each 16 of the table's bytes, whose number is the parameter. A pick with its top bit set gives 0. */
+TW_INLINE $V $self(const $E *p, $V.u8 keys) {
+    $V found = {0}, row;
+#pragma GCC unroll 16
+    for (int at = 0; at < ${op}; at += 16) {
+        $V.u8 picks = $add_saturated.u8(keys ^ (uint8_t)at, $splat.u8(0x70));
+        __asm__("vbroadcasti32x4 %1, %0; vpshufb %2, %0, %0" : "=&v"(row) : "m"(*(const $E(*)[16])(p + at)), "v"(picks));
+        found |= row;
+    }
+    return found;
+}
+
+//: look_up in 32B if defined(__AVX2__)
+TW_INLINE $V $self(const $E *p, $V.u8 keys) {
+    $V found = {0}, row;
+#pragma GCC unroll 16
+    for (int at = 0; at < ${op}; at += 16) {
+        $V.u8 picks = $add_saturated.u8(keys ^ (uint8_t)at, $splat.u8(0x70));
+        __asm__("vbroadcasti128 %1, %0; vpshufb %2, %0, %0" : "=&x"(row) : "m"(*(const $E(*)[16])(p + at)), "x"(picks));
+        found |= row;
+    }
+    return found;
+}
+
+//: look_up
+TW_INLINE $V $self(const $E *p, $V.u8 keys) {
+    $E elements[$LANES];
+    for (int l = 0; l < $LANES; l++) elements[l] = keys[l] < ${op} ? p[keys[l]] : 0;
+    return $load(elements);
+}
+
 //: transpose in scalar
 TW_INLINE void $self($E.to *dst, const int64_t *dst_rows, const $E *src, const int64_t *src_rows, int64_t across,
                      int64_t along) {

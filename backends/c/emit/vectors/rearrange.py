@@ -236,9 +236,14 @@ def _store_interleaved_wide(definitions: Definitions, vec: Vec, count: int) -> s
     return function("void", ", ".join(["$E *p", *(f"$V {value.text}" for value in values)]), *body)
 
 
-WIDE_RULES: dict[str, Rule] = {"store_interleaved": _store_interleaved_wide, "load_shuffled": _load_shuffled}
+WIDE_RULES: dict[str, Rule] = {
+    "load_every_promoted": bytewise.load_every_promoted,
+    "load_shuffled": _load_shuffled,
+    "store_interleaved": _store_interleaved_wide,
+}
 RULES: dict[str, Rule] = {
     "load_every": _load_every,
+    "load_every_promoted": bytewise.load_every_promoted,
     "load_shuffled": _load_shuffled,
     "store_interleaved": _store_interleaved,
     "transpose_part": _transpose_part,
