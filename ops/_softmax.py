@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -14,10 +13,6 @@ from tilewright.ops._types import converted
 from tilewright.ops._views import check_shape, ordered_like, positional, with_last
 
 _KERNELS = Library("softmax")
-
-# Threads share a row that is this long, if there are fewer rows than this. Their own number must not decide, because
-# the two kernels round differently.
-_LONG_ROW, _FEW_ROWS = 16384, 8
 
 Axis = int | str | None
 
@@ -35,10 +30,7 @@ def softmax(
         dtype: a float type to convert `input` to first.
     """
     x = input if dtype is None else _converted(input, dtype, backend)
-    at = axis_of(x, axis, dim)
-    length = x.shape[at] if x.ndim else 1
-    few_and_long = length >= _LONG_ROW and math.prod(x.shape) < _FEW_ROWS * length and x.dtype.itemsize >= 4
-    return _along(_KERNELS._long_rows if few_and_long else _KERNELS.softmax, at, (x,), out, backend)
+    return _along(_KERNELS.softmax, axis_of(x, axis, dim), (x,), out, backend)
 
 
 @op("input")

@@ -153,7 +153,8 @@ class Images(Outline):
                 places = [f"{a.name} + {self.argument('in', 'i32', sizes).name}[{listed(axes)}] * 2" for a in axes]
                 value = self.mixed(f"({image}[{', '.join(places)} + {shift}] else 0)" for shift in range(2))
             elif form == "rows":
-                count, bag = self.size(SHORT, LONG), self.whole(self.size(TINY, SHORT, MEDIUM))
+                count, bag = self.size(SHORT, LONG, (17_000, 18_000)), self.whole(self.size(TINY, SHORT, MEDIUM))
+                self.fit([count, last.size], 10 * MOST_ELEMENTS, spared=[count])
                 owners = [*axes[:-1], bag]
                 ids = self.argument("in", self.pick("i32", "i64"), [a.size for a in owners], f"below {count}").name
                 rows = f"{self.image([count, last.size])}[{ids}[{listed(owners)}], {last.name}]"

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
+
 from tilewright.backends.c.analyses.access import Access, accesses
 from tilewright.backends.c.graph import algebra
 from tilewright.backends.c.graph.addresses import offset_of, unit_coordinates
 from tilewright.backends.c.graph.memory import Load
 from tilewright.backends.c.graph.statements import Loop, Nest
 from tilewright.backends.c.graph.traversal import declared_in
-from tilewright.backends.c.graph.values import Axis, Poly, Value
+from tilewright.backends.c.graph.values import Axis, Poly, Value, merged, varying
 
 
 def vector_nests(loop: Loop) -> list[Nest]:
@@ -51,6 +53,32 @@ def rows_ahead(source: Value, vector: Axis, row: Axis, rows: int) -> list[Load]:
     if not access.is_contiguous(vector) or access.is_uneven(row):
         return []
     return [ahead(access, row, rows)]
+
+
+def picked_rows(nest: Nest) -> list[Load]:
+    """The loads of whole vectors from rows that loaded indices pick, which no hardware can foresee."""
+    found = []
+    for load in nest.loads if nest.vector and not nest.rows else ():
+        access = Access.of(load)
+        is_row = nest.vector is not None and access.plain and access.is_contiguous(nest.vector)
+        if is_row and not load.memory.private and _picking_axes(load, nest):
+            found.append(load)
+    return found
+
+
+def later_row(load: Load, nest: Nest, rows: int) -> Load:
+    """One that is picked about so many later. It stays within the nest, so its own index can be loaded."""
+    *outer, axis = _picking_axes(load, nest)
+    if outer and axis.longest < math.inf:
+        axis, rows = outer[-1], math.ceil(rows / axis.hint)
+    later = algebra.value_of(algebra.integer("minimum", Poly.of(axis) + rows, axis.stop - 1))
+    return algebra.load(load.memory, algebra.substitution({axis: later}).polys(load.indices))
+
+
+def _picking_axes(load: Load, nest: Nest) -> list[Axis]:
+    """Outermost first."""
+    axes = varying(merged(*(atom.axes for atom in load.index_atoms if atom.reads)))
+    return sorted((axis for axis in axes if axis.bounded), key=lambda axis: axis not in nest.axes)
 
 
 def ahead(access: Access, row: Axis, rows: int) -> Load:

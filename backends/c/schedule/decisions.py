@@ -162,6 +162,13 @@ class Prefetching(Decision):
     for_neighbours: bool
 
 
+@dataclass(frozen=True)
+class RowsAhead(Decision):
+    """How far ahead a nest fetches the rows that loaded indices pick. 0 fetches none."""
+
+    rows: int
+
+
 class WindowCopy(NamedTuple):
     """How a load or an operand is copied into a buffer, with its padding."""
 

@@ -56,6 +56,8 @@ def _near(decision: Decision) -> Iterator[Decision]:
             yield from _near_tiles(decision)
         case d.Prefetching():
             yield d.Prefetching(not decision.for_neighbours)
+        case d.RowsAhead():
+            yield from map(d.RowsAhead, [0, *_scaled(decision.rows)])
         case d.Operands():
             yield replace(decision, lookahead=False)
             yield from (replace(decision, prefetch_rows=rows) for rows in (0, 2 * decision.prefetch_rows))
