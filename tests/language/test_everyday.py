@@ -1,0 +1,108 @@
+"""Kernels of image, signal and table work, at sizes where the C backend has a lowering for each kind."""
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+
+KERNELS = tw.compile("""
+const WEIGHTS = [1, 4, 6, 4, 1]
+
+kernel blur(x: u8[H, W, 3]) -> (y: u8[H, W, 3]):
+    parallel i in tiles(H), j in tiles(W):
+        r, s, c = axis(5), axis(5), axis(3)
+        window = x[clamp(i + r - 2, 0, H - 1), clamp(j + s - 2, 0, W - 1), c]
+        y[i, j, c] = (sum(sum(window * WEIGHTS[r], r) * WEIGHTS[s], s) + 128) >> 8
+
+kernel life(x: u8[H, W]) -> (y: u8[H, W]):
+    parallel i in tiles(H), j in tiles(W):
+        r, s = axis(3), axis(3)
+        near = sum(x[(i + r - 1) % H, (j + s - 1) % W], r, s)
+        y[i, j] = near == 3 or (near == 4 and x[i, j] == 1)
+
+kernel luma(x: u8[H, W, 3]) -> (y: u8[H, W]):
+    parallel i in tiles(H), j in tiles(W):
+        y[i, j] = (9798 * x[i, j, 0] + 19235 * x[i, j, 1] + 3735 * x[i, j, 2] + 16384) >> 15
+
+kernel recolour(x: u8[*B], table: u8[256]) -> (y: u8[*B]):
+    parallel i in tiles(B):
+        y[i] = table[x[i]]
+
+kernel count(x: u8[*B]) -> (y: i64[256]):
+    parallel i in tiles(B):
+        atomic y[x[i]] += 1
+
+kernel integral(x: u8[H, W]) -> (y: i32[H, W]):
+    i, j = axis(H), axis(W)
+    y[i, j] = cumsum(cumsum(x[i, j], j), i)
+
+kernel peak(x: u8[H, W]) -> (y: u8[H, W]):
+    parallel i in tiles(H):
+        best = x[i, 0]
+        for t in range(W):
+            best = maximum(best, x[i, t])
+            y[i, t] = best
+
+kernel nibbles(x: u8[H, W]) -> (y: i32[H, 2 * W]):
+    parallel i in tiles(H), k in tiles(2 * W):
+        y[i, k] = (x[i, k // 2] >> i32(k % 2 * 4)) & 15
+
+kernel fold(x: u8[H, W]) -> (y: i32[H, 7]):
+    i, j = axis(H), axis(W)
+    y[i, j % 7] += x[i, j] if x[i, j] > 99
+
+kernel bags(table: i32[V, D], ids: i64[B, L]) -> (y: i32[B, D]):
+    parallel b in tiles(B):
+        l, d = axis(L), axis(D)
+        y[b, d] = sum(table[ids[b, l], d], l)
+""")
+RANDOM = np.random.default_rng(0)
+RGB = RANDOM.integers(0, 256, (70, 301, 3), np.uint8)
+GREY = RGB[..., 0].copy()
+
+
+def test_a_separable_blur_with_clamped_edges(backend):
+    padded, weights = np.pad(RGB.astype(int), [(2, 2), (2, 2), (0, 0)], "edge"), [1, 4, 6, 4, 1]
+    total = sum(a * b * padded[r : r + 70, s : s + 301] for r, a in enumerate(weights) for s, b in enumerate(weights))
+    np.testing.assert_array_equal(KERNELS.blur(RGB), (total + 128) >> 8)
+
+
+def test_periodic_edges(backend):
+    cells = GREY & 1
+    near = sum(np.roll(cells, (r, s), (0, 1)) for r in (-1, 0, 1) for s in (-1, 0, 1))
+    np.testing.assert_array_equal(KERNELS.life(cells), (near == 3) | ((near == 4) & (cells == 1)))
+
+
+def test_interleaved_channels(backend):
+    np.testing.assert_array_equal(KERNELS.luma(RGB), (RGB @ np.array([9798, 19235, 3735]) + 16384) >> 15)
+
+
+def test_tables_and_counts(backend):
+    table = RANDOM.permutation(256).astype(np.uint8)
+    np.testing.assert_array_equal(KERNELS.recolour(RGB, table), table[RGB])
+    np.testing.assert_array_equal(KERNELS.count(RGB), np.bincount(RGB.ravel(), minlength=256))
+
+
+def test_scans_and_recurrences(backend):
+    np.testing.assert_array_equal(KERNELS.integral(GREY), GREY.cumsum(0).cumsum(1))
+    rising = (GREY // 8 + np.arange(301) // 2).astype(np.uint8)
+    np.testing.assert_array_equal(KERNELS.peak(rising), np.maximum.accumulate(rising, 1))
+
+
+def test_a_quotient_and_a_remainder(backend):
+    np.testing.assert_array_equal(KERNELS.nibbles(GREY), np.stack([GREY & 15, GREY >> 4], -1).reshape(70, -1))
+
+
+def test_a_conditional_update_that_repeats_an_index_accumulates_in_c():
+    expected = np.where(GREY > 99, GREY, 0).reshape(70, 43, 7).sum(1)
+    np.testing.assert_array_equal(KERNELS.fold(GREY, backend="c"), expected)
+    with pytest.raises(tw.RaceError):
+        KERNELS.fold(GREY, backend="numpy")
+
+
+def test_rows_of_a_large_table(backend):
+    table, ids = RANDOM.integers(-99, 99, (20_000, 70), np.int32), RANDOM.integers(0, 20_000, (90, 20))
+    np.testing.assert_array_equal(KERNELS.bags(table, ids), table[ids].sum(1))
+    ids[-1, -1] = 20_000
+    with pytest.raises(tw.BoundsError):
+        KERNELS.bags(table, ids)
