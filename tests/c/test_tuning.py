@@ -67,7 +67,9 @@ def test_a_winner_changes_no_argument_and_no_bit_and_serves_later_processes(own_
     np.testing.assert_array_equal(y, fresh + x.T)
     np.testing.assert_allclose(before, y.sum(1, np.float64), rtol=1e-6)
     script = f"import tilewright as tw, test_tuning as t; print(tw.load({str(own_cache)!r}).add.emit(*t.arguments()))"
-    later = subprocess.run([sys.executable, "-c", script], cwd=os.path.dirname(__file__), capture_output=True, text=True)
+    later = subprocess.run(
+        [sys.executable, "-c", script], cwd=os.path.dirname(__file__), capture_output=True, text=True
+    )
     assert later.stdout == kernel.emit(y, x) + "\n", later.stderr
 
 

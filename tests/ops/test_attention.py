@@ -109,3 +109,10 @@ def test_heads_that_are_views_of_one_projection(queries, backend):
 def test_bad_arguments_are_refused_by_name(cause, changes):
     with pytest.raises(tw.TileError, match=cause):
         attention(**dict(zip(("query", "key", "value"), operands(2, 9))) | changes)
+
+
+@both_kernels
+def test_a_bias_that_makes_weights_subnormal(queries, backend):
+    bias = np.zeros((5, queries, 1100), np.float32)
+    bias[..., ::2], bias[..., :300] = -100, -86
+    matches_torch(NAME, *operands(queries), bias)

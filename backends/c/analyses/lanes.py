@@ -8,7 +8,7 @@ from tilewright.backends.c.analyses.access import Access, accesses
 from tilewright.backends.c.analyses.widths import Widths, accumulator_type
 from tilewright.backends.c.graph.memory import SLACK_BYTES, Load
 from tilewright.backends.c.graph.statements import Nest
-from tilewright.backends.c.graph.values import Accumulation, Axis, Value
+from tilewright.backends.c.graph.values import Accumulation, Axis, Reduce, Value
 from tilewright.backends.c.machine import Target
 from tilewright.dsl.types import DType
 
@@ -18,7 +18,8 @@ _MOST_REGISTERS = 4  # for one value; with more, hardly any other value would fi
 def lane_bytes(nest: Nest, axis: Axis, least_bits: int) -> dict[Value, int]:
     """The width of the lanes of each value that the nest computes in vectors, if none is narrower than `least_bits`."""
     core = nest.core
-    writes = nest.kept if core and axis in core.over else nest.kept + nest.writes  # what follows a fold is scalar
+    folds = isinstance(core, Reduce) and axis in core.over
+    writes = nest.kept if folds else nest.kept + nest.writes  # what follows a fold is scalar
     demands = [(write.value, write.target.dtype.bits) for write in writes]
     demands += [(write.condition, 1) for write in writes if write.condition]
     demands += [(core, core.dtype.bits)] if core else []
@@ -56,7 +57,9 @@ def possible_lanes(nest: Nest, axis: Axis, target: Target) -> list[int]:
     options = [within_blocks(register_lanes(nest, axis, target), axis, touched)]
     while (lanes := 2 * options[-1]) <= target.vector_bytes and within_blocks(lanes, axis, touched) == lanes:
         least_bytes = target.vector_bytes // lanes
-        sizes = lane_bytes(nest, axis, 8 * least_bytes).values()
+        widths = lane_bytes(nest, axis, 8 * least_bytes)
+        # A mask is as wide as what it compares, so it gives no reason for more lanes.
+        sizes = [size for value, size in widths.items() if value.dtype is not DType.bool or isinstance(value, Load)]
         spans = [lanes * access.memory.dtype.size for access in touched if axis in access.axes]
         if (
             least_bytes not in sizes

@@ -124,7 +124,8 @@ class Placement:
             return max(uses.values()) > _DEEPEST
         # A nest has room for one reduction, whose result it takes once for each of its own points.
         use = next(iter(uses))
-        fits = isinstance(value, Reduce) and len(uses) == 1 and use.role == "result" and use.host.core is None
+        fits = len(uses) == 1 and use.role == "result" and use.host.core is None
+        fits = fits and (isinstance(value, Reduce) or all(write.root and write.is_plain for write in use.host.writes))
         return not fits or varying(use.axes) != varying(value.axes) or any(write.atomic for write in use.host.writes)
 
     def _is_clobbered(self, load: Load, use: Use) -> bool:

@@ -84,7 +84,7 @@ class _Planner:
         elif self.vector:
             self.factors[self.vector] = self._vectors_per_step(self.vector)
         elif self.rolled and self.size <= _TINY_BODY and self.rolled[-1].hint > MIDDLE:
-            self.factors[self.rolled[-1]] = _USUAL_ACCUMULATORS
+            self.factors[self.rolled[-1]] = _MOST_ACCUMULATORS
         if len(self.factors) < 2 and self.rolled:
             self.factors[self.rolled[-1]] = 1
 

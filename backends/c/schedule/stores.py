@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TypeGuard
+
 from tilewright.backends.c.analyses.access import Access
 from tilewright.backends.c.analyses.placement import Candidate, Placement, Use
 from tilewright.backends.c.graph.memory import Load
@@ -56,7 +58,10 @@ def propose_stores(graph: Graph, draft: Draft) -> None:
 def _is_better_stored(candidate: Candidate, cost: float, indirections: int) -> bool:
     value, uses = candidate.value, candidate.uses
     if isinstance(value, Accumulation):
-        return candidate.in_later_loop or any(_is_wider(write.value, value) for write in uses[0].host.writes)
+        # In vectors along the reduced axis, what follows is scalar and so narrows nothing.
+        is_along_rows = all(Access.of(v).is_contiguous(value.over[-1]) for v in walk(value.args) if _moves(v, value))
+        is_narrowed = not is_along_rows and any(_is_wider(write.value, value) for write in uses[0].host.writes)
+        return candidate.in_later_loop or is_narrowed
     if _is_coordinate_arithmetic(value):
         return False  # addresses and edges are derived from it, so it stays in sight
     is_index = any(use.role == "index" for use in uses)
@@ -92,6 +97,10 @@ def _is_repeated(candidate: Candidate) -> bool:
 
 def _is_scalar_scatter(writes: list[Write], axes: tuple[Axis, ...]) -> bool:
     return any(write.atomic and not any(map(Access.of(write).is_contiguous, axes)) for write in writes)
+
+
+def _moves(value: Value, core: Accumulation) -> TypeGuard[Load]:
+    return isinstance(value, Load) and core.over[-1] in value.axes
 
 
 def _is_wider(value: Value, other: Value) -> bool:

@@ -13,7 +13,7 @@ from tilewright.backends.c.graph.memory import CACHE_LINE, Load
 from tilewright.backends.c.graph.prove import estimate
 from tilewright.backends.c.graph.statements import Graph, Loop, Nest, Range
 from tilewright.backends.c.graph.traversal import blocks
-from tilewright.backends.c.graph.values import ONE, Axis, Value, likely_points
+from tilewright.backends.c.graph.values import ONE, Axis, Scan, Value, likely_points
 from tilewright.backends.c.machine import Target
 from tilewright.backends.c.schedule.costs import worthwhile_transpose
 from tilewright.backends.c.schedule.decisions import Tiles, TileSize
@@ -194,10 +194,14 @@ class _Tiling:
             budget = share(budget, lanes)
         widened = {axis.widens for axis in self.work.axes if axis.widens}
         factors = unroll_factors(nest, self.target)
+        # Whole rows are transposed into a buffer, which stays in the cache only if they are few.
+        scans_rows = isinstance(nest.core, Scan) and any(axis.is_unbounded for axis in _transposed_axes(nest, touched))
+        if vector and scans_rows:
+            factors[vector] = 1
         for rank, axis in enumerate(dict.fromkeys(first + axes)):
             most, least = budget, 1
             if axis is vector and not is_blocked:
-                least = _LEAST_VECTORS * lanes
+                least = lanes if scans_rows else _LEAST_VECTORS * lanes
                 most = _TRANSPOSED_SIDE if transposed else at_least(budget, least)
                 if windows and axis not in sliding:  # a tile should be long where windows overlap, and narrow elsewhere
                     most = least = _LINE
