@@ -6,8 +6,9 @@ from tilewright.backends.c.graph.algebra import any_of, apply, compare
 from tilewright.backends.c.graph.statements import Block, Check, Declare, Graph, If, Nest, Write
 from tilewright.backends.c.graph.traversal import replace_each
 from tilewright.backends.c.graph.values import Poly, Reduce, Symbol, Value, likely_points
-from tilewright.backends.c.variant import SHORT
 from tilewright.dsl.types import DType
+
+_LEAST_INDICES = 16  # fewer would not fill a vector
 
 
 def screen_checks(graph: Graph) -> None:
@@ -27,7 +28,7 @@ def _screened(check: Check) -> Block:
     if check.condition:
         fault = apply("and", fault, check.condition)
     is_linear = all(guard.slope(axis) is not None for guard in check.guards for axis in guard.axes)
-    if is_linear or len({guard.axes for guard in check.guards}) > 1 or likely_points(fault.axes) <= SHORT:
+    if is_linear or len({guard.axes for guard in check.guards}) > 1 or likely_points(fault.axes) < _LEAST_INDICES:
         return [check]
     found = Symbol("out_of_bounds", DType.bool)
     search = If(check.span, found, [check])
