@@ -47,7 +47,7 @@ def save(path, title, case):
     def spelt(value):
         if isinstance(value, list):
             return "[\n" + "".join(f"        {one!r},\n" for one in value) + "    ]"
-        if "\n" in value:
+        if isinstance(value, str) and "\n" in value:
             return f'"""\\\n{value}"""'
         return repr(value)
 

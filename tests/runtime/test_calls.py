@@ -8,6 +8,7 @@ import pytest
 from runtime.support import KERNELS, runner
 
 import tilewright as tw
+from tilewright.backends.c.graph.memory import SLACK_BYTES
 from tilewright.dsl.types import DType
 
 kernels = tw.compile(
@@ -75,7 +76,7 @@ def test_buffers():
 
     address, total = reserve(900, 100, 4)
     assert (address % 64, total) == (0, 0)
-    assert reserve(900, 10, 4) == [address, 40 + 64]
+    assert reserve(900, 10, 4) == [address, 40 + SLACK_BYTES]
     assert reserve(900, 1000, 4)[1] == 0
     assert len({reserve(slot, 0, 4)[0] % 4096 for slot in range(901, 933)}) == 32
     for count, size in (-1, 4), (-1, 0), (2**62, 4), (2**63 - 1, 1), (2**57, 1):
