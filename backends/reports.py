@@ -9,7 +9,8 @@ import numpy as np
 
 from tilewright.backends.geometry import Array
 from tilewright.dsl import ir
-from tilewright.dsl.diagnostics import BoundsError, Span
+from tilewright.dsl.diagnostics import BoundsError, ShapeError, Span
+from tilewright.dsl.limits import SORTED_ELEMENTS
 
 # One number, or the start and stop of an axis.
 Place: TypeAlias = int | tuple[int, int]
@@ -65,3 +66,7 @@ def format_duration(seconds: float) -> str:
     if seconds >= 1e-3:
         return f"{seconds * 1e3:.4g} ms"
     return f"{seconds * 1e6:.4g} us"
+
+
+def too_long_to_sort(count: int, span: Span) -> ShapeError:
+    return ShapeError(f"an axis of {count:,} elements is over the limit of {SORTED_ELEMENTS:,} for a sort", span)

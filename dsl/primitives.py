@@ -43,10 +43,12 @@ class Primitive(NamedTuple):
     # An interval that holds the exact integer result, given one for each operand.
     bounds: Callable[..., Interval] | None = None
     cost: float = CHEAP  # roughly, in cycles for one vector
+    option: str = ""  # a compile-time bool that it takes by name, and that is false if it is left out
 
     @property
     def usage(self) -> str:
-        return f"{self.name}({self.parameters})"
+        option = f", {self.option}=False" if self.option else ""
+        return f"{self.name}({self.parameters}{option})"
 
     def accepts(self, count: int) -> bool:
         names = self.parameters.split(", ") if self.parameters else []
@@ -182,7 +184,13 @@ PRIMITIVES = _table(
     Primitive("all", "v, axis, ...", "reduce", "whether every element is true"),
     Primitive("argmax", "v, axis", "reduce", "the coordinate of the first largest; -1 over an empty axis"),
     Primitive("argmin", "v, axis", "reduce", "the coordinate of the first smallest; -1 over an empty axis"),
-    Primitive("cumsum", "v, axis", "special", "the running sum, each element included"),
+    Primitive("cumsum", "v, axis", "special", "the running sum, each element included", option="reverse"),
+    Primitive("cumprod", "v, axis", "special", "the running product", option="reverse"),
+    Primitive("cummax", "v, axis", "special", "the largest so far; NaN wins", option="reverse"),
+    Primitive("cummin", "v, axis", "special", "the smallest so far; NaN wins", option="reverse"),
+    Primitive("scan", "values, axis, combine", "special", "the running result of an associative fn", option="reverse"),
+    Primitive("sort", "v, axis", "special", "`v` in order; stable, and NaN comes last", option="descending"),
+    Primitive("argsort", "v, axis", "special", "the coordinates that put `v` in that order", option="descending"),
     Primitive("dot", "a, b, axis, ...", "special", "the sum of `a * b` over the given axes; keeps all others"),
     Primitive("lanes", "type", "special", "the elements in one vector register, a compile-time integer"),
     Primitive("panel_width", "type", "special", "the block size that `dot` reads fastest, a compile-time integer"),

@@ -23,6 +23,7 @@ from tilewright.ops._padding import pad
 from tilewright.ops._pooling import adaptive_avg_pool2d, avg_pool2d, max_pool2d
 from tilewright.ops._resize import interpolate
 from tilewright.ops._softmax import log_softmax, log_softmax_grad, softmax, softmax_grad
+from tilewright.ops._sorting import cumsum, sort, topk
 
 __all__ = [
     "adaptive_avg_pool2d",
@@ -41,6 +42,7 @@ __all__ = [
     "conv_transpose2d_grad_weight",
     "conv_transpose2d_shape",
     "cross_entropy",
+    "cumsum",
     "embedding",
     "gelu",
     "group_norm",
@@ -63,5 +65,7 @@ __all__ = [
     "silu",
     "softmax",
     "softmax_grad",
+    "sort",
     "tanh",
+    "topk",
 ]

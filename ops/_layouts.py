@@ -58,8 +58,8 @@ def keep_layout(
             views = [one.transpose(order) for one in tensors]
             return as_array(kernel(*views, *options, backend=backend)).transpose(_inverse(order))
     result = destination(like, out, shape, dtype)
-    views = [_kernels_view(one, f"x{at}", order, rank) for at, one in enumerate(tensors)]
-    kernel(*views, *options, out=_kernels_view(result, "out", order, rank), backend=backend)
+    views = [kernels_view(one, f"x{at}", order, rank) for at, one in enumerate(tensors)]
+    kernel(*views, *options, out=kernels_view(result, "out", order, rank), backend=backend)
     return result
 
 
@@ -75,7 +75,7 @@ def destination(like: Operand, out: Operand | None, shape: Shape | None = None, 
     return out
 
 
-def _kernels_view(value: Operand, name: str, order: Shape | None, rank: int) -> Any:
+def kernels_view(value: Operand, name: str, order: Shape | None, rank: int) -> Any:
     if order is not None:
         value = value.transpose(order)
     return positional(with_rank(value, rank), name)

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 import tilewright as tw
 from tilewright.ops._arguments import Library, Operand, axis_of, op
 from tilewright.ops._layouts import keep_layout
-from tilewright.ops._types import converted
+from tilewright.ops._types import converted, named_type
 from tilewright.ops._views import check_shape, ordered_like, positional, with_last
 
 _KERNELS = Library("softmax")
@@ -29,7 +27,7 @@ def softmax(
         axis: a position, or a Tensor's name for it; by default the last. `dim` is another name for this.
         dtype: a float type to convert `input` to first.
     """
-    x = input if dtype is None else _converted(input, dtype, backend)
+    x = input if dtype is None else converted(input, named_type(dtype), backend)
     return _along(_KERNELS.softmax, axis_of(x, axis, dim), (x,), out, backend)
 
 
@@ -45,7 +43,7 @@ def log_softmax(
         axis: a position, or a Tensor's name for it; by default the last. `dim` is another name for this.
         dtype: a float type to convert `input` to first.
     """
-    x = input if dtype is None else _converted(input, dtype, backend)
+    x = input if dtype is None else converted(input, named_type(dtype), backend)
     return _along(_KERNELS.log_softmax, axis_of(x, axis, dim), (x,), out, backend)
 
 
@@ -86,9 +84,3 @@ def _gradient_of(y: Operand, dy: Operand) -> Any:
     dy = ordered_like(dy, y)
     check_shape(dy, y.shape, "dy")
     return positional(dy, "dy")
-
-
-def _converted(x: Operand, dtype: Any, backend: str | None) -> Operand:
-    if type(dtype).__module__ == "torch":
-        dtype = str(dtype).removeprefix("torch.").replace("bfloat16", "bf16")
-    return converted(x, tw.empty_like(np.empty(0), dtype).dtype, backend)  # empty_like knows every name for a type

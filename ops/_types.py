@@ -40,3 +40,11 @@ def as_numbers(value: Operand) -> Operand:
         return value
     numbers = as_array(value).view(np.uint8)
     return tw.tensor(numbers, value.axes) if isinstance(value, tw.Tensor) else numbers
+
+
+def named_type(dtype: Any) -> np.dtype[Any]:
+    """A `dtype=` option, which may be NumPy's, PyTorch's or a name."""
+    if type(dtype).__module__ == "torch":
+        dtype = str(dtype).removeprefix("torch.").replace("bfloat16", "bf16")
+    found: np.dtype[Any] = tw.empty_like(np.empty(0), dtype).dtype  # empty_like knows every name for a type
+    return found

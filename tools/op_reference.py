@@ -102,14 +102,15 @@ def _description(function: Callable[..., Any]) -> Iterator[str]:
         yield "\n".join(["| Argument | Meaning |", "|---|---|", *(f"| `{name}` | {text} |" for name, text in cells)])
 
 
-def _entry(name: str, file: str | None, shown: set[Place]) -> Iterator[str]:
+def _entry(name: str, kernels: dict[str, str], shown: set[Place]) -> Iterator[str]:
     function = getattr(ops, name)
     yield f"## {name}"
     yield f"```text\n{_signature(name, function)}\n```"
     yield from _description(function)
-    if file:
-        yield f"In tile code: `from ops.{file} import {name}`"
-        yield "```tile\n" + "\n\n".join(_sources((file, name), shown)) + "\n```"
+    kernel = f"{name}_rows" if f"{name}_rows" in kernels else name  # or it would hide the builtin
+    if file := kernels.get(kernel):
+        yield f"In tile code: `from ops.{file} import {kernel}`"
+        yield "```tile\n" + "\n\n".join(_sources((file, kernel), shown)) + "\n```"
 
 
 def page() -> str:
@@ -129,7 +130,7 @@ def page() -> str:
     shown: set[Place] = set()
     for names in families.values():
         for name in names:
-            blocks += _entry(name, kernels.get(name), shown)
+            blocks += _entry(name, kernels, shown)
     blocks += [
         "## Activations as fns",
         "`ops.activations` has these for your own kernels and for `activation=`.",

@@ -26,6 +26,7 @@ from tilewright.backends.c.passes.prefetch import add_prefetches
 from tilewright.backends.c.passes.products import expand_products
 from tilewright.backends.c.passes.races import order_races
 from tilewright.backends.c.passes.recurrences import block_recurrences
+from tilewright.backends.c.passes.scans import expand_scans
 from tilewright.backends.c.passes.scratch import arrange_scratch
 from tilewright.backends.c.passes.screen import screen_checks
 from tilewright.backends.c.passes.share import share_neighbours
@@ -112,6 +113,7 @@ PASSES: dict[str, Step] = {
     "stage": _scheduled(propose_staging, stage),  # serves the copies that `pack` makes too
     # These write loops.
     "microkernels": _scheduled(propose_register_tiles, expand_products),  # leaves a nest for each epilogue
+    "scans": _always(expand_scans),  # earlier, a mirrored axis would hide the transposes
     "transposes": _always(expand_transposes),
     "checks": _always(expand_checks),
     "partition": _scheduled(propose_loops, partition),

@@ -17,6 +17,7 @@ from tilewright.backends.interpreter.tiles import Runs
 from tilewright.backends.numbers import Value
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import BoundsError
+from tilewright.dsl.limits import SORTED_ELEMENTS
 
 # A large result of a reduction over more elements than this is kept: computing it again would cost too much.
 _SHORT_REDUCTION = 2**14
@@ -49,7 +50,7 @@ class Evaluator:
                 return np.int64(getattr(self.runs[expr.axis], expr.side))
             case ir.Dot():
                 return self.operate(expr, [self.operand(expr.left), self.operand(expr.right)])
-            case ir.Cast() | ir.Bitcast() | ir.Reduce() | ir.Scan():
+            case ir.Cast() | ir.Bitcast() | ir.Reduce() | ir.Scan() | ir.ArgSort():
                 return self.operate(expr, [self.operand(expr.value)])
         raise AssertionError(f"{type(expr).__name__} cannot stand in a kernel's body")
 
@@ -62,15 +63,20 @@ class Evaluator:
     def operate(self, expr: ir.Expr, operands: Sequence[Operand]) -> Tile:
         """Computes a small operation at once, and a large reduction in pieces. Any other becomes a recipe."""
         reduced = expr.over if isinstance(expr, ir.Reduce | ir.Dot) else ()
+        if isinstance(expr, ir.ArgSort) and len(self.runs[expr.over]) > SORTED_ELEMENTS:
+            raise reports.too_long_to_sort(len(self.runs[expr.over]), expr.span)
         if not pieces.is_large(expr.axes + reduced, self.runs):
             return tiles.compute(expr, self.runs, *[pieces.whole(one.tile) for one in operands])
         if isinstance(expr, ir.Reduce | ir.Dot):
             is_long = math.prod(tiles.shape_of(reduced, self.runs)) > _SHORT_REDUCTION
             if is_long or not pieces.is_large(expr.axes, self.runs):
                 return pieces.reduce(expr, self.runs, operands)
-        if isinstance(expr, ir.Scan):
+        if isinstance(expr, ir.Scan) and not expr.reverse:
             return pieces.scan(expr, self.runs, operands[0])
-        return Recipe(expr.axes, expr.dtype, self.runs, functools.partial(tiles.compute, expr), operands, reduced)
+        compute = functools.partial(tiles.compute, expr)
+        if isinstance(expr, ir.Scan | ir.ArgSort):  # each piece has whole rows
+            return pieces.whole(Recipe(expr.axes, expr.dtype, self.runs, compute, operands, (expr.over,)))
+        return Recipe(expr.axes, expr.dtype, self.runs, compute, operands, reduced)
 
     def broadcast(self, expr: ir.Expr, axes: ir.Axes) -> Tile:
         tile = self.evaluate(expr)

@@ -75,6 +75,8 @@ def compute(expr: ir.Expr, runs: Runs, *args: Value) -> Value:
             return numbers.cast(args[0], expr.to)
         case ir.Bitcast():
             return numbers.bitcast(args[0], expr.source, expr.to)
+        case ir.ArgSort():
+            return _argsort(expr, args[0]) + runs[expr.over].start
         case ir.Scan():
             return scan_part(expr, args[0], None)[0]
     assert isinstance(expr, ir.Reduce | ir.Dot)
@@ -119,16 +121,28 @@ def finish(node: ir.Reduce | ir.Dot, total: Partial) -> Value:
 
 
 def scan_part(node: ir.Scan, value: Value, before: Value) -> tuple[Value, Value]:
-    """A running sum that goes on from the unrounded total `before`, if there is one. Also gives the next such total."""
+    """A scan that goes on from the unrounded total `before`, if there is one. Also gives the next such total."""
     result = np.empty(value.shape, value.dtype)
     terms, totals = (np.moveaxis(array, node.axes.index(node.over), 0) for array in (value, result))
+    if node.reverse:
+        terms, totals = terms[::-1], totals[::-1]
+    combine = _COMBINE[node.op]
     for start in range(0, len(terms), _RUN_OF_TERMS):
-        run = np.cumsum(terms[start : start + _RUN_OF_TERMS], 0, _accumulator(node.dtype))
-        if before is not None:
+        run = terms[start : start + _RUN_OF_TERMS].astype(_accumulator(node.dtype) if node.op == "sum" else value.dtype)
+        if before is not None and node.op != "sum":  # in order, so that a product overflows only where it must
+            run[0] = combine(before, run[0])
+        combine.accumulate(run, 0, run.dtype, out=run)
+        if before is not None and node.op == "sum":
             run += before
         totals[start : start + _RUN_OF_TERMS] = run
         before = run[-1].copy()
     return result, before
+
+
+def _argsort(node: ir.ArgSort, value: Value) -> Value:
+    if node.descending:  # NaN stays NaN, and so last
+        value = -value if node.value.dtype.is_float else ~value
+    return np.argsort(value, node.axes.index(node.over), kind="stable").astype(np.int64, copy=False)
 
 
 def _accumulator(dtype: DType) -> np.dtype[np.generic]:

@@ -149,7 +149,8 @@ def _made_here(expr: ir.Expr, operands: Sequence[Operand], result: Tile, runs: R
 def _reaches_result(build: ir.Builder, expr: ir.Expr, marked: ir.Expr) -> ir.Expr:
     """Which elements of the result of `expr` are computed from a marked element of an operand."""
     if isinstance(expr, ir.Scan):
-        return build.apply("gt", build.scan("sum", build.cast(marked, DType.i64), expr.over), build.const(0))
+        marks = build.scan("sum", build.cast(marked, DType.i64), expr.over, expr.reverse)
+        return build.apply("gt", marks, build.const(0))
     reduced = tuple(axis for axis in marked.axes if axis not in expr.axes)
     return build.reduce("any", marked, reduced) if reduced else marked
 

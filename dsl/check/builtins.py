@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from tilewright.dsl import ir
-from tilewright.dsl.check import constants, memory, numbers, sizes, views
+from tilewright.dsl.check import constants, memory, numbers, reductions, scans, sizes, views
 from tilewright.dsl.check.context import Context
 from tilewright.dsl.check.values import (
     LayoutValue,
@@ -14,7 +13,6 @@ from tilewright.dsl.check.values import (
     TensorRef,
     Value,
     Variable,
-    axes_text,
     constant,
     count,
     derived,
@@ -34,12 +32,15 @@ _REDUCE_ADVICE = "name the axis to reduce over: c = axis(C), then {0}(x[r, c], c
 def check_arguments(primitive: Primitive, arguments: Sequence[Node], span: Span) -> None:
     name = primitive.name
     notes = [f"write {primitive.usage}"]
-    if primitive.rule == "reduce" or name == "cumsum":
+    if primitive.rule == "reduce":
         notes = [_REDUCE_ADVICE.format(name)]
     elif name == "dot":
         notes = ["name the axis to sum over: dot(a[i, k], b[k, j], k)"]
+    if arguments and arguments[-1].kind == "keyword" and arguments[-1].identifier.name == primitive.option:
+        arguments = arguments[:-1]
     if any(argument.kind == "keyword" for argument in arguments):
-        raise TileTypeError(f"{name} takes no keyword arguments", span, notes=notes)
+        but = f" but a last `{primitive.option}=`" if primitive.option else ""
+        raise TileTypeError(f"{name} takes no keyword arguments{but}", span, notes=notes)
     if not primitive.accepts(len(arguments)):
         raise TileTypeError(f"{primitive.usage} cannot take {count(len(arguments), 'argument')}", span, notes=notes)
 
@@ -49,7 +50,7 @@ def call(cx: Context, primitive: Primitive, arguments: Sequence[Node], span: Spa
     if primitive.rule == "special":
         return SPECIAL_RULES[primitive.name](cx, arguments, span)
     if primitive.rule == "reduce":
-        return _reduce(cx, primitive.name, arguments, span)
+        return reductions.reduce(cx, primitive.name, arguments, span)
     operands = [cx.value(argument) for argument in arguments]
     if primitive.rule == "rounding" and not operands[0].dtype.is_float:
         return operands[0]
@@ -79,72 +80,6 @@ def axis_bounds(cx: Context, arguments: Sequence[Node], span: Span) -> tuple[Val
 
 def axis(cx: Context, arguments: Sequence[Node], span: Span, name: str = "axis") -> Value:
     return define_axis(cx, name, *axis_bounds(cx, arguments, span), span)
-
-
-def _axes_of(cx: Context, name: str, values: Sequence[Value], arguments: Sequence[Node]) -> ir.Axes:
-    """The axes that a reduction names, which the values must have."""
-    present = ir.union(*(value.axes for value in values))
-    over: list[ir.Axis] = []
-    for argument in arguments:
-        meaning, span = cx.evaluate(argument), cx.span(argument)
-        if not isinstance(meaning, Value) or not meaning.axis:
-            note = f"axes go by name, not by position: this value has {axes_text(present) or 'none'}"
-            if name in ("max", "min") and not (isinstance(meaning, Value) and meaning.weak and present):
-                note = f"{name} reduces over an axis; to compare two values, write {name}imum(a, b)"
-            elif name in ("max", "min"):
-                note += f"; to compare two values, write {name}imum(a, b)"
-            raise mismatch(argument.text, meaning, f"an axis for {name} to run over", span, note)
-        if meaning.axis in over:
-            raise ShapeError(f"{name} names the axis {argument.text} twice", span)
-        if meaning.axis not in present:
-            note = f"its axes are {axes_text(present)}" if present else "it is a scalar"
-            if any(other.name == meaning.axis.name for other in present):
-                note = "it has another axis of that name: every axis() and tiles() makes a new one"
-            raise ShapeError(f"{name} runs over {argument.text}, but the value lacks that axis", span, notes=[note])
-        over.append(meaning.axis)
-    cx.unobserved.difference_update(over)
-    return ir.union(over)
-
-
-def _reduced(expr: ir.Expr, operands: Sequence[Value], weak: bool = False) -> Value:
-    return derived(expr, operands)._replace(weak=weak, exact=weak)
-
-
-def _summand(cx: Context, value: Value) -> tuple[Value, bool]:
-    """A value to reduce, and whether the result is still made only of constants."""
-    if value.weak and value.exact:
-        return numbers.convert(cx, value, value.dtype), True
-    return numbers.settle(cx, value), False
-
-
-def _reduce(cx: Context, name: Any, arguments: Sequence[Node], span: Span) -> Value:
-    value, weak = _summand(cx, cx.value(arguments[0]))
-    over = _axes_of(cx, name, [value], arguments[1:])
-    if name in ("any", "all"):
-        numbers.boolean(value, name)
-    elif value.dtype is DType.bool and name in ("max", "min"):
-        name = "any" if name == "max" else "all"
-    elif value.dtype is DType.bool:
-        value = numbers.convert(cx, value, DType.i64 if name in ("sum", "prod") else DType.i32)
-    expr = ir.Builder(span).reduce(name, value.expr, over)
-    return _reduced(expr, [value], weak and name in ("sum", "prod"))
-
-
-def _cumsum(cx: Context, arguments: Sequence[Node], span: Span) -> Value:
-    value, weak = _summand(cx, cx.value(arguments[0]))
-    [over] = _axes_of(cx, "cumsum", [value], arguments[1:])
-    if value.dtype is DType.bool:
-        value = numbers.convert(cx, value, DType.i64)
-    return _reduced(ir.Builder(span).scan("sum", value.expr, over), [value], weak)
-
-
-def _dot(cx: Context, arguments: Sequence[Node], span: Span) -> Value:
-    operands = [cx.value(argument) for argument in arguments[:2]]
-    over = _axes_of(cx, "dot", operands, arguments[2:])
-    dtype, weak = numbers.common_type(operands, span)
-    dtype = DType.i32 if dtype is DType.bool else dtype
-    left, right = (numbers.convert(cx, operand, dtype) for operand in operands)
-    return _reduced(ir.Builder(span).dot(left.expr, right.expr, over), [left, right], weak)
 
 
 def _where(cx: Context, arguments: Sequence[Node], span: Span) -> Value:
@@ -306,8 +241,8 @@ SPECIAL_RULES: dict[str, Callable[[Context, Sequence[Node], Span], Meaning]] = {
     "cdiv": _cdiv,
     "identity": lambda cx, arguments, span: cx.evaluate(arguments[0]),
     "bitcast": _bitcast,
-    "cumsum": _cumsum,
-    "dot": _dot,
+    "dot": reductions.dot,
+    **scans.RULES,
     "lanes": _lanes,
     "panel_width": _panel_width,
     "axis": axis,

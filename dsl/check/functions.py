@@ -69,6 +69,16 @@ def held(cx: Context, meaning: Meaning, name: str = "") -> Meaning:
 
 def inline(cx: Context, function: FunctionDef, arguments: Sequence[Node], span: Span) -> Meaning:
     given = {name: held(cx, cx.evaluate(node), name) for name, node in match_formals(function, arguments, span).items()}
+    return _inline(cx, function, given, span)
+
+
+def inline_on(cx: Context, function: FunctionDef, values: Sequence[Value], span: Span) -> Meaning:
+    """For a builtin that calls a fn. The values are its first arguments, and the others have defaults."""
+    names = [formal.identifier.name for formal in function.node.formals]
+    return _inline(cx, function, {name: held(cx, value, name) for name, value in zip(names, values)}, span)
+
+
+def _inline(cx: Context, function: FunctionDef, given: dict[str, Meaning], span: Span) -> Meaning:
     with cx.inside(function, span) as frame:
         for formal in function.node.formals:
             name = formal.identifier.name

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal
 
 from tilewright.dsl.diagnostics import Span
 from tilewright.dsl.ir import nodes as ir
@@ -29,7 +28,7 @@ class Builder:
     def coord(self, axis: ir.Axis) -> ir.Coord:
         return ir.Coord(DType.i64, (axis,), self.span, axis)
 
-    def bound(self, axis: ir.Axis, side: Literal["start", "stop"]) -> ir.Bound:
+    def bound(self, axis: ir.Axis, side: ir.Side) -> ir.Bound:
         return ir.Bound(DType.i64, (), self.span, axis, side)
 
     def apply(self, op: str, *args: ir.Expr) -> ir.Apply:
@@ -50,8 +49,11 @@ class Builder:
         dtype = DType.i64 if op in ("argmax", "argmin") else value.dtype
         return ir.Reduce(dtype, _axes([value], over), self.span, op, value, over)
 
-    def scan(self, op: Literal["sum"], value: ir.Expr, over: ir.Axis) -> ir.Scan:
-        return ir.Scan(value.dtype, value.axes, self.span, op, value, over)
+    def scan(self, op: ir.Running, value: ir.Expr, over: ir.Axis, reverse: bool = False) -> ir.Scan:
+        return ir.Scan(value.dtype, value.axes, self.span, op, value, over, reverse)
+
+    def argsort(self, value: ir.Expr, over: ir.Axis, descending: bool = False) -> ir.ArgSort:
+        return ir.ArgSort(DType.i64, value.axes, self.span, value, over, descending)
 
     def dot(self, left: ir.Expr, right: ir.Expr, over: ir.Axes) -> ir.Dot:
         return ir.Dot(left.dtype, _axes([left, right], over), self.span, left, right, over)

@@ -21,6 +21,8 @@ _serials = itertools.count()
 
 Number: TypeAlias = bool | int | float
 Reduction: TypeAlias = Literal["sum", "prod", "max", "min", "any", "all", "argmax", "argmin"]
+Running: TypeAlias = Literal["sum", "prod", "max", "min"]
+Side: TypeAlias = Literal["start", "stop"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +96,7 @@ class Bound(Expr):
     """An axis's `.start` or `.stop`. `stop` is never less than `start`."""
 
     axis: Axis
-    side: Literal["start", "stop"]
+    side: Side
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,11 +152,21 @@ class Reduce(Expr):
 
 @dataclass(frozen=True, eq=False)
 class Scan(Expr):
-    """The running reduction along an axis of `value`, each element included."""
+    """The running reduction along an axis of `value`, each element included. It is never of bools."""
 
-    op: Literal["sum"]
+    op: Running
     value: Expr
     over: Axis
+    reverse: bool = False  # it runs from the last coordinate to the first
+
+
+@dataclass(frozen=True, eq=False)
+class ArgSort(Expr):
+    """The i64 coordinates that put `value`, which is not bool, in order. It is stable, and NaN is last either way."""
+
+    value: Expr
+    over: Axis
+    descending: bool
 
 
 @dataclass(frozen=True, eq=False)

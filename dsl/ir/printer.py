@@ -140,6 +140,8 @@ class _Printer:
             case ir.Reduce():
                 return f"{node.op}({self.listed([node.value, *node.over])})"
             case ir.Scan():
-                return f"cum{node.op}({self.listed([node.value, node.over])})"
+                return f"cum{node.op}({self.listed([node.value, node.over])}{', reverse' * node.reverse})"
+            case ir.ArgSort():
+                return f"argsort({self.listed([node.value, node.over])}{', descending' * node.descending})"
         assert isinstance(node, ir.Dot)
         return f"dot({self.listed([node.left, node.right, *node.over])})"

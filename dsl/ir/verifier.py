@@ -194,10 +194,11 @@ class _Verifier:
                 if node.fallback:
                     self.expr(node.fallback, scope, node.dtype)
                 return tensor.dtype.compute, ir.union(axes, node.fallback.axes if node.fallback else ())
-            case ir.Scan():
+            case ir.Scan() | ir.ArgSort():
                 self.expr(node.value, scope)
                 _expect(node.over in node.value.axes, node, "runs over an axis that its value lacks")
-                return node.value.dtype, node.value.axes
+                _expect(node.value.dtype is not DType.bool, node, "cannot take bool")
+                return node.value.dtype if isinstance(node, ir.Scan) else DType.i64, node.value.axes
         assert isinstance(node, ir.Reduce | ir.Dot)
         operands = [node.value] if isinstance(node, ir.Reduce) else [node.left, node.right]
         for operand in operands:

@@ -83,8 +83,10 @@ class _Emitter:
             case loops.Prefetch():
                 address = code.address(s.load.memory, offset_of(s.load.memory, s.load.indices))
                 code.do(c.call("__builtin_prefetch", address))
-            case loops.Call():
-                code.do(c.call(self.function_name(s.function), *map(self.argument, s.arguments)))
+            case loops.Call(function=loops.Sorter(lanes=lanes)):
+                code.do(c.call(code.vectors.sorter(lanes), WORKER, *map(self.argument, s.arguments)))
+            case loops.Call(function=loops.Microkernel() | loops.Transposer() as function):
+                code.do(c.call(self.function_name(function), *map(self.argument, s.arguments)))
             case st.Allocate():
                 buffers.allocate(code, s)
             case loops.FindPanel():

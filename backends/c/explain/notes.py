@@ -11,7 +11,7 @@ from tilewright.backends.c.graph.memory import Load, Memory
 from tilewright.backends.c.graph.printer import format_poly, names
 from tilewright.backends.c.graph.prove import estimate
 from tilewright.backends.c.graph.traversal import every
-from tilewright.backends.c.graph.values import Scan
+from tilewright.backends.c.graph.values import Scan, Sort
 from tilewright.backends.c.schedule.decisions import RegisterTile
 from tilewright.backends.c.schedule.sites import decided
 from tilewright.backends.c.schedule.value import Schedule
@@ -69,6 +69,9 @@ def _lanes(nest: st.Nest, lanes: int, sizes: Sizes) -> str:
 
 def _nest(nest: st.Nest, sizes: Sizes) -> Iterator[str]:
     core = nest.core
+    if isinstance(core, Sort):
+        yield f"sort along {names(core.over)}: a network of comparisons in vectors, for each row"
+        return
     what = f"loop over {names(nest.all_axes)}"
     if core:
         what = f"{'cum' if isinstance(core, Scan) else ''}{core.op} over {names(core.over)}"

@@ -138,11 +138,20 @@ class Transposer(NamedTuple):
     lanes: int
 
 
+SORTED_VECTORS = 8  # that a sort keeps in registers, as in emit/vectors/sorting.h
+
+
+class Sorter(NamedTuple):
+    """As `Vectors.sorter`."""
+
+    lanes: int
+
+
 Argument: TypeAlias = Poly | Value | Address
 
 
 class Call(Statement):
-    def __init__(self, span: Span, function: Microkernel | Transposer, arguments: Sequence[Argument]) -> None:
+    def __init__(self, span: Span, function: Microkernel | Transposer | Sorter, arguments: Sequence[Argument]) -> None:
         super().__init__(span)
         self.function = function
         self.arguments = arguments

@@ -175,6 +175,8 @@ def _loop_statement(s: st.Statement) -> Iterator[str]:
             yield f"find or allocate {format_memory(s.memory)} by ({names(s.keys)})"
         case loops.Call(function=loops.Microkernel(rows=rows, vectors=vectors)):
             yield f"microkernel {rows}x{vectors}({', '.join(map(_argument, s.arguments))})"
+        case loops.Call(function=loops.Sorter()):
+            yield f"sort({', '.join(map(_argument, s.arguments))})"
         case loops.Call():
             yield f"transpose({', '.join(map(_argument, s.arguments))})"
         case loops.Copies():

@@ -24,7 +24,7 @@ def identity(core: Accumulation, dtype: DType) -> Constant:
 
 
 def is_float_sum(core: Accumulation | None) -> bool:
-    return core is not None and COMBINE[core.op] == "add" and core.dtype.is_float
+    return core is not None and core.op in ("sum", "dot") and core.dtype.is_float
 
 
 def carry(total: Value, part: Value) -> tuple[Value, Value]:

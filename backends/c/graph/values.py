@@ -222,6 +222,14 @@ class Scan(Accumulation):
         self.axes = merged(self.axes, over)
 
 
+class ReversedScan(Scan):
+    """Runs from the last coordinate to the first."""
+
+
+class Sort(Scan):
+    """Like any scan, it keeps its axis and needs all of it. It goes from one buffer of keys straight to another."""
+
+
 class Across(Value):
     """Works across the lanes of a vector.
 

@@ -7,9 +7,10 @@ from tilewright.backends.c.graph.addresses import arrange, offset_of, plain_layo
 from tilewright.backends.c.graph.algebra import apply, constant, convert, value_of
 from tilewright.backends.c.graph.intervals import holds, poly_interval
 from tilewright.backends.c.graph.memory import Dim, Memory
-from tilewright.backends.c.graph.values import ZERO, Accumulation, Axis, Poly, Reduce, Scan, Symbol, Value
+from tilewright.backends.c.graph.values import ZERO, Accumulation, Axis, Poly, Reduce, ReversedScan, Scan, Symbol, Value
 from tilewright.backends.c.lower.context import Context
 from tilewright.backends.c.lower.failures import check_bounds
+from tilewright.backends.c.lower.sorting import argsort
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import Span
 from tilewright.dsl.types import DType
@@ -54,7 +55,11 @@ def _value(cx: Context, e: ir.Expr) -> Value:
         case ir.Reduce():
             return accumulate(cx, e.span, Reduce(e.op, (lower_value(cx, e.value),), cx.axes(e.over)))
         case ir.Scan():
-            return accumulate(cx, e.span, Scan(e.op, (lower_value(cx, e.value),), cx.axes([e.over])))
+            kind = ReversedScan if e.reverse else Scan
+            return accumulate(cx, e.span, kind(e.op, (lower_value(cx, e.value),), cx.axes([e.over])))
+        case ir.ArgSort():
+            [over] = cx.axes([e.over])
+            return argsort(cx, e.span, lower_value(cx, e.value), cx.axes(e.axes), over, e.descending)
         case ir.Dot():
             operands = lower_value(cx, e.left), lower_value(cx, e.right)
             return accumulate(cx, e.span, Reduce("dot", operands, cx.axes(e.over)))

@@ -11,9 +11,10 @@ from tilewright.backends.c.graph.memory import Memory
 from tilewright.backends.c.graph.statements import MOST_REPORTED, Check, Fail, Failure, If
 from tilewright.backends.c.graph.values import ZERO, Axis, Poly, Value
 from tilewright.backends.c.lower.context import Context
-from tilewright.backends.reports import Place, bounds_error
+from tilewright.backends.reports import Place, bounds_error, too_long_to_sort
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import ShapeError, Span, TileError
+from tilewright.dsl.limits import SORTED_ELEMENTS
 from tilewright.dsl.types import DType
 
 
@@ -51,6 +52,11 @@ def check_countable(cx: Context, span: Span, start: Poly, stop: Poly) -> None:
 
     wraps = apply("sub_overflows", value_of(stop), value_of(start))
     _fail_if(cx, span, apply("and", wraps, compare("gt", stop, start)), failure, [value_of(start), value_of(stop)])
+
+
+def check_sortable(cx: Context, span: Span, count: Poly) -> None:
+    is_too_long = compare("gt", count, SORTED_ELEMENTS)
+    _fail_if(cx, span, is_too_long, lambda values: too_long_to_sort(values[0], span), [value_of(count)])
 
 
 def check_requirement(cx: Context, statement: ir.Require, holds: Value, operands: Sequence[Value]) -> None:

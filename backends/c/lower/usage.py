@@ -41,7 +41,7 @@ class Usage:
                         self.divisors.setdefault(dividend.axis, []).append(expression.args[1])
                 elif isinstance(expression, ir.Bound):
                     self._cut_again.add(expression.axis)
-                elif isinstance(expression, ir.Scan):
+                elif isinstance(expression, ir.Scan | ir.ArgSort):
                     self.unsplit_axes.add(expression.over)
             match statement:
                 case ir.Assign():

@@ -22,6 +22,7 @@ from tilewright.backends.c.graph.values import (
     Convert,
     Poly,
     Scan,
+    Sort,
     Sum,
     Value,
     likely_points,
@@ -49,6 +50,7 @@ _TABLE_BYTE = 0.1  # for each byte of a table that is shuffled
 _SCAN_STEP = 1.0  # a shuffle and an addition, which double how far a scan has got in a vector
 # And for one lane.
 _STRIDED_LANE = 0.8
+_SORTED_KEY = 6.0  # in a row of a few thousand
 _GATHERED_LANE = 1.5  # its offset is computed too
 
 # How much slower than its peak the microkernel runs.
@@ -147,8 +149,10 @@ class NestCosts:
                 write.condition is None or not write.condition.axes for write in updates
             )
             return [a for a in self.axes[::-1] if is_private and all(Access.of(w).is_contiguous(a) for w in updates)]
+        if isinstance(self.core, Sort):
+            return []  # it is a call, which has vectors of its own
         # In a vector, floats would add in a tree, and a running sum of positive terms could then fall.
-        is_exact = self.core is not None and self.core.dtype.is_integer
+        is_exact = self.core is not None and (self.core.dtype.is_integer or self.core.op in ("max", "min"))
         in_order = self.core.over if isinstance(self.core, Scan) and not is_exact else ()
         return [axis for axis in self.axes[::-1] if axis not in in_order]
 
@@ -213,7 +217,9 @@ class NestCosts:
             count = _vectors(self._loops_around(value, vector), vector, lanes)
             cycles += cost * count * (registers(value) ** _CROWDING if is_arithmetic else 1)
         cycles += sum(self._access_cycles(access, shape, layouts) for access in self.accesses)
-        if isinstance(self.core, Scan) and vector in self.core.over:
+        if isinstance(self.core, Sort):
+            cycles += _SORTED_KEY * _points(self.axes)
+        elif isinstance(self.core, Scan) and vector in self.core.over:
             cycles += _SCAN_STEP * math.log2(lanes) * registers(self.core) * _vectors(self.axes, vector, lanes)
         elif self.core and vector in self.core.over:
             cycles += _FOLD * _points(self.result_axes)

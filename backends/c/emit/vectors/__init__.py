@@ -21,7 +21,7 @@ import copy
 from collections.abc import Sequence
 
 from tilewright.backends.c.emit import c
-from tilewright.backends.c.emit.vectors import arithmetic, casts, lanes, memory, rearrange, wide
+from tilewright.backends.c.emit.vectors import arithmetic, casts, lanes, memory, rearrange, sorting, wide
 from tilewright.backends.c.emit.vectors.constants import literal
 from tilewright.backends.c.emit.vectors.definitions import Definitions
 from tilewright.backends.c.emit.vectors.templates import Parameter
@@ -31,7 +31,7 @@ from tilewright.dsl.types import DType
 
 __all__ = ["Vectors"]
 
-_RULES = arithmetic.RULES | casts.RULES | lanes.RULES | memory.RULES | rearrange.RULES
+_RULES = arithmetic.RULES | casts.RULES | lanes.RULES | memory.RULES | rearrange.RULES | sorting.RULES
 _WIDE_RULES = arithmetic.WIDE_RULES | casts.WIDE_RULES | lanes.WIDE_RULES | memory.WIDE_RULES | rearrange.WIDE_RULES
 _SHUFFLED_STRIDES = (2, 3, 4)  # each vector is then shuffled together from at most four whole loads
 
@@ -260,6 +260,10 @@ class Vectors:
         element twice, so the two must not overlap. So many lanes of the promoted type must fit in a register.
         """
         return self._use("transpose", source, lanes, to)
+
+    def sorter(self, lanes: int) -> str:
+        """The name of `f(worker, sorted, keys, count)`, for one finite f64 or more. `sorting.py` has the method."""
+        return self._definitions.use("sort", self._vec(DType.f64, lanes))
 
     def atomic(self, op: str, pointer: c.Operand, value: c.Operand, dtype: DType) -> c.Expr:
         """Combines an element with a scalar by a binary op, with relaxed ordering."""
