@@ -8,6 +8,6 @@ IMPORT_DEPTH = 32
 PARAMETERS = 256  # of a kernel, with its generics and outputs
 RANK = 32  # dimensions of a tensor, and ranges of a loop
 INTEGER_BITS = 1024  # of a compile-time integer
-BLOCK_ELEMENTS = 2**31  # the product of a layout's block sizes
 SORTED_ELEMENTS = 2**30  # along the axis of a sort
+BLOCK_ELEMENTS = 2**31  # the product of a layout's block sizes
 REPORTED_ERRORS = 20

@@ -18,6 +18,9 @@ def position(axis):
     return Value(axis.name, "i64", frozenset() if axis.scalar else frozenset([axis]))
 
 
+KEEP_THEIR_AXIS = ("cumsum", "cumprod", "cummax", "cummin", "scan", "sort", "argsort")
+
+
 class Expressions(Scope):
     def usable(self, axes):
         return [axis for axis in self.axes if axis.scalar or axis in axes]
@@ -262,11 +265,13 @@ class Expressions(Scope):
 
     def reduction(self, type, axes, depth):
         name = self.pick("sum", "sum", "sum", "max", "max", "min", "prod", "argmax", "argmin", "cumsum", "cumsum")
-        single = name in ("argmax", "argmin", "cumsum")
+        if self.chance(0.2):
+            name = self.pick(*KEEP_THEIR_AXIS)
+        single = name in ("argmax", "argmin", *KEEP_THEIR_AXIS)
         own = [axis for axis in self.axes if axis in axes]
-        again = own and (name == "cumsum" or self.chance(0.25))  # as in `v - max(v, c)`
+        again = own and (name in KEEP_THEIR_AXIS or self.chance(0.25))  # as in `v - max(v, c)`
         over = [self.pick(*own)] if again else self.more_axes(axes, 1 if single else self.pick(1, 1, 2))
-        if not over or (name == "cumsum" and not again):
+        if not over or (name in KEEP_THEIR_AXIS and not again):
             return None
         terms = self.volume(over) + 50
         a = self.covering(self.main if name.startswith("arg") else type, axes | set(over), set(over), depth)
@@ -274,10 +279,15 @@ class Expressions(Scope):
         if name in ("sum", "cumsum"):
             a = self.summable(a, EXACT / terms)
             bound = a.bound * terms
-        elif name == "prod" and type[0] == "f":
+        elif name in ("prod", "cumprod") and type[0] == "f":
             a = a._replace(text=f"where({a.text} < 0, {type}(-1), 1)")
-        text = f"{name}({a.text}, {', '.join(axis.name for axis in over)})"
-        kept = a.axes if name == "cumsum" else a.axes - set(over)
+        arguments = [a.text, *(axis.name for axis in over)]
+        if name == "scan":
+            arguments.append(self.pick("maximum", "minimum"))
+        if name in KEEP_THEIR_AXIS and self.chance(0.5):
+            arguments.append("descending=True" if "sort" in name else "reverse=True")
+        text = f"{name}({', '.join(arguments)})"
+        kept = a.axes if name in KEEP_THEIR_AXIS else a.axes - set(over)
         return self.cast(Value(text, "i64" if name.startswith("arg") else type, kept, bound), type)
 
     def dot(self, type, axes, depth, over=None):

@@ -42,13 +42,22 @@ class Reductions(Outline):
 
     def reduce(self, value, axes, over):
         name = self.pick("sum", "sum", "sum", "cumsum", "cumsum", "max", "min", "argmax", "argmin", "count", "centre")
+        name = self.pick("cummax", "cummin", "sort", "argsort", "scan") if self.chance(0.3) else name
         along = self.pick(*over, max(over, key=lambda axis: self.count(axis.size)))
         # Small terms would all have the same extremes, at the first few places.
         varied = f"({value.text} + {self.main}({along.name} * 7919 % 1009))"
+        backwards = self.chance(0.4)
         if name == "sum":
             result = Value(f"sum({value.text}, {listed(self.shuffled(over))})", self.main, axes)
         elif name == "cumsum":
-            result = Value(f"cumsum({value.text}, {along.name})", self.main, axes | set(over))
+            result = Value(f"cumsum({value.text}, {along.name}, reverse={backwards})", self.main, axes | set(over))
+        elif name in ("cummax", "cummin"):
+            result = Value(f"{name}({varied}, {along.name}, reverse={backwards})", self.main, axes | set(over))
+        elif name == "scan":
+            result = Value(f"scan({varied}, {along.name}, maximum, reverse={backwards})", self.main, axes | set(over))
+        elif name in ("sort", "argsort"):
+            type = self.main if name == "sort" else "i64"
+            result = Value(f"{name}({varied}, {along.name}, descending={backwards})", type, axes | set(over))
         elif name == "centre":
             result = Value(f"({value.text} - sum({value.text}, {listed(over)}))", self.main, axes | set(over))
         elif name == "count":

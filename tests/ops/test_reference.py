@@ -70,14 +70,14 @@ def test_the_example_runs(backend):
 
 def test_the_public_kernels_are_those_of_the_ops():
     helpers = {name for name in ops.__all__ if name.startswith("prepack_") or name.endswith("_shape")}
-    assert set(REFERENCE["public_kernels"]()) == set(ops.__all__) - helpers
+    assert {name.removesuffix("_rows") for name in REFERENCE["public_kernels"]()} == set(ops.__all__) - helpers
 
 
 @pytest.mark.parametrize("line", IMPORTS)
 def test_each_op_and_kernel_is_documented(line):
     name = line.split()[-1]
     _, _, docstring = getattr(tw.compile(f"{line}\n"), name).__doc__.partition("\n\n")
-    assert docstring and getattr(ops, name).__doc__
+    assert docstring and getattr(ops, name.removesuffix("_rows")).__doc__
 
 
 def test_a_users_file_calls_the_library_of_an_installed_wheel(tmp_path):
