@@ -37,7 +37,7 @@ MAY_IMPORT = {
     "backends.c.emit.vectors": [*IR, "backends.c.machine", "backends.c.emit.c"],
     "tensors": [*IR, "backends.geometry", "backends.symbols", "backends.c.runtime.openmp"],
     "calls": ["dsl", "backends", "tensors"],
-    "cli": ["dsl", "backends", "tensors", "calls", PUBLIC],
+    "cli": ["dsl", "backends", "tensors", "calls", "editor", PUBLIC],
     "editor": ["dsl", "calls"],
     "torch": ["dsl", "backends", "tensors", "calls", "ops", PUBLIC],
     "ops": [PUBLIC],

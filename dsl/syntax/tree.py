@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tilewright.dsl.diagnostics import Source, Span
+from tilewright.dsl.syntax.tokens import one_line
 
 # (kind, value, children, line, column, end line, end column): plain data, which marshals quickly.
 Packed: TypeAlias = tuple[str, Any, tuple["Packed", ...], int, int, int, int]
@@ -111,14 +112,12 @@ class Node:
 
     @property
     def text(self) -> str:
-        """The source of this node on one line, without comments."""
+        """The source of this node on one line. Messages in the IR quote it, so it is the same however it is spaced."""
         span = self.span
         lines = list(_lines(span.source.text)[span.line - 1 : span.end_line])
         lines[-1] = lines[-1][: span.end_column - 1]
         lines[0] = lines[0][span.column - 1 :]
-        if len(lines) == 1:
-            return lines[0]
-        return " ".join(line.partition("#")[0].strip(" \t\\") for line in lines)
+        return one_line("\n".join(lines))
 
     def walk(self) -> list[Node]:
         """This node and all below it, in source order. The list is kept, since a load walks each body many times."""

@@ -61,6 +61,21 @@ def _check(options: argparse.Namespace) -> int:
     return status
 
 
+def _format(options: argparse.Namespace) -> int:
+    from tilewright.cli import formatting
+
+    write = not (options.check or options.diff)
+    status = 0
+    for path in formatting.find(options.paths, options.exclude):
+        try:
+            if formatting.format_file(path, write, options.diff) and not write:
+                status = 1
+        except (TileError, OSError) as error:
+            _report(error)
+            status = 1
+    return status
+
+
 def _sample(options: argparse.Namespace) -> Sample:
     module = tw.load(options.file)
     kernels = [name for name in dir(module) if isinstance(getattr(module, name), tw.Kernel)]
@@ -197,6 +212,12 @@ def _parser() -> argparse.ArgumentParser:
         return own
 
     add("check", _check, "parse and check files").add_argument("files", nargs="+", metavar="FILE")
+
+    format_ = add("format", _format, "lay out files in the standard way")
+    format_.add_argument("paths", nargs="*", default=["."], metavar="PATH", help="a file, a folder, or - for a pipe")
+    format_.add_argument("--check", action="store_true", help="write nothing, and fail if a file would change")
+    format_.add_argument("--diff", action="store_true", help="the same, and print the changes")
+    format_.add_argument("--exclude", action="append", default=[], metavar="PATH", help="a file or folder to skip")
 
     emit = add_call("emit", _emit, "print a kernel's C, or an earlier stage of it")
     emit.add_argument("--stage", default="c", help="`ir` is the first and `c`, the default, is the last")

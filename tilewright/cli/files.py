@@ -9,7 +9,7 @@ import tokenize
 import uuid
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import IO
 
@@ -92,11 +92,15 @@ def check_writable(paths: Sequence[str]) -> None:
 
 
 def write(files: Sequence[tuple[str, Mapping[str, Array]]]) -> None:
-    """Writes each path's arrays under exactly that path. No file is replaced until all are complete."""
+    """Writes each path's arrays under exactly that path."""
+    replace((path, _encode(path, arrays)) for path, arrays in files)
+
+
+def replace(files: Iterable[tuple[str, bytes | memoryview]]) -> None:
+    """No file is replaced until all are complete."""
     drafts: dict[str, str] = {}
     try:
-        for path, arrays in files:
-            content = _encode(path, arrays)
+        for path, content in files:
             if _is_stream(path):
                 with open(path, "wb") as stream:
                     stream.write(content)
