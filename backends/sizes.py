@@ -115,7 +115,7 @@ def check_views(
     """Raises LayoutError if the strides of one of these tensors do not allow a `reshape` of it."""
     known = dict(geometries)
     for view in views:
-        if view.source in known:
+        if view.source in known and not view.starts:
             try:
                 shape = shape_of(view.tensor, sizes)
             except KeyError:

@@ -31,6 +31,7 @@ class Parameter(NamedTuple):
     optional: bool = False
     required: bool = True
     default: Hashable = None  # for `fn`, a function as `Choice.arguments` takes it
+    is_scalar: bool = False  # an output that is written without a shape; to a caller, a tensor of no dimensions
 
 
 class Signature(NamedTuple):
@@ -60,6 +61,16 @@ class _NoMachine:
 
     def panel_width(self, dtype: DType) -> int:
         return 8 if dtype.bits == 64 else 16
+
+
+class ExactFloat(float):
+    """A `const float` in a `Choice`. Each compiles to other code, so -0.0 is not 0.0 here, and NaN is NaN."""
+
+    def __eq__(self, other: object) -> bool:
+        return repr(self) == repr(other)
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
 
 
 class Choice(NamedTuple):

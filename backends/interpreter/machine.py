@@ -13,6 +13,7 @@ from tilewright.backends.geometry import view_geometry
 from tilewright.backends.interpreter import indexing, pieces, races, tiles
 from tilewright.backends.interpreter.evaluator import Evaluator
 from tilewright.backends.interpreter.memory import Memory, Picks, Selection
+from tilewright.backends.interpreter.parts import Part
 from tilewright.backends.interpreter.pieces import Piece
 from tilewright.backends.interpreter.races import Access, Numbered
 from tilewright.backends.numbers import Value
@@ -81,10 +82,8 @@ class Machine(Evaluator):
                 self.values[statement.var] = self.evaluate(statement.value)
             case ir.Alloc(tensor=tensor):
                 self.bind(tensor, Memory.zeros(tensor, *self.measure(tensor)))
-            case ir.View(tensor=tensor):
-                source, (shape, starts) = self.memory(statement.source), self.measure(tensor)
-                geometry = view_geometry(statement, source.geometry, shape)
-                self.memories[tensor] = source.view(geometry, starts)
+            case ir.View():
+                self.memories[statement.tensor] = self.view(statement)
             case ir.Copy():
                 self.copy(statement)
             case ir.Require():
@@ -98,6 +97,13 @@ class Machine(Evaluator):
 
                     self.debugger = self.debugger or Debugger(self.kernel.name, self)
                     self.debugger.at_breakpoint(statement)
+
+    def view(self, view: ir.View) -> Memory:
+        source, (shape, starts) = self.memory(view.source), self.measure(view.tensor)
+        if view.starts or isinstance(source, Part):
+            corner = [self.integer(start) for start in view.starts] or [0] * len(source.shape)
+            return Part(source, view.groups, corner, shape)
+        return source.view(view_geometry(view, source.geometry, shape), starts)
 
     def require(self, statement: ir.Require) -> None:
         condition = self.operand(statement.condition)

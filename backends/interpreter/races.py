@@ -166,7 +166,7 @@ class Races:
                         raise self._race(parallel, memory, int(ranks[at]), int(own[at]), int(other[at]))
 
     def _stamps(self, depth: int, memory: Memory, kind: Kind) -> tuple[Array, Array]:
-        key, size = (depth, memory.root, kind), math.prod(memory.shape)
+        key, size = (depth, memory.root, kind), math.prod(memory.root_dims[1])
         if key not in self.stamps or self.stamps[key][0].size < size:
             self.stamps[key] = _zeros(size), _zeros(size)
         return self.stamps[key]
@@ -191,7 +191,7 @@ class Races:
         """Notes a piece of a store, and looks for an element that this piece or an earlier one has named already."""
         if isinstance(selection, Slices) and selection.is_one_to_one:
             return None
-        size = math.prod(memory.shape)
+        size = math.prod(memory.root_dims[1])
         if memory.root not in self.writers or self.writers[memory.root].size < size:
             self.writers[memory.root] = _zeros(size)
         writers = self.writers[memory.root]

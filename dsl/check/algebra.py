@@ -86,6 +86,15 @@ class Algebra:
         """`left - right`, if that is always the same."""
         return as_number(add(self.expand(left), self.expand(right), -1))
 
+    def simplified(self, formula: ir.Expr, in_scope: set[ir.Var]) -> ir.Expr:
+        """The formula with its terms cancelled, if that takes no variables but its own and those `in_scope`."""
+        polynomial = self.expand(formula)
+        if any(abs(coefficient) >= 2**63 for coefficient in polynomial.values()):
+            return formula
+        simpler = self._formula(polynomial, formula.span)
+        is_shorter = len(list(ir.expressions(simpler))) < len(list(ir.expressions(formula)))
+        return simpler if is_shorter and set(variables(simpler)) <= in_scope.union(variables(formula)) else formula
+
     def never_negative(self, formula: ir.Expr) -> bool:
         match formula:
             case ir.Const(value=number):

@@ -3,7 +3,18 @@
 from __future__ import annotations
 
 from tilewright.dsl import ir
-from tilewright.dsl.check import builtins, constants, expressions, functions, memory, numbers, precision, sizes, views
+from tilewright.dsl.check import (
+    builtins,
+    constants,
+    expressions,
+    functions,
+    memory,
+    numbers,
+    precision,
+    sizes,
+    slices,
+    views,
+)
 from tilewright.dsl.check.context import Context
 from tilewright.dsl.check.values import (
     Binding,
@@ -26,12 +37,38 @@ from tilewright.dsl.types import DType
 def assign(cx: Context, node: Node) -> None:
     target, source, condition = node.target, node.source, node.condition
     span = cx.span(node)
-    if target.kind == "index":
-        memory.Destination(cx, target, condition).store(cx.value(source), span)
+    if ref := _stored_into(cx, target):
+        if target.kind == "index" and slices.is_part(ref, target) and not condition:
+            slices.assign(cx, ref, target, functions.held(cx, cx.evaluate(source)), source, span)
+        else:
+            _destination(cx, ref, target, condition).store(cx.value(source), span)
         return
     _refuse_condition(cx, condition)
     meaning = _evaluate_for(cx, target, source, alone=True)
     _unpack(cx, target, _snapshots(cx, meaning) if isinstance(meaning, list) else meaning, source, span)
+
+
+def _stored_into(cx: Context, target: Node) -> TensorRef | None:
+    """The tensor of a target that is `y[...]` or a scalar output."""
+    if target.kind != "index":
+        binding = cx.frame.find(target.name)
+        ref = binding.meaning if binding else None
+        return ref if isinstance(ref, TensorRef) and ref.is_scalar else None
+    base, span = cx.evaluate(target.base), cx.span(target)
+    if not isinstance(base, TensorRef):
+        notes = ["a tile is a value: replace it whole, as in v = where(i == 0, 1, v), or use `scratch`"]
+        message = f"only a tensor can be stored into, and `{target.base.text}` is {describe(base)}"
+        raise TileTypeError(message, span, notes=notes if isinstance(base, Value) else [])
+    memory.check_writable(base, span)
+    return base
+
+
+def _destination(
+    cx: Context, ref: TensorRef, target: Node, condition: Node | None = None, atomic: bool = False
+) -> memory.Destination:
+    at = [] if ref.is_scalar else memory.indices(cx, ref, target, excused=bool(condition))
+    cx.learn_name(target)
+    return memory.Destination(cx, target, ref, at, condition, atomic)
 
 
 def _refuse_condition(cx: Context, condition: Node) -> None:
@@ -55,9 +92,18 @@ def _evaluate_for(cx: Context, target: Node, source: Node, alone: bool = False) 
 def _to_fill(cx: Context, name: str) -> TensorRef | None:
     """The tensor that an assignment to this name fills. Other names for tensors are simply bound again."""
     binding = cx.frame.find(name)
-    if binding and isinstance(ref := binding.meaning, TensorRef):
+    if binding and isinstance(ref := binding.meaning, TensorRef) and not ref.is_scalar:
         return ref if binding.fixed or (binding.level < cx.level and ref.role == "result") else None
     return None
+
+
+def _indexed(cx: Context, target: Node) -> TensorRef | None:
+    """The tensor `y` of a target `y[...]`, found without evaluating anything."""
+    name = target
+    while name.kind == "index":
+        name = name.base
+    binding = cx.frame.find(name.name) if name is not target else None
+    return binding.meaning if binding and isinstance(binding.meaning, TensorRef) else None
 
 
 def _snapshots(cx: Context, meaning: Meaning) -> Meaning:
@@ -70,21 +116,26 @@ def _snapshots(cx: Context, meaning: Meaning) -> Meaning:
 
 
 def _unpack(cx: Context, target: Node, meaning: Meaning, source: Node, span: Span) -> None:
-    if target.name:
+    if ref := _stored_into(cx, target):
+        if target.kind == "index" and slices.is_part(ref, target):
+            slices.assign(cx, ref, target, meaning, source, span)
+        else:
+            _destination(cx, ref, target).store(cx.as_value(meaning, source), span)
+    elif target.name:
         set_name(cx, target.name, meaning, source, cx.span(target), span)
         cx.learn_name(target)
-    elif target.kind == "index":
-        memory.Destination(cx, target, None).store(cx.as_value(meaning, source), span)
     elif target.kind != "tuple":
         note = "the left of `=` is a name, a tensor with indices, or several of them"
         raise TileTypeError(f"`{target.text}` cannot be assigned", cx.span(target), notes=[note])
     elif isinstance(meaning, list) and len(meaning) == len(target.children):
         sources = source.children if source.kind == "tuple" else [source] * len(meaning)
         # In `a, b = b, a`, a tensor that is about to be filled is copied first.
-        filled = {ref.root for part in target if (ref := _to_fill(cx, part.name))}
+        filled = {ref.root for part in target if (ref := _to_fill(cx, part.name) or _indexed(cx, part))}
         for position, (part, item) in enumerate(zip(target, meaning)):
             own = _to_fill(cx, part.name)
-            if isinstance(item, TensorRef) and own and item.root in filled and item.tensor is not own.tensor:
+            if not isinstance(item, TensorRef) or item.root not in filled:
+                continue
+            if part.kind == "index" or (own and item.tensor is not own.tensor):
                 meaning[position] = views.relayout(cx, item, item.layout or views.plain(len(item.sizes)), span)
         for part, item, item_source in zip(target, meaning, sources):
             _unpack(cx, part, item, item_source, span)
@@ -212,9 +263,10 @@ def reassign(cx: Context, name: str, variable: Variable, value: Value, place: Sp
 
 def update(cx: Context, node: Node) -> None:
     target, source, condition = node.target, node.source, node.condition
-    symbol, span = node.operator.value[:-1], cx.span(node)
-    if target.kind == "index":
-        destination = memory.Destination(cx, target, condition, atomic=node.kind == "atomic")
+    operator, span = node.operator, cx.span(node)
+    symbol = operator.first.name if operator.kind == "extreme" else operator.value[:-1]
+    if ref := _stored_into(cx, target):
+        destination = _destination(cx, ref, target, condition, atomic=node.kind == "atomic")
         change = destination.accumulate if node.kind == "atomic" else destination.update
         change(symbol, cx.value(source), span)
     elif node.kind == "atomic" or not target.name:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilewright.dsl import layouts
-from tilewright.dsl.check import constants, functions, memory, numbers, precision, signatures, sizes, views
+from tilewright.dsl.check import constants, functions, memory, numbers, parts, precision, signatures, sizes, views
 from tilewright.dsl.check.context import Context
 from tilewright.dsl.check.shapes import Given, Solver
 from tilewright.dsl.check.values import LayoutValue, Meaning, TensorRef, Value, count, mismatch
@@ -67,6 +67,7 @@ class _Call:
             targets = [None] * len(signature.outputs)
         with cx.inside(self.kernel, self.span):
             self._bind_types(present, targets)
+            self._check_overlap(present)
             self.tensors = {p.name: self._grouped(p, self.tensors[p.name]) for p in present}
             self._bind_layout_variables(present)
             for parameter in signature.parameters:
@@ -76,7 +77,6 @@ class _Call:
                     cx.bind(parameter.name, None)
             for parameter in present:
                 self._check_layout(parameter)
-            self._check_overlap(present)
 
             solver = Solver(cx, self.kernel, self.span)
             shapes = solver.solve(
@@ -99,6 +99,9 @@ class _Call:
             cx.run(self.kernel.body)
         for result in self.results:
             result.root.touched = True
+        for at, (output, result) in enumerate(zip(signature.outputs, self.results)):
+            if output.is_scalar:
+                results[at] = cx.snapshot(memory.load(cx, result, [], self.span))
         if len(results) == 1:
             return results[0]
         return results or None
@@ -110,7 +113,8 @@ class _Call:
             return False
         text, place = self.nodes[name].text, self.places[name]
         if not isinstance(meaning, TensorRef):
-            notes = ["a kernel takes whole tensors; a `fn` takes tiles"] if isinstance(meaning, Value) else []
+            advice = "a kernel takes tensors and parts of them, such as x[l] or x[a:b]; a `fn` takes tiles"
+            notes = [advice] if isinstance(meaning, Value) else []
             raise mismatch(text, meaning, f"a tensor for {name}", place, *notes, self.usage)
         dtype = parameter.dtype if isinstance(parameter.dtype, DType) else None
         self.tensors[name] = ref = views.whole(self.cx, meaning, place, dtype)
@@ -194,8 +198,8 @@ class _Call:
             raise mismatch(node.text, meaning, f"{name}: {parameter.text}", place, self.usage)
         elif parameter.kind == "const":
             signatures.check_constant(cx, meaning, parameter, node.text)
-            if meaning.dtype.is_integer:
-                meaning = numbers.convert(cx, meaning, DType.i64)._replace(weak=True)
+            if parameter.dtype is not DType.bool:
+                meaning = numbers.convert(cx, meaning, element_type(cx, parameter))._replace(weak=True)
             meaning = sizes.pinned(cx, meaning)._replace(exact=True, size_name=None)
         else:
             typed = numbers.stored(cx, meaning, element_type(cx, parameter).compute, name)
@@ -229,7 +233,13 @@ class _Call:
             for other, ref in self.tensors.items():
                 if other != changed and ref.root is self.tensors[changed].root:
                     message = f"{self.kernel.name} changes {changed} in place, so it cannot also be given as {other}"
-                    raise LayoutError(message, self.places[other], notes=["pass a copy, made with `scratch`"])
+                    apart = parts.apart(self.cx, self.tensors[changed], ref, self.span)
+                    notes = ["pass a copy, made with `scratch`"]
+                    if ref.within or self.tensors[changed].within:
+                        message = f"{self.kernel.name} changes {changed} in place, so it may not overlap {other}"
+                    elif not apart.constant:
+                        raise LayoutError(message, self.places[other], notes=notes)
+                    sizes.require(self.cx, apart, self.places[other], [message], notes=notes, error=LayoutError)
 
     def _grouped(self, parameter: Parameter, ref: TensorRef) -> TensorRef:
         """The tensor as the callee sees it, with the axes of a `*B` as one."""
@@ -278,6 +288,7 @@ class _Call:
         is_grouped = any(dimension.text in self.groups for dimension in output.dims)
         inside = (self._grouped(output, result) if is_grouped else result).alias(output.name, "output")
         inside.sizes = [size._replace(size_name=own.size_name) for size, own in zip(inside.sizes, shape)]
+        inside.is_scalar = output.is_scalar
         cx.bind(output.name, inside, "an output")
         self.results.append(result)
         return result

@@ -140,6 +140,7 @@ _RULES: dict[str, Callable[[Context, Node], None]] = {
     "for": loops.loop,
     "parallel": loops.loop,
     "break": loops.leave_loop,
+    "continue": loops.skip_rest,
     "return": functions.leave,
     "require": _require,
     "assert": _assert,

@@ -18,11 +18,12 @@ from tilewright.dsl.check.values import (
     Unusable,
     Value,
     Variable,
+    count,
     mismatch,
     unchanging,
 )
 from tilewright.dsl.definitions import Definition, KernelDef
-from tilewright.dsl.diagnostics import Span, TileError, TileTypeError, TileWarning
+from tilewright.dsl.diagnostics import ShapeError, Span, TileError, TileTypeError, TileWarning
 from tilewright.dsl.signature import Machine, Signature
 from tilewright.dsl.syntax import Node
 from tilewright.dsl.types import DType
@@ -60,6 +61,7 @@ class Region:
         self.variables: list[ir.Var | ir.Axis] = []
         self.unchecked = False  # an `unchecked parallel`, or a `parallel` inside one
         self.has_break = False
+        self.has_continue = False  # so far, so that what follows may be skipped
         self.broken: ir.Var | None = None  # a flag for `break` to set, where one loop is several in the IR
         self.siblings: dict[str, Binding] = {}  # in an `else`, what the arm before it bound
 
@@ -106,7 +108,7 @@ class Context(ABC):
         self.frame = Frame(root, None, 0)
         self.frames = [self.frame]
         self.regions: list[Region] = []
-        self.stopped = False  # a `break` or `return` has ended the current block
+        self.stopped = False  # a `break`, `continue` or `return` has ended the current block
         self.nesting = 0
         self.steps = 0
         self.inlined_steps = 0
@@ -153,6 +155,10 @@ class Context(ABC):
         if isinstance(meaning, Value):
             return meaning
         notes = []
+        if isinstance(meaning, TensorRef) and node.kind == "index":
+            message = f"`{node.text}` is a part of a tensor, with {count(len(meaning.sizes), 'dimension')} left"
+            note = "to load a tile, give an index for each dimension; for a whole one, use an axis: c = axis(C)"
+            raise ShapeError(message, self.span(node), notes=[note])
         if isinstance(meaning, TensorRef):
             indices = meaning.sample_indices
             notes.append(f"index it to load a tile: {node.text}[{indices}], with an axis for each dimension")
@@ -252,7 +258,8 @@ class Context(ABC):
 
     def can_hoist(self, *formulas: ir.Expr | None) -> bool:
         """Whether these could be evaluated in the prologue, and no run-time test guards the current statement."""
-        return all(region.kind in ("for", "parallel") for region in self.regions) and self.is_early(*formulas)
+        is_reached = all(region.kind in ("for", "parallel") and not region.has_continue for region in self.regions)
+        return is_reached and self.is_early(*formulas)
 
     def is_early(self, *formulas: ir.Expr | None) -> bool:
         return all(formula and self.early.issuperset(variables(formula)) for formula in formulas)
@@ -264,11 +271,11 @@ class Context(ABC):
         return options[self.guesses.get(question, 0)]
 
     def unknown(self, name: str, dtype: DType, span: Span) -> Value:
-        """A compile-time integer or bool that only a call fixes."""
+        """A compile-time number or bool that only a call fixes."""
         var = ir.Var(name, dtype)
         self.unknowns.add(var)
         self.early.add(var)
-        return unchanging(var, span)._replace(weak=dtype is DType.i64, exact=True)
+        return unchanging(var, span)._replace(weak=dtype is not DType.bool, exact=True)
 
     def is_unknown(self, value: Value) -> bool:
         """Whether this is a compile-time value that a trial does not have."""

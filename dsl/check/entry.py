@@ -116,6 +116,7 @@ def _bind_outputs(cx: Context, kernel: KernelDef, solver: Solver) -> list[Tensor
         dimensions = tuple(size.expr for size in shape)
         tensor = ir.Tensor(output.name, calls.element_type(cx, output), dimensions, "output", layout and layout.layout)
         refs.append(TensorRef(tensor, shape, layout or views.plain(len(shape)), 0))
+        refs[-1].is_scalar = output.is_scalar
         cx.bind(output.name, refs[-1], "an output")
     return refs
 
@@ -155,6 +156,8 @@ def _argument(cx: Context, parameter: Parameter, default: Node, given: Any) -> M
         meaning = cx.evaluate(default)
         if isinstance(meaning, Value):
             signatures.check_constant(cx, meaning, parameter, default.text)
+            if parameter.dtype is DType.f64:
+                return numbers.convert(cx, meaning, DType.f64)._replace(weak=True, exact=True)
         return meaning
     if parameter.kind == "fn":
         if isinstance(given, FunctionDef):
@@ -165,6 +168,8 @@ def _argument(cx: Context, parameter: Parameter, default: Node, given: Any) -> M
         raise TileTypeError(
             f"{name} needs a `fn` from a .tile file or a builtin's name, and got {given!r}", span, notes=notes
         )
+    if parameter.dtype is DType.f64:
+        return literal(float(given), span)
     is_valid = given in (False, True) if parameter.dtype is DType.bool else hasattr(given, "__index__")
     if not is_valid:
         raise TileTypeError(f"{name} needs a {parameter.text}, and got {given!r}", span)

@@ -7,12 +7,13 @@ from functools import partial
 from typing import NamedTuple
 
 from tilewright.dsl import ir
-from tilewright.dsl.check import builtins, calls, constants, functions, memory, names, numbers
+from tilewright.dsl.check import builtins, calls, constants, functions, memory, names, numbers, slices, views
 from tilewright.dsl.check.context import Context, Region
 from tilewright.dsl.check.values import (
     LayoutValue,
     Meaning,
     TensorRef,
+    Undecided,
     Value,
     count,
     derived,
@@ -27,7 +28,7 @@ from tilewright.dsl.syntax import Node
 from tilewright.dsl.types import DType
 
 _ATTRIBUTE_ADVICE = {
-    "shape size ndim numel": "sizes are named in the signature: with x: f32[N, C], write N and C",
+    "shape size ndim numel": "a tensor has .shape; its sizes also have names in the signature, as in x: f32[N, C]",
     "T transpose permute": "tiles combine by axis, so swap the indices: x[j, i]",
     "astype to float": "a cast is a call of the type: f32(v)",
     "dtype": "name the type in the signature: kernel name[T: float](x: T[N])",
@@ -159,12 +160,16 @@ def _is_none(cx: Context, node: Node) -> Value:
 
 def _index(cx: Context, node: Node) -> Meaning:
     base, span = cx.evaluate(node.base), cx.span(node)
+    if isinstance(base, TensorRef) and slices.is_part(base, node):
+        return slices.part(cx, base, node)
     if isinstance(base, TensorRef):
         return memory.load(cx, base, memory.indices(cx, base, node, excused=False), span)
     if isinstance(base, LayoutDef):
         return constants.layout_arguments(cx, base, node)
     if isinstance(base, list) and len(node.indices.children) == 1:
         position = constants.number(cx, node.indices.first, "an index into a tuple")
+        if position is None:
+            raise Undecided
         if type(position) is not int or not -len(base) <= position < len(base):
             raise TileTypeError(f"this tuple has {count(len(base), 'item')}", span, notes=["unpack it: a, b = ..."])
         return base[position]
@@ -186,8 +191,23 @@ def _fallback(cx: Context, node: Node) -> Value:
     return memory.load(cx, ref, memory.indices(cx, ref, load, excused=True), span, cx.value(node.default))
 
 
-def _attribute(cx: Context, node: Node) -> Value:
+def _name(cx: Context, node: Node) -> Meaning:
+    meaning = names.lookup(cx, node.name, cx.span(node))
+    if isinstance(meaning, TensorRef) and meaning.is_scalar:
+        return memory.load(cx, meaning, [], cx.span(node))
+    return meaning
+
+
+def _misplaced_slice(cx: Context, node: Node) -> Meaning:
+    notes = ["a slice names a part of a tensor, to pass or to assign; to compute, use an axis: c = axis(start, stop)"]
+    raise TileTypeError("a slice cannot stand here", cx.span(node), notes=notes)
+
+
+def _attribute(cx: Context, node: Node) -> Meaning:
     base, name, span = cx.evaluate(node.base), node.identifier.name, cx.span(node)
+    if isinstance(base, TensorRef) and name == "shape":
+        views.refuse_axes(base, span)
+        return [size.at(span) for size in base.sizes]
     if isinstance(base, Value) and base.axis and name in ("start", "stop"):
         cx.unobserved.discard(base.axis)
         return memory.bound(base.at(span), name)
@@ -197,7 +217,7 @@ def _attribute(cx: Context, node: Node) -> Value:
     elif isinstance(base, Value) and base.axis and not notes:
         notes = [f"an axis has .start and .stop; its length is {node.base.text}.stop - {node.base.text}.start"]
     message = f"`{node.base.text}` is {describe(base)}, and has no .{name}"
-    raise TileTypeError(message, span, notes=notes or ["only an axis has attributes: .start and .stop"])
+    raise TileTypeError(message, span, notes=notes or ["an axis has .start and .stop, and a tensor has .shape"])
 
 
 def call(cx: Context, node: Node, name: str = "", targets: list[TensorRef | None] | None = None) -> Meaning:
@@ -225,7 +245,7 @@ def call(cx: Context, node: Node, name: str = "", targets: list[TensorRef | None
 
 
 RULES: dict[str, Callable[[Context, Node], Meaning]] = {
-    "NAME": lambda cx, node: names.lookup(cx, node.name, cx.span(node)),
+    "NAME": _name,
     "NUMBER": lambda cx, node: literal(node.value, cx.span(node)),
     "TRUE": lambda cx, node: literal(True, cx.span(node)),
     "FALSE": lambda cx, node: literal(False, cx.span(node)),
@@ -239,6 +259,7 @@ RULES: dict[str, Callable[[Context, Node], Meaning]] = {
     "is_none": _is_none,
     "unary": _unary,
     "index": _index,
+    "slice": _misplaced_slice,
     "fallback": _fallback,
     "attribute": _attribute,
     "call": call,

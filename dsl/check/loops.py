@@ -1,4 +1,4 @@
-"""`while`, `for`, `parallel` and `break`."""
+"""`while`, `for`, `parallel`, `break` and `continue`."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tilewright.dsl import ir, limits
-from tilewright.dsl.check import builtins, memory, numbers, sizes
+from tilewright.dsl.check import builtins, memory, numbers, sizes, skips
 from tilewright.dsl.check.context import Context, Region
 from tilewright.dsl.check.control import condition_of, prepare_names
 from tilewright.dsl.check.values import (
@@ -31,19 +31,35 @@ def loop_while(cx: Context, node: Node) -> None:
         condition = condition_of(cx, node.condition, "while")
         if not condition.constant:
             cx.emit(ir.If(span, numbers.apply(cx, "not", [condition], span).expr, (ir.Break(span),), ()))
-        cx.run(node.body)
+        cx.block += _body(cx, node)
         endless = bool(condition.constant) and not cx.regions[-1].has_break
     cx.emit(ir.Forever(span, tuple(body)))
     cx.stopped = endless and isinstance(cx.frame.definition, FunctionDef) and cx.level == cx.frame.level
 
 
-def leave_loop(cx: Context, node: Node) -> None:
-    span = cx.span(node)
+def _body(cx: Context, node: Node) -> list[ir.Stmt]:
+    with cx.collect() as body:
+        cx.run(node.body)
+    return list(skips.resolved(tuple(body), cx.span(node))) if cx.regions[-1].has_continue else body
+
+
+def _nearest_loop(cx: Context, node: Node) -> Region:
     loop = next((region for region in reversed(cx.regions[cx.frame.level :]) if region.kind != "if"), None)
     if not loop:
-        raise TileTypeError("`break` is outside any loop", span)
+        raise TileTypeError(f"`{node.kind}` is outside any loop", cx.span(node))
+    return loop
+
+
+def skip_rest(cx: Context, node: Node) -> None:
+    _nearest_loop(cx, node).has_continue = True
+    cx.emit(skips.Continue(cx.span(node)))
+    cx.stopped = True
+
+
+def leave_loop(cx: Context, node: Node) -> None:
+    span, loop = cx.span(node), _nearest_loop(cx, node)
     if loop.kind == "parallel":
-        note = "its iterations are independent; put the rest of the body under an `if`, or use `for`"
+        note = "its iterations are independent; skip the rest of this one with `continue`, or use `for`"
         raise TileTypeError("`break` cannot leave a `parallel`", span, notes=[note])
     if loop.broken:
         cx.emit(ir.Assign(span, loop.broken, literal(True, span).expr))
@@ -81,8 +97,7 @@ def loop(cx: Context, node: Node) -> None:
             cx.learn_name(target)
         if len(nests) > 1 and not is_parallel:
             region.broken = ir.Var("", DType.bool)
-        with cx.collect() as body:
-            cx.run(node.body)
+        body = _body(cx, node)
 
     for position, (steps, headers) in reversed(list(enumerate(nests))):
         ranges = tuple(_with_size(cx, header, span) for header in headers)

@@ -20,23 +20,34 @@ _READ_ONLY = {
     "copy": "the result of relayout cannot be changed; declare `scratch t: ... in LAYOUT` and store into that",
     "chosen": "in one arm of an `if` it is read-only or has a second name; declare it `scratch` before that `if`",
 }
+_EXTREMES = {"max": ("maximum", "or"), "min": ("minimum", "and")}  # of `atomic`: its op on numbers, and on bools
 
 
-def indices(cx: Context, ref: TensorRef, node: Node, excused: bool) -> list[Value]:
-    """The indices in `x[...]`. `excused` lifts the rule that a bare axis matches its dimension's size name."""
+def written_indices(node: Node) -> list[Node]:
     written = node.indices.children
-    if len(written) == 1 and written[0].kind == "tuple":
-        written = written[0].children
+    return written[0].children if len(written) == 1 and written[0].kind == "tuple" else written
+
+
+def refuse_none(cx: Context, written: Sequence[Node]) -> None:
     for index in written:
         if index.kind == "NONE":
             note = "tiles broadcast by axis, so a[i] * b[j] already has both axes"
             raise TileTypeError("None is not an index: there is no need to add axes", cx.span(index), notes=[note])
+
+
+def wrong_count(cx: Context, ref: TensorRef, node: Node) -> ShapeError:
+    given = count(len(written_indices(node)), "index", "indices")
+    message = f"{ref.name} has {count(len(ref.sizes), 'dimension')}, and got {given}"
+    note = "give every index in one pair of brackets; for a whole dimension, use an axis: c = axis(C)"
+    return ShapeError(message, cx.span(node), notes=[note])
+
+
+def indices(cx: Context, ref: TensorRef, node: Node, excused: bool) -> list[Value]:
+    """The indices in `x[...]`. `excused` lifts the rule that a bare axis matches its dimension's size name."""
+    written = written_indices(node)
+    refuse_none(cx, written)
     if len(written) != len(ref.sizes):
-        message = (
-            f"{ref.name} has {count(len(ref.sizes), 'dimension')}, and got {count(len(written), 'index', 'indices')}"
-        )
-        note = "give every index in one pair of brackets; for a whole dimension, use an axis: c = axis(C)"
-        raise ShapeError(message, cx.span(node), notes=[note])
+        raise wrong_count(cx, ref, node)
     values = []
     for index, size in zip(written, ref.sizes):
         value = cx.value(index)
@@ -86,7 +97,8 @@ def load(cx: Context, ref: TensorRef, at: Sequence[Value], span: Span, fallback:
     # Each iteration has its own scratch, which may hold anything.
     private = (v for region in cx.regions[: ref.root.level] if region.kind == "parallel" for v in region.variables)
     loaded = cx.roundings.load(ref.root.tensor, fallback)
-    return value._replace(weak=weak, exact=weak, loads=True, depends=value.depends.union(private), precision=loaded)
+    depends = value.depends.union(private, ref.depends)
+    return value._replace(weak=weak, exact=weak, loads=True, depends=depends, precision=loaded)
 
 
 def _table_element(ref: TensorRef, at: Sequence[Value], span: Span) -> Value | None:
@@ -121,30 +133,33 @@ def bound(axis: Value, side: str) -> Value:
 
 def check_writable(ref: TensorRef, span: Span) -> None:
     if not ref.writable:
-        raise TileTypeError(f"{ref.name} is read-only", span, notes=[_READ_ONLY[ref.role].format(ref.name)])
+        whole = ref.within[0].base if ref.within and ref.root.role == "input" else ref
+        raise TileTypeError(f"{ref.name} is read-only", span, notes=[_READ_ONLY[ref.role].format(whole.name)])
 
 
 class Destination:
     """The left-hand side of a store."""
 
-    def __init__(self, cx: Context, target: Node, condition: Node | None, atomic: bool = False) -> None:
+    def __init__(
+        self,
+        cx: Context,
+        target: Node,
+        ref: TensorRef,
+        at: list[Value],
+        condition: Node | None = None,
+        atomic: bool = False,
+    ) -> None:
         self.cx = cx
         self.span = cx.span(target)
         self.text = target.text
-        base = cx.evaluate(target.base)
-        if not isinstance(base, TensorRef):
-            notes = ["a tile is a value: replace it whole, as in v = where(i == 0, 1, v), or use `scratch`"]
-            message = f"only a tensor can be stored into, and `{target.base.text}` is {describe(base)}"
-            raise TileTypeError(message, self.span, notes=notes if isinstance(base, Value) else [])
-        self.ref = base
-        check_writable(base, self.span)
-        self.indices = indices(cx, base, target, excused=bool(condition))
+        self.ref = ref
+        self.indices = at
         self.axes = ir.union(*(index.axes for index in self.indices))
         self.condition = numbers.boolean(cx.value(condition), "a store's condition") if condition else None
         if self.condition:
             self._check_axes(self.condition, "the condition")
         elif not atomic:
-            self._check_race()
+            check_race(cx, ref, at, self.span)
         cx.unobserved.intersection_update(self.axes)
 
     def store(self, value: Value, span: Span, atomic: str | None = None) -> None:
@@ -173,7 +188,10 @@ class Destination:
 
     def accumulate(self, symbol: str, value: Value, span: Span) -> None:
         dtype = self.ref.dtype
-        allowed = []
+        if symbol in _EXTREMES:
+            self._keep_extreme(symbol, value, span)
+            return
+        allowed = list(_EXTREMES)
         if dtype is not DType.bool:
             allowed += ["+", "-", "*"]
         if not dtype.is_float:
@@ -186,27 +204,38 @@ class Destination:
             symbol, value = "+", numbers.apply(self.cx, "neg", [typed], value.span)
         self.store(value, span, BINARY_OPERATORS[symbol])
 
+    def _keep_extreme(self, symbol: str, value: Value, span: Span) -> None:
+        dtype = self.ref.dtype
+        of_numbers, of_bools = _EXTREMES[symbol]
+        if dtype.is_integer:  # a narrow one wraps before it is compared, or the order would matter
+            value = numbers.convert(self.cx, numbers.stored(self.cx, value, dtype, self.ref.name), dtype)
+        self.store(value, span, of_bools if dtype is DType.bool else of_numbers)
+
     def _check_axes(self, value: Value, what: str) -> None:
         if extra := [axis for axis in value.axes if axis not in self.axes]:
             raise leftover_axes(what, value, extra, self.text, self.axes, self.span)
 
-    def _check_race(self) -> None:
-        cx = self.cx
-        depends = frozenset().union(*(index.depends for index in self.indices))
-        for region in reversed(cx.regions[self.ref.root.level :]):
-            if region.kind in ("if", "while") or region.has_break:
-                return
-            for variable in region.variables if region.kind == "parallel" else ():
-                if variable not in depends and variable not in region.depends:
-                    name = variable.name
-                    raise RaceError(
-                        f"every iteration of `parallel {name}` stores to the same elements of {self.ref.name}",
-                        self.span,
-                        [Label(self.span, f"these indices do not depend on {name}")],
-                        [f"index it by {name}, loop over {name} with `for`, or accumulate with `atomic`"],
-                    )
-            # A loop whose bounds vary may be empty in all iterations but one.
-            depends |= region.depends
+
+def check_race(cx: Context, ref: TensorRef, at: Sequence[Value], span: Span) -> None:
+    """Refuses a plain store at these indices that every iteration of a `parallel` would make."""
+    depends = ref.depends.union(*(index.depends for index in at))
+    for region in reversed(cx.regions[ref.root.level :]):
+        if region.kind in ("if", "while") or region.has_break or region.has_continue:
+            return
+        for variable in region.variables if region.kind == "parallel" else ():
+            if variable not in depends and variable not in region.depends:
+                raise _race(ref, variable.name, span)
+        # A loop whose bounds vary may be empty in all iterations but one.
+        depends |= region.depends
+
+
+def _race(ref: TensorRef, name: str, span: Span) -> RaceError:
+    fixes = f"loop over {name} with `for`, or accumulate with `atomic`"
+    if ref.is_scalar:
+        return RaceError(f"every iteration of `parallel {name}` stores to {ref.name}", span, notes=[fixes])
+    message = f"every iteration of `parallel {name}` stores to the same elements of {ref.name}"
+    labels = [Label(span, f"these indices do not depend on {name}")]
+    return RaceError(message, span, labels, [f"index it by {name}, {fixes}"])
 
 
 def leftover_axes(what: str, value: Value, extra: list[ir.Axis], target: str, axes: ir.Axes, span: Span) -> ShapeError:

@@ -32,7 +32,7 @@ _ADVICE = {
     "program_id": "`parallel i in tiles(N):` runs its body once for each tile",
     "arange": "an axis is the tile of its own coordinates: i = axis(N)",
     "zeros zeros_like ones full empty": "declare a tile, `acc: f32[i, j] = 0`, or a tensor, `scratch t: f32[M, N]`",
-    "len shape size": "sizes are named in the signature: with x: f32[N], write N",
+    "len shape size": "sizes are named in the signature: with x: f32[N], write N; or ask for x.shape[0]",
     "mean": "divide a sum by the size: sum(v, c) / C",
     "matmul einsum": "name the axis to sum over: dot(a[i, k], b[k, j], k)",
     "transpose permute": "tiles combine by axis, so swap the indices: x[j, i]",
@@ -43,7 +43,6 @@ _ADVICE = {
     "float16 half": "write f16",
     "int8 int16 int32 int64 long uint8 uint32": "the integer types are i8, i16, i32, i64, u8, u16, u32 and u64",
     "true false": "write True and False",
-    "continue": "there is no `continue`: put the rest of the body under an `if`",
     "pi": "define it: const pi = 3.141592653589793",
     "atomic_add": "write atomic y[i] += v",
 }
@@ -98,6 +97,8 @@ def used_names(node: Node) -> Iterator[Node]:
     for part in node.walk():
         if part.kind in ("attribute", "keyword"):
             skipped.add(part.identifier)
+        elif part.kind == "extreme":
+            skipped.add(part.first)
         elif part.name and part not in skipped:
             yield part
 

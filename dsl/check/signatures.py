@@ -82,7 +82,10 @@ def check_constant(cx: Context, value: Value, parameter: Parameter, text: str) -
         note = f"pass a literal or a constant, or drop `const` from {parameter.name}"
         message = f"{parameter.name} must be known at compile time, and `{text}` is not"
         raise TileTypeError(message, value.span, notes=[note])
-    has_the_type = value.dtype is DType.bool if parameter.dtype is DType.bool else value.dtype.is_integer
+    if parameter.dtype is DType.f64:
+        has_the_type = value.dtype is not DType.bool
+    else:
+        has_the_type = value.dtype is DType.bool if parameter.dtype is DType.bool else value.dtype.is_integer
     if not has_the_type:
         raise mismatch(text, value, f"{parameter.name}: {parameter.text}", value.span)
 
@@ -107,17 +110,22 @@ class _Reader:
         parameter = Parameter(name.name, name.span, text, "scalar", mutable=mutable, optional=optional)
         if type_name.name == "fn" and not shape:
             parameter = parameter._replace(kind="fn")
+        elif const and type_name.name == "float" and "float" not in self.types:
+            parameter = parameter._replace(kind="const", dtype=DType.f64)
         elif const:
             parameter = parameter._replace(kind="const", dtype=self._dtype(type_name))
         else:
             parameter = parameter._replace(kind="tensor" if shape else "scalar", dtype=self._dtype(type_name))
-        if const and (shape or parameter.dtype not in (DType.i64, DType.bool)):
-            raise refuse("a `const` parameter is an int or a bool", f"drop `const`: {name.name}: {written.text}")
-        if is_output and (parameter.kind != "tensor" or mutable or optional or default):
-            shown = written.text if shape else f"{type_name.text}[1]"
-            raise refuse("an output is a tensor that the call allocates", f"write {name.name}: {shown}")
+        if const and (shape or type_name.name not in ("int", "i64", "float", "bool") or type_name.name in self.types):
+            note = f"write `const int`, `const float` or `const bool`, or drop `const`: {name.name}: {written.text}"
+            raise refuse("a `const` parameter is an int, a float or a bool", note)
+        if is_output and (parameter.kind not in ("tensor", "scalar") or mutable or optional or default):
+            note = f"write {name.name}: {'f32' if parameter.kind == 'fn' or const else written.text}"
+            raise refuse("an output is a tensor or a scalar that the call makes", note)
         if parameter.kind == "tensor":
             parameter = self._tensor(parameter, shape, layout)
+        elif is_output and not layout:
+            parameter = parameter._replace(kind="tensor", is_scalar=True)
         elif mutable or layout:
             what = "be `mut`" if mutable else "have a layout"
             raise refuse(f"only a tensor can {what}", f"give it a shape: {type_name.text}[N]")
@@ -181,6 +189,8 @@ class _Reader:
         value = self.cx.as_value(meaning, node)
         if parameter.kind == "const":
             check_constant(self.cx, value, parameter, node.text)
+            if parameter.dtype is DType.f64:
+                return numbers.convert(self.cx, value, DType.f64).constant
             return value.constant
         dtype = parameter.dtype
         if value.constant is None:

@@ -11,7 +11,7 @@ from tilewright.dsl.check.algebra import variables
 from tilewright.dsl.check.context import Context
 from tilewright.dsl.check.numbers import apply, convert, settle
 from tilewright.dsl.check.values import Value, constant, unchanging
-from tilewright.dsl.diagnostics import ShapeError, Span
+from tilewright.dsl.diagnostics import ShapeError, Span, TileError
 from tilewright.dsl.ir.sizes import allowed_in_size
 from tilewright.dsl.primitives import SYMBOLS
 from tilewright.dsl.types import DType
@@ -70,8 +70,9 @@ def require(
     labels: Sequence[tuple[Span, Message]] = (),
     notes: Sequence[str] = (),
     hoist: bool = True,
+    error: type[TileError] = ShapeError,
 ) -> None:
-    """A ShapeError unless `condition` holds: now if that is certain, else as early as it can be known."""
+    """An error unless `condition` holds: now if that is certain, else as early as it can be known."""
     if condition.constant:
         return
 
@@ -87,7 +88,7 @@ def require(
 
     first, *rest = (tuple(piece if isinstance(piece, str) else expr(piece) for piece in text) for text in texts)
     places = [place for place, _ in labels]
-    check = ir.Require(span, expr(condition), ShapeError, first, tuple(zip(places, rest)), tuple(notes))
+    check = ir.Require(span, expr(condition), error, first, tuple(zip(places, rest)), tuple(notes))
     if condition.constant is not None and cx.can_hoist():
         raise check.failure(_size_text(cx, value.formula or value.expr) for value in shown)
     if not early:

@@ -118,6 +118,20 @@ class LayoutValue(NamedTuple):
     declared: bool = True  # stated in the program, not just found in an argument
 
 
+class Cut(NamedTuple):
+    """What a part takes of one dimension. Each `expr` here is a formula."""
+
+    start: Value
+    stop: Value
+    size: Value | None  # None where an index picks one coordinate, and the dimension goes
+    is_whole: bool = False
+
+
+class Part(NamedTuple):
+    base: TensorRef  # never a part itself
+    cuts: tuple[Cut, ...]
+
+
 class TensorRef:
     """A tensor, as one kernel sees it."""
 
@@ -129,7 +143,10 @@ class TensorRef:
         self.level = level  # regions around its allocation
         self.role: str = tensor.role  # as for a Tensor, or "result", "copy" or "chosen"
         self.root = self  # whose memory it is
-        self.viewed: tuple[TensorRef, tuple[tuple[int, int], ...]] | None = None  # a view's source and groups
+        self.viewed: tuple[TensorRef, ir.Groups] | None = None  # a view's source and groups
+        self.part: Part | None = None  # this is one
+        self.within: tuple[Part, ...] = ()  # the parts that it is, or is a view of
+        self.is_scalar = False  # a scalar output, whose name loads and stores its one element
         self.touched = False  # of a root: it may have been used
         self.weak = False  # a table of literals
 
@@ -142,6 +159,12 @@ class TensorRef:
         return self.role in ("mut", "output", "scratch", "result")
 
     @property
+    def depends(self) -> Dependencies:
+        """The parallel variables that its place in the root may vary with."""
+        cuts = (cut for part in self.within for cut in part.cuts)
+        return frozenset().union(*(cut.start.depends | cut.stop.depends for cut in cuts))
+
+    @property
     def sample_indices(self) -> str:
         """For a message: `i, j`."""
         return ", ".join("ijklmnpq"[: len(self.sizes)])
@@ -149,6 +172,7 @@ class TensorRef:
     def alias(self, name: str, role: str) -> TensorRef:
         other = TensorRef(self.tensor, self.sizes, self.layout, self.level)
         other.name, other.role, other.root, other.viewed, other.weak = name, role, self.root, self.viewed, self.weak
+        other.part, other.within = self.part, self.within
         return other
 
 

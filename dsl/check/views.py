@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypeAlias
 
 from tilewright.dsl import ir, layouts, limits
-from tilewright.dsl.check import memory, numbers, precision, sizes
+from tilewright.dsl.check import memory, numbers, parts, precision, sizes
 from tilewright.dsl.check.context import Context
 from tilewright.dsl.check.values import LayoutValue, TensorRef, Value, count
 from tilewright.dsl.diagnostics import LayoutError, RaceError, ShapeError, Span, TileTypeError
+from tilewright.dsl.ir import Groups
 from tilewright.dsl.types import Digit, DType, Layout
-
-Groups: TypeAlias = tuple[tuple[int, int], ...]
 
 
 def plain(rank: int) -> LayoutValue:
@@ -59,11 +57,15 @@ def check_rank(name: str, rank: int, layout: LayoutValue | None, span: Span) -> 
         raise LayoutError(f"{message} ({', '.join(layout.axes)})", span)
 
 
-def whole(cx: Context, ref: TensorRef, span: Span, dtype: DType | None = None) -> TensorRef:
-    """A tensor that is about to be used as a whole. A table takes `dtype` if it can."""
+def refuse_axes(ref: TensorRef, span: Span) -> None:
     if any(size.axis for size in ref.sizes):
         note = "give it sizes for dimensions, or index it"
         raise ShapeError(f"{ref.name} has an axis for a dimension, so it can only be indexed", span, notes=[note])
+
+
+def whole(cx: Context, ref: TensorRef, span: Span, dtype: DType | None = None) -> TensorRef:
+    """A tensor that is about to be used as a whole. A table takes `dtype` if it can."""
+    refuse_axes(ref, span)
     if not ref.weak:
         return ref
     if dtype and dtype.bits >= 32 and (dtype.is_float or ref.dtype.is_integer):
@@ -101,7 +103,9 @@ def check_fill(cx: Context, target: TensorRef, source: TensorRef, text: str, spa
     name = target.name
     memory.check_writable(target, span)
     whole(cx, target, span)
-    if cx.in_parallel(target.root.level):
+    if target.within:
+        memory.check_race(cx, target, [], span)
+    elif cx.in_parallel(target.root.level):
         note = "move the assignment out of the `parallel`, or store tiles"
         raise RaceError(f"every iteration of this `parallel` fills all of {name}", span, notes=[note])
     if source.dtype is not target.dtype:
@@ -124,9 +128,10 @@ def fill(cx: Context, target: TensorRef, source: TensorRef, text: str, span: Spa
         return
     source = whole(cx, source, span, target.dtype)
     check_fill(cx, target, source, text, span)
-    if source.root is target.root:
+    if source.root is target.root and not parts.apart(cx, target, source, span).constant:
         source = relayout(cx, source, plain(len(source.sizes)), span)
     target.root.touched = True
+    cx.unobserved.clear()  # this store has no index for a tile's axis
     cx.emit(ir.Copy(span, target.tensor, source.tensor))
 
 
@@ -140,12 +145,23 @@ def relayout(cx: Context, source: TensorRef, layout: LayoutValue, span: Span) ->
 
 
 def view(cx: Context, source: TensorRef, shape: Sequence[Value], groups: Groups, strict: bool, span: Span) -> TensorRef:
+    if source.part and (moved := parts.regrouped(source.part, shape, groups)):
+        base_shape, base_groups, cuts = moved
+        base = view(cx, source.part.base, base_shape, base_groups, strict, span)
+        ref = parts.make(cx, source.name, base, cuts, span)
+        ref.role, ref.within = source.role, source.within + ref.within
+        return ref
+    first = 0
+    for taken, made in groups:
+        if strict and taken and made and (taken, made) != (1, 1) and not source.part:
+            _check_evenly_strided(source, range(first, first + taken), span)
+        first += taken
     layout = _view_layout(source, groups, len(shape))
     dimensions = tuple(size.expr for size in shape)
     tensor = ir.Tensor(source.name, source.dtype, dimensions, "view", layout.layout if layout else None)
     cx.emit(ir.View(span, tensor, source.tensor, groups, strict))
     ref = TensorRef(tensor, shape, layout, source.level)
-    ref.role, ref.root, ref.viewed = source.role, source.root, (source, groups)
+    ref.role, ref.root, ref.viewed, ref.within = source.role, source.root, (source, groups), source.within
     return ref
 
 
@@ -165,13 +181,7 @@ def reshape(cx: Context, source: TensorRef, shape: Sequence[Value], span: Span) 
         if len(head + tail) > 1:
             notes.append("dimensions that are the same on both sides are left out of these counts")
         sizes.require(cx, sizes.equal(cx, have, want, span), span, report, notes=notes)
-    groups = (*head, *tail)
-    first = 0
-    for taken, made in groups:
-        if taken and made and (taken, made) != (1, 1):
-            _check_evenly_strided(source, range(first, first + taken), span)
-        first += taken
-    return view(cx, source, shape, groups, True, span)
+    return view(cx, source, shape, (*head, *tail), True, span)
 
 
 def _matching_groups(cx: Context, before: list[Value], after: list[Value], span: Span) -> list[tuple[int, int]]:

@@ -20,6 +20,7 @@ from tilewright.dsl.types import DType, Layout
 _serials = itertools.count()
 
 Number: TypeAlias = bool | int | float
+Groups: TypeAlias = tuple[tuple[int, int], ...]  # see `View`
 Reduction: TypeAlias = Literal["sum", "prod", "max", "min", "any", "all", "argmax", "argmin"]
 Running: TypeAlias = Literal["sum", "prod", "max", "min"]
 Side: TypeAlias = Literal["start", "stop"]
@@ -221,7 +222,7 @@ class Store(Stmt):
     indices: tuple[Expr, ...]
     value: Expr
     condition: Expr | None = None
-    atomic: str | None = None  # the `Apply` op that combines the old element with `value`: add mul and or xor
+    atomic: str | None = None  # the `Apply` op that updates the old element: add mul and or xor maximum minimum
 
 
 @dataclass(frozen=True, eq=False)
@@ -238,12 +239,16 @@ class View(Stmt):
     Each group `(m, n)` turns the next m dimensions of the source into the next n of the view; either may be 0 for
     dimensions of size 1. A `strict` view comes from `reshape`: each group but `(1, 1)` must be evenly strided.
     Otherwise n is 1, and any storage will do.
+
+    With `starts`, it is a part of the source, and lies inside it: each group is `(1, 1)`, for a run of coordinates from
+    that start, or `(1, 0)`, for that one coordinate. Any storage will do for a part, and for every view made from one.
     """
 
     tensor: Tensor
     source: Tensor
-    groups: tuple[tuple[int, int], ...]
+    groups: Groups
     strict: bool
+    starts: tuple[Expr, ...] = ()  # i64 scalars, one for each dimension of the source
 
 
 @dataclass(frozen=True, eq=False)

@@ -87,6 +87,9 @@ class _Printer:
                 return f"{target}= {self.expr(node.value)}{condition}"
             case ir.Alloc():
                 return f"scratch {self.tensor(node.tensor)}"
+            case ir.View() if node.starts:
+                cuts = (self.expr(start) + (":" if made else "") for start, (_, made) in zip(node.starts, node.groups))
+                return f"view {self.tensor(node.tensor)} = part({self.name(node.source)}[{', '.join(cuts)}])"
             case ir.View():
                 kind = "reshape" if node.strict else "group"
                 return f"view {self.tensor(node.tensor)} = {kind}({self.name(node.source)}, {list(node.groups)})"

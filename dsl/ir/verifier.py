@@ -110,7 +110,12 @@ class _Verifier:
                 _expect(tensor in scope and tensor is not node.source and ranks[0] == ranks[1], node, "is malformed")
                 return
             counts = (sum(m for m, _ in node.groups), sum(n for _, n in node.groups))
-            _expect(counts == ranks and (node.strict or all(n == 1 for _, n in node.groups)), node, "has wrong groups")
+            if node.starts:
+                self.scalars(node.starts, scope)
+                allowed = len(node.starts) == ranks[0] and set(node.groups) <= {(1, 0), (1, 1)}
+            else:
+                allowed = node.strict or all(n == 1 for _, n in node.groups)
+            _expect(counts == ranks and allowed, node, "has wrong groups")
         _expect(tensor.role == ("scratch" if isinstance(node, ir.Alloc) else "view"), node, "has the wrong role")
         _expect(not tensor.layout or len(tensor.layout.axes) == len(tensor.shape), node, "has a layout of another rank")
         self.shape(tensor, scope)

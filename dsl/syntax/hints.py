@@ -34,7 +34,8 @@ _HABITS = (
     (r":\s*tl§\.", "types need no `tl.`", "write `x: f32[N]` for a pointer, and `n: const int` for a constexpr"),
     (r"\|\s*None\s+§in\b", "the layout comes before `| None`", "write `x: f32[N, C] in RowMajor | None = None`"),
     (r"\[[^\]]*§\.\s*\.\.", "there is no `...`", "`x: f32[*B, C]` sees any leading axes as one axis of size B"),
-    (r"\[[^\]]*§:", "there are no slices", "index with an axis: `c = axis(C)`, then x[r, c]; tiles broadcast by axis"),
+    (r"\[[^\]]*:[^\],]*§:", "a slice has no step", "index with an axis: `i = axis(N // 2)`, then x[2 * i]"),
+    (r"\]\s*§(max|min)\s*=", "only `atomic` takes `{0}=`", "write `atomic` before it, or use maximum or minimum"),
     (
         r"^\s*(?:for|(?:unchecked\s+)?parallel)\s+\w+\s*§,",
         "each loop variable has its own range",

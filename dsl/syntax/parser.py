@@ -19,7 +19,7 @@ from tilewright.dsl.syntax import hints, store
 from tilewright.dsl.syntax.tree import Packed
 
 _SOFT_KEYWORDS = frozenset({"KERNEL", "FN", "LAYOUT", "CONST", "PARALLEL", "SCRATCH", "ATOMIC", "MUT"})
-_NAMES = _SOFT_KEYWORDS | {"NAME", "UNCHECKED"}  # the tokens that can be a name
+_NAMES = _SOFT_KEYWORDS | {"NAME", "UNCHECKED", "CONTINUE"}  # the tokens that can be a name
 _ABSENT: Packed = ("", None, (), 1, 1, 1, 1)
 _DEFINITION = re.compile(r"^(?:kernel|fn|layout|const|from) +\w+ *(?:[(\[=.]|import\b)", re.MULTILINE)
 _ESCAPES = {"n": "\n", "t": "\t", "\n": "", "\\": "\\", '"': '"', "'": "'"}
@@ -46,6 +46,9 @@ class _Tokens(Indenter):
             if token.type in _SOFT_KEYWORDS and following.type not in _NAMES:
                 token.type = "NAME"
             if token.type == "UNCHECKED" and following.type != "PARALLEL":
+                token.type = "NAME"
+            starts_statement = self.last.type in ("_NL", "COLON") and not self.brackets
+            if token.type == "CONTINUE" and not (starts_statement and following.type == "_NL"):
                 token.type = "NAME"
             self.last = token
             yield token

@@ -13,7 +13,7 @@ from tilewright.calls import matching, scalars
 from tilewright.calls.matching import Match
 from tilewright.dsl import ir, types
 from tilewright.dsl.diagnostics import Label, LayoutError, ShapeError, TileError, TileTypeError
-from tilewright.dsl.signature import Choice, Machine, Parameter, Signature
+from tilewright.dsl.signature import Choice, ExactFloat, Machine, Parameter, Signature
 from tilewright.dsl.types import DType
 from tilewright.tensors import layouts, operands, orders
 from tilewright.tensors.tensor import Tensor
@@ -111,7 +111,7 @@ def choose(
         if parameter.kind == "fn":
             return scalars.as_function(value, parameter)
         number: ir.Number = pinned(scalars.as_number(value, dtype_of(parameter), parameter))
-        return number
+        return ExactFloat(number) if isinstance(number, float) else number
 
     numbers = {one.name: scalars.as_number(value, dtype_of(one), one) for one, value in given if one.kind == "scalar"}
     constants: list[tuple[str, Hashable]] = [

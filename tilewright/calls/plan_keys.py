@@ -28,8 +28,8 @@ def _key(parameter: Parameter, value: Any) -> object:
         return _describe(value)
     if parameter.kind == "fn":
         return getattr(value, "__tile_fn__", value)
-    if parameter.kind == "scalar" and scalars.is_float(value):
-        return type(value)
+    if scalars.is_float(value):
+        return type(value) if parameter.kind == "scalar" else repr(float(value))  # -0.0 == 0.0, and NaN != NaN
     return type(value), value  # the type is there because 1 == 1.0 == True
 
 

@@ -45,7 +45,7 @@ def check_reshapes(request: Request) -> None:
         for tensor, layout in zip(request.kernel.tensors, request.layouts)
     }
     for view in ir.statements(request.kernel.body):
-        if isinstance(view, ir.View) and view.source in known:
+        if isinstance(view, ir.View) and view.source in known and not view.starts:
             old, new = iter(known[view.source]), iter(view.tensor.shape)
             shape: list[int] = []
             for taken, made in view.groups:

@@ -12,6 +12,7 @@ from tilewright.backends.c.graph.memory import Memory
 from tilewright.backends.c.graph.statements import Block, Declare, Graph, Nest, Statement, Write
 from tilewright.backends.c.graph.values import ONE, Axis, Place, Poly, Symbol, Value, merged, product
 from tilewright.backends.c.lower.arguments import Arguments
+from tilewright.backends.c.lower.parts import Part
 from tilewright.backends.c.lower.usage import Usage
 from tilewright.backends.c.variant import Variant
 from tilewright.dsl import ir
@@ -37,6 +38,7 @@ class Context:
         self.cells: dict[ir.Var, Memory | Symbol] = {}
         self.source_axes: dict[ir.Axis, SourceAxis] = {}
         self.memories: dict[ir.Tensor, Memory] = {}
+        self.parts: dict[Memory, Part] = {}  # by the memory that holds their bounds
         self.strand_extents: dict[Poly, tuple[Poly, ...]] = {}  # of each grouped dimension, by its extent
         self.tiles: dict[Value, Axis] = {}  # by the symbol for its stop
 
@@ -71,6 +73,8 @@ class Context:
         self.versions[target.root if isinstance(target, Memory) else target] = next(self._versions)
 
     def write(self, span: Span, axes: tuple[Axis, ...], write: Write) -> None:
+        while isinstance(write.target, Memory) and (part := self.parts.get(write.target)):
+            write = write._replace(target=part.source, indices=part.in_source(write.indices))
         self.add(Nest(span, axes, [write]))
         self.changed(write.target)
 

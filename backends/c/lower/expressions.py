@@ -102,10 +102,10 @@ def _read_cell(cx: Context, e: ir.Read) -> Value:
 
 
 def _load(cx: Context, e: ir.Load) -> Value:
-    memory = _memory(cx, e.tensor)
+    memory = memory_of(cx, e.tensor)
     indices = tuple(lower_poly(cx, index) for index in e.indices)
     fallback = lower_value(cx, e.fallback) if e.fallback else None
-    if memory.kind == "table" and all(g.constant is not None and g.constant >= 0 for g in memory.guards(indices)):
+    if e.tensor.role == "table" and all(g.constant is not None and g.constant >= 0 for g in memory.guards(indices)):
         return constant(memory.values[offset_of(memory, indices).constant or 0], memory.dtype.compute)
     return load(cx, e.span, memory, indices, cx.axes(ir.union(*(index.axes for index in e.indices))), fallback)
 
@@ -117,13 +117,22 @@ def load(
     if key not in cx.known:
         if fallback is None:
             check_bounds(cx, span, memory, indices, axes, None)
-        guards = tuple(memory.guards(indices)) if fallback else ()
-        value = algebra.load(memory, indices, guards, fallback, axes, cx.here)
-        cx.known[key] = value if value.axes else cx.define(span, Symbol(memory.name, value.dtype), value)
+        cx.known[key] = _element(cx, span, memory, indices, axes, fallback)
     return cx.known[key]
 
 
-def _memory(cx: Context, tensor: ir.Tensor) -> Memory:
+def _element(
+    cx: Context, span: Span, memory: Memory, indices: tuple[Poly, ...], axes: tuple[Axis, ...], fallback: Value | None
+) -> Value:
+    if part := cx.parts.get(memory):
+        value = _element(cx, span, part.source, part.in_source(indices), axes, fallback)
+        return apply("where", part.contains(indices), value, fallback) if fallback else value
+    guards = tuple(memory.guards(indices)) if fallback else ()
+    value = algebra.load(memory, indices, guards, fallback, axes, cx.here)
+    return value if value.axes else cx.define(span, Symbol(memory.name, value.dtype), value)
+
+
+def memory_of(cx: Context, tensor: ir.Tensor) -> Memory:
     if tensor.role == "table" and tensor not in cx.memories:
         dims = [Dim(ZERO, lower_poly(cx, size)) for size in tensor.shape if isinstance(size, ir.Expr)]
         table = cx.memories[tensor] = Memory(tensor.name, tensor.dtype, "table", dims)

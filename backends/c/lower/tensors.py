@@ -11,7 +11,8 @@ from tilewright.backends.c.graph.memory import Dim, Memory, Strand
 from tilewright.backends.c.graph.statements import Allocate, Loop, Write
 from tilewright.backends.c.graph.values import ONE, ZERO, Axis, Poly, product
 from tilewright.backends.c.lower.context import Context
-from tilewright.backends.c.lower.expressions import load, lower_poly
+from tilewright.backends.c.lower.expressions import load, lower_poly, memory_of
+from tilewright.backends.c.lower.parts import Part
 from tilewright.backends.c.lower.ranges import add_tile_range, ensure_a_range
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import Span
@@ -36,9 +37,15 @@ def allocate(cx: Context, s: ir.Alloc) -> None:
 
 
 def view(cx: Context, s: ir.View) -> None:
-    source = cx.memories[s.source]
-    old = iter(source.dims)
-    sizes = iter([lower_poly(cx, size) for size in s.tensor.shape if isinstance(size, ir.Expr)])
+    source = memory_of(cx, s.source)
+    shape = tuple(lower_poly(cx, size) for size in s.tensor.shape if isinstance(size, ir.Expr))
+    if s.starts or source in cx.parts:
+        corner = tuple(lower_poly(cx, start) for start in s.starts) or (ZERO,) * len(source.dims)
+        part = Part(source, s.groups, corner, shape)
+        cx.adopt(s.tensor, part.bounds(s.tensor.name))
+        cx.parts[cx.memories[s.tensor]] = part
+        return
+    old, sizes = iter(source.dims), iter(shape)
     dims: list[Dim] = []
     for taken, made in s.groups:
         group = [next(old) for _ in range(taken)]
@@ -60,9 +67,10 @@ def fill(cx: Context, span: Span, memory: Memory) -> None:
 
 
 def copy(cx: Context, s: ir.Copy) -> None:
-    target, source = cx.memories[s.tensor], cx.memories[s.source]
+    target, source = cx.memories[s.tensor], memory_of(cx, s.source)
     with _each_element(cx, s.span, target) as (loop, indices, axes):
-        loop.copies = target, source
+        if target not in cx.parts and source not in cx.parts:
+            loop.copies = target, source
         cx.write(s.span, axes, Write(target, indices, load(cx, s.span, source, indices, axes, None)))
 
 

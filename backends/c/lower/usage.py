@@ -23,7 +23,8 @@ class Usage:
         self.divisors: dict[ir.Axis, list[ir.Expr]] = {}  # by which each axis's coordinate is divided
         self.sizes = {statement.var for statement in kernel.prologue if isinstance(statement, ir.Size)}
         self._roots = ir.view_roots(kernel.body)
-        self.viewed = set(self._roots.values())
+        views = (statement for statement in ir.statements(kernel.body) if isinstance(statement, ir.View))
+        self.viewed = {view.source for view in views if not view.starts}  # whose strides another memory depends on
         self._uses: dict[ir.Var, list[_Use]] = {}
         self._cut_again: set[ir.Axis] = set()
         self._visit(kernel.prologue + kernel.body, ())
