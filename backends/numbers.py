@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tilewright.dsl.primitives import APPLY_OPS
 from tilewright.dsl.types import DType
 
 Value: TypeAlias = Any
@@ -201,13 +202,19 @@ ELEMENTWISE: dict[str, Callable[..., Value]] = {
     "expm1": _in_f64(np.expm1),
     "log": _in_f64(np.log),
     "log2": _in_f64(np.log2),
+    "log10": _in_f64(np.log10),
     "log1p": _in_f64(np.log1p),
     "sin": _in_f64(np.sin),
     "cos": _in_f64(np.cos),
+    "tan": _in_f64(np.tan),
+    "atan2": _in_f64(np.arctan2),
     "tanh": _in_f64(np.tanh),
     "erf": _in_f64(_erf),
+    "erfc": _in_f64(APPLY_OPS["erfc"].fold),
+    "erfinv": _in_f64(APPLY_OPS["erfinv"].fold),
     "sigmoid": _in_f64(_sigmoid),
     "isnan": np.isnan,
+    "philox": lambda key, counter: APPLY_OPS["philox"].fold(key.astype(np.uint64), counter.astype(np.uint64)),
     "add_overflows": _overflows(operator.add),
     "sub_overflows": _overflows(operator.sub),
     "mul_overflows": _overflows(operator.mul),

@@ -26,6 +26,10 @@ class Namespace:
         return [definition for definition in self.definitions.values() if definition.module is self]
 
 
+class Prelude(Namespace):
+    """The file of the builtins that are written in the language."""
+
+
 class Definition:
     def __init__(self, node: Node, module: Namespace) -> None:
         self.node = node

@@ -197,5 +197,7 @@ def did_you_mean(name: str, known: Iterable[str]) -> list[str]:
     import difflib
 
     by_folded = {candidate.lower(): candidate for candidate in known if candidate != name}
-    nearest = difflib.get_close_matches(name.lower(), by_folded, n=1, cutoff=_LEAST_LIKENESS)
-    return [f"did you mean `{by_folded[near]}`?" for near in nearest]
+    nearest = difflib.get_close_matches(name.lower(), by_folded, cutoff=_LEAST_LIKENESS)
+    # difflib counts two swapped letters as two slips, and would take `tahn` for `tan`.
+    swapped = [near for near in nearest if sorted(near) == sorted(name.lower())]
+    return [f"did you mean `{by_folded[near]}`?" for near in (swapped or nearest)[:1]]

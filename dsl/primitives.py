@@ -1,7 +1,7 @@
 """Every builtin function and operator, as one row: its type rule, meaning, folding, integer range and cost.
 
-A new math function is a row here, an entry in each backend, and a test. `make reference` then copies the row into the
-manual and the editor's grammar.
+A new math function is a row here, a test, and either a fn in `prelude.tile` or an entry in each backend.
+`make reference` then copies the row into the manual and the editor's grammar.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tilewright.dsl import limits
+from tilewright.dsl import limits, special
 
 Rule: TypeAlias = Literal[
     "number",  # operands are promoted to one type, which is the result's
@@ -24,6 +24,7 @@ Rule: TypeAlias = Literal[
     "comparison",  # operands of one type give bool
     "bitwise",  # integers or bools
     "shift",  # integers
+    "integers",  # each operand keeps its own integer type
     "overflow",  # two i64 scalars give bool
     "reduce",  # drops the given axes
     "special",  # has a rule of its own in the checker
@@ -44,6 +45,7 @@ class Primitive(NamedTuple):
     bounds: Callable[..., Interval] | None = None
     cost: float = CHEAP  # roughly, in cycles for one vector
     option: str = ""  # a compile-time bool that it takes by name, and that is false if it is left out
+    in_prelude: bool = False  # it is a fn of `prelude.tile`, so no backend sees it
 
     @property
     def usage(self) -> str:
@@ -58,6 +60,10 @@ class Primitive(NamedTuple):
 
 def _table(*rows: Primitive) -> dict[str, Primitive]:
     return {row.name: row for row in rows}
+
+
+def _prelude(name: str, parameters: str, rule: Rule, doc: str) -> Primitive:
+    return Primitive(name, parameters, rule, doc, in_prelude=True)
 
 
 # Folding
@@ -155,24 +161,49 @@ PRIMITIVES = _table(
     Primitive("maximum", "a, b", "number", "the larger; NaN wins", _maximum, bounds=_monotone(max)),
     Primitive("clamp", "v, low, high", "special", "`minimum(maximum(v, low), high)`"),
     Primitive("abs", "v", "number", "the magnitude", abs, bounds=_magnitude),
+    _prelude("sign", "v", "number", "-1, 0 or 1; NaN stays NaN"),
+    Primitive("copysign", "v, sign", "float", "`abs(v)` with the sign bit of `sign`", math.copysign, in_prelude=True),
     Primitive("floor", "v", "rounding", "rounds down", np.floor),
     Primitive("ceil", "v", "rounding", "rounds up", np.ceil),
     Primitive("round", "v", "rounding", "rounds to the nearest whole number, and halves to even", np.rint),
+    _prelude("trunc", "v", "rounding", "rounds towards 0"),
     Primitive("fma", "a, b, c", "special", "`a * b + c`, rounded once"),
     Primitive("sqrt", "v", "float", "the square root", np.sqrt, cost=5),
     Primitive("rsqrt", "v", "float", "`1 / sqrt(v)`", lambda v: 1 / np.sqrt(v), cost=8),
+    _prelude("cbrt", "v", "float", "the cube root"),
+    _prelude("hypot", "a, b", "float", "`sqrt(a * a + b * b)`, without overflow or underflow on the way"),
     Primitive("exp", "v", "float", "e to the power `v`", np.exp, cost=8),
     Primitive("exp2", "v", "float", "2 to the power `v`", np.exp2, cost=8),
     Primitive("expm1", "v", "float", "`exp(v) - 1`, accurate near 0", np.expm1, cost=8),
     Primitive("log", "v", "float", "the natural logarithm", np.log, cost=12),
     Primitive("log2", "v", "float", "the logarithm to base 2", np.log2, cost=12),
+    Primitive("log10", "v", "float", "the logarithm to base 10", np.log10, cost=12),
     Primitive("log1p", "v", "float", "`log(1 + v)`, accurate near 0", np.log1p, cost=12),
     Primitive("sin", "v", "float", "the sine of an angle in radians", np.sin, cost=16),
     Primitive("cos", "v", "float", "the cosine of an angle in radians", np.cos, cost=16),
+    Primitive("tan", "v", "float", "the tangent of an angle in radians", np.tan, cost=16),
+    _prelude("asin", "v", "float", "the inverse sine, from `-pi / 2` to `pi / 2`"),
+    _prelude("acos", "v", "float", "the inverse cosine, from 0 to `pi`"),
+    _prelude("atan", "v", "float", "the inverse tangent, from `-pi / 2` to `pi / 2`"),
+    Primitive("atan2", "a, b", "float", "the angle of the point `(b, a)`, from `-pi` to `pi`", np.arctan2, cost=16),
+    _prelude("sinh", "v", "float", "the hyperbolic sine"),
+    _prelude("cosh", "v", "float", "the hyperbolic cosine"),
     Primitive("tanh", "v", "float", "the hyperbolic tangent", np.tanh, cost=12),
+    _prelude("asinh", "v", "float", "the inverse of `sinh`"),
+    _prelude("acosh", "v", "float", "the inverse of `cosh`"),
+    _prelude("atanh", "v", "float", "the inverse of `tanh`"),
     Primitive("erf", "v", "float", "the error function", math.erf, cost=12),
+    Primitive("erfc", "v", "float", "`1 - erf(v)`, accurate for large `v`", special.erfc, cost=24),
+    Primitive("erfinv", "v", "float", "the inverse of `erf`", special.erfinv, cost=20),
+    _prelude("lgamma", "v", "float", "the logarithm of the gamma function's magnitude"),
     Primitive("sigmoid", "v", "float", "`1 / (1 + exp(-v))`", lambda v: 1 / (1 + np.exp(-v)), cost=12),
     Primitive("isnan", "v", "test", "whether `v` is NaN", np.isnan),
+    _prelude("isinf", "v", "test", "whether `v` is `inf` or `-inf`"),
+    _prelude("isfinite", "v", "test", "whether `v` is neither infinite nor NaN"),
+    _prelude("popcount", "v", "integers", "the number of bits that are set, as an `i32`"),
+    _prelude("randint", "seed, counter", "integers", "a random `u32`, which depends only on the two integers"),
+    _prelude("rand", "seed, counter", "integers", "likewise, a uniform `f32` that is at least 0 and less than 1"),
+    _prelude("randn", "seed, counter", "integers", "likewise, a normal `f32` with mean 0 and variance 1"),
     Primitive("cdiv", "a, b", "special", "integer division, rounded up"),
     Primitive("identity", "v", "special", "`v` itself"),
     Primitive("bitcast", "v, type", "special", "the same bits as another type of the same width"),
@@ -225,6 +256,7 @@ _OPERATORS = _table(
     Primitive("ge", "a, b", "comparison", "`a >= b`", operator.ge),
     Primitive("eq", "a, b", "comparison", "`a == b`", operator.eq),
     Primitive("ne", "a, b", "comparison", "`a != b`", operator.ne),
+    Primitive("philox", "key, counter", "shift", "two random words; it takes only u64", special.philox, cost=30),
     Primitive("add_overflows", "a, b", "overflow", "whether `a + b` wraps around", _overflows(operator.add)),
     Primitive("sub_overflows", "a, b", "overflow", "whether `a - b` wraps around", _overflows(operator.sub)),
     Primitive("mul_overflows", "a, b", "overflow", "whether `a * b` wraps around", _overflows(operator.mul)),
@@ -232,7 +264,9 @@ _OPERATORS = _table(
 
 # The rows that an `ir.Apply` can name.
 APPLY_OPS = _OPERATORS | {
-    name: row for name, row in PRIMITIVES.items() if row.rule not in ("reduce", "special") or name in ("where", "fma")
+    name: row
+    for name, row in PRIMITIVES.items()
+    if name in ("where", "fma") or not (row.in_prelude or row.rule in ("reduce", "special"))
 }
 
 

@@ -144,6 +144,9 @@ def _unpack(cx: Context, target: Node, meaning: Meaning, source: Node, span: Spa
 
 
 def set_name(cx: Context, name: str, meaning: Meaning, source: Node, place: Span, span: Span) -> None:
+    if cx.frame.is_builtin:  # it has no loops, so it needs no variables, and a constant stays one
+        cx.bind(name, functions.held(cx, meaning))
+        return
     binding = cx.frame.find(name)
     if binding and isinstance(binding.meaning, Unusable) and not binding.fixed:
         binding = None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tilewright.dsl import ir
-from tilewright.dsl.check import constants, memory, numbers, reductions, scans, sizes, views
+from tilewright.dsl.check import constants, memory, numbers, prelude, reductions, scans, sizes, views
 from tilewright.dsl.check.context import Context
 from tilewright.dsl.check.values import (
     LayoutValue,
@@ -54,6 +54,8 @@ def call(cx: Context, primitive: Primitive, arguments: Sequence[Node], span: Spa
     operands = [cx.value(argument) for argument in arguments]
     if primitive.rule == "rounding" and not operands[0].dtype.is_float:
         return operands[0]
+    if primitive.in_prelude:
+        return prelude.call(cx, primitive, operands, span)
     return numbers.apply(cx, primitive.name, operands, span)
 
 

@@ -22,7 +22,7 @@ from tilewright.dsl.check.values import (
     mismatch,
     unchanging,
 )
-from tilewright.dsl.definitions import Definition, KernelDef
+from tilewright.dsl.definitions import Definition, KernelDef, Prelude
 from tilewright.dsl.diagnostics import ShapeError, Span, TileError, TileTypeError, TileWarning
 from tilewright.dsl.signature import Machine, Signature
 from tilewright.dsl.syntax import Node
@@ -80,6 +80,7 @@ class Frame:
     def __init__(self, definition: Definition, caller: Span | None, level: int) -> None:
         self.definition = definition
         self.caller = caller
+        self.is_builtin = isinstance(definition.module, Prelude)  # so its places and its names mean nothing to a user
         self.level = level  # regions around the call
         self.scopes: list[dict[str, Binding]] = [{}]
         self.sizes: list[Value] = []  # those with names
@@ -173,6 +174,8 @@ class Context(ABC):
         return meaning
 
     def span(self, node: Node) -> Span:
+        if self.frame.is_builtin and self.frame.caller:
+            return self.frame.caller
         return node.span._replace(caller=self.frame.caller) if self.frame.caller else node.span
 
     def warnings(self) -> list[TileWarning]:
@@ -252,7 +255,7 @@ class Context(ABC):
 
     def snapshot(self, value: Value, name: str = "") -> Value:
         """Evaluates a value here and now."""
-        var = ir.Var(name, value.dtype, value.axes)
+        var = ir.Var("" if self.frame.is_builtin else name, value.dtype, value.axes)
         self.emit(ir.Assign(value.span, var, value.expr))
         return value._replace(expr=ir.Builder(value.span).read(var), loads=False, depth=1)
 

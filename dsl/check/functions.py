@@ -72,7 +72,7 @@ def inline(cx: Context, function: FunctionDef, arguments: Sequence[Node], span: 
     return _inline(cx, function, given, span)
 
 
-def inline_on(cx: Context, function: FunctionDef, values: Sequence[Value], span: Span) -> Meaning:
+def inline_on(cx: Context, function: FunctionDef, values: Sequence[Meaning], span: Span) -> Meaning:
     """For a builtin that calls a fn. The values are its first arguments, and the others have defaults."""
     names = [formal.identifier.name for formal in function.node.formals]
     return _inline(cx, function, {name: held(cx, value, name) for name, value in zip(names, values)}, span)

@@ -12,12 +12,12 @@ from tilewright.dsl.check.values import LayoutValue, Meaning, TensorRef, Undecid
 from tilewright.dsl.definitions import ConstantDef, Definition, Routine
 from tilewright.dsl.diagnostics import Span, TileTypeError, did_you_mean
 from tilewright.dsl.layouts import BUILTIN_LAYOUTS
-from tilewright.dsl.primitives import PRIMITIVES
+from tilewright.dsl.primitives import APPLY_OPS, PRIMITIVES
 from tilewright.dsl.syntax import Node
 from tilewright.dsl.types import DType
 
 TYPES = {**DType.__members__, "int": DType.i64}
-_FLOATS = {"inf": math.inf, "nan": math.nan}
+_FLOATS = {"inf": math.inf, "nan": math.nan, "pi": math.pi}
 BUILTINS: dict[str, Meaning] = {
     **PRIMITIVES,
     **TYPES,
@@ -43,7 +43,8 @@ _ADVICE = {
     "float16 half": "write f16",
     "int8 int16 int32 int64 long uint8 uint32": "the integer types are i8, i16, i32, i64, u8, u16, u32 and u64",
     "true false": "write True and False",
-    "pi": "define it: const pi = 3.141592653589793",
+    "arcsin arccos arctan arctan2 arcsinh arccosh arctanh": "inverse functions are asin, acos, atan, atan2 and so on",
+    "random uniform normal": "rand(seed, i) is uniform, and randn(seed, i) is normal",
     "atomic_add": "write atomic y[i] += v",
 }
 
@@ -70,6 +71,8 @@ def _lookup_global(cx: Context, name: str, span: Span) -> Meaning:
         return meaning.at(span) if isinstance(meaning, Value) else meaning
     if name in BUILTINS:
         return BUILTINS[name]
+    if cx.frame.is_builtin and name in APPLY_OPS:
+        return APPLY_OPS[name]
     if name in _FLOATS:
         return literal(_FLOATS[name], span)
     if isinstance(owner, Routine) and name in local_names(owner.node):

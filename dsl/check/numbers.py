@@ -136,13 +136,19 @@ def share(cx: Context, value: Value, name: str = "") -> Value:
     return cx.snapshot(value, name)
 
 
+def float_operands(cx: Context, operands: Sequence[Value]) -> Sequence[Value]:
+    """Only what is made of constants is computed in f64, and not literals that a run-time `where` has chosen."""
+    if all(operand.weak for operand in operands) and not all(operand.exact for operand in operands):
+        return [convert(cx, operand, DType.f32) for operand in operands]
+    return operands
+
+
 def apply(cx: Context, op: str, operands: Sequence[Value], span: Span) -> Value:
     """Any `Apply` op but `where`."""
     all_weak = all(operand.weak for operand in operands)
     floating = op in FLOAT_OPS or any(operand.dtype.is_float for operand in operands)
-    if floating and all_weak and not all(operand.exact for operand in operands):
-        # Only what is made of constants is computed in f64, and not literals that a run-time `where` has chosen.
-        operands = [convert(cx, operand, DType.f32) for operand in operands]
+    if floating:
+        operands = float_operands(cx, operands)
     negative_power = op == "pow" and all_weak and (operands[1].constant or 0) < 0
     dtype, weak = common_type(operands, span, floating or negative_power)
     if dtype is DType.bool:

@@ -56,6 +56,7 @@ NOTHING_LOST = Precision()
 # The cause of a value that has just been converted to f32. The operation or the name that takes it is the real one.
 _CONVERTED = Cause(Span(Source("", ""), 0, 0, 0, 0), "", "", "")
 _SELECTIONS = frozenset({"where", "minimum", "maximum", "min", "max", "neg", "abs", "floor", "ceil", "round"})
+_SELECTIONS |= {"trunc", "sign", "copysign"}
 
 
 # Causes

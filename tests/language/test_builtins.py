@@ -81,6 +81,7 @@ def test_every_builtin_and_operator_is_tested():
     text = "".join(path.read_text() for path in Path(__file__).parent.iterdir() if path.is_file())
     assert {name for name in PRIMITIVES if not re.search(rf"(?<![\w.]){name}\(", text)} == set()
     tabled = " ".join([*MATH, *ANY_NUMBER, *FLOAT_ONLY, *INTEGER_ONLY, *SPELT_OTHERWISE, *REDUCTIONS])
+    tabled += "".join((Path(__file__).parent / name).read_text() for name in ("test_math.py", "test_random.py"))
     assert {p.name for p in PRIMITIVES.values() if p.rule != "special" and f"{p.name}(" not in tabled} == set()
     assert {operator for operator in BINARY_OPERATORS if f" {operator} " not in tabled} == set()
 

@@ -59,7 +59,7 @@ class TileLexer(RegexLexer):
             (rf"unchecked(?=[ \t]+parallel{_END})", Keyword),
             (words(_KEYWORDS, suffix=_END), Keyword),
             (words(_WORD_OPERATORS, suffix=_END), Operator.Word),
-            (words(("True", "False", "None", "inf", "nan"), suffix=_END), Keyword.Constant),
+            (words(("True", "False", "None", "inf", "nan", "pi"), suffix=_END), Keyword.Constant),
             (words((*DType.__members__, "int"), suffix=_END), Keyword.Type),
             (rf"(?:(?<=:)|(?<=: ))(?:float|integer|number|fn){_END}|layout(?=\()", Keyword.Type),
             (words(tuple(BUILTIN_LAYOUTS), suffix=_END), Name.Builtin),

@@ -29,11 +29,16 @@ _NAMED: dict[str, tuple[int, int] | tuple[float, float]] = {
     "LN2_HIGH": _LN2_HIGH,
     "LN2_LOW": (1.4286068203094173e-06, 1.9082149292705877e-10),
     "LOG2E": (1 / math.log(2), 1 / math.log(2)),
+    "LOG10E": (1 / math.log(10), 1 / math.log(10)),
+    "LOG10_2_HIGH": (0x4D10 / 2**16, 0x4D104D427D / 2**40),  # as short as LN2_HIGH
+    "LOG10_2_LOW": (4.605038981195214e-06, 8.241712586023572e-13),
+    "PI": (math.pi, math.pi),
     "SQRT_HALF": (math.sqrt(0.5), math.sqrt(0.5)),
     "TWO_OVER_PI": (2 / math.pi, 2 / math.pi),
     "EXP_UNDERFLOW": (104.6, 745.8),  # exp(-x) rounds to 0
     "EXP_NORMAL": (86.9, 708.0),  # up to here, exp(-x) is well above the subnormals
     "EXP_OVERFLOW": (89.0, 710.0),
+    "ERFC_UNDERFLOW": (10.5, 27.5),  # exp(-x^2) rounds to 0
     "SATURATED": (20.0, 40.0),  # exp(-x) vanishes beside 1
 }
 

@@ -1,9 +1,9 @@
-/* Math functions of float vectors; a scalar runs the same code. templates.py explains the notation, and
-   docs/numerics.md the methods. A new builtin is one template here, under its own name. The shortest calls the C
-   library for each lane:
+/* Exponentials, logarithms and powers of float vectors; a scalar runs the same code. templates.py explains the
+   notation, and docs/numerics.md the methods. A new primitive is one template, here or in another of its MATH_FILES,
+   under its own name. The shortest calls the C library for each lane:
 
-       //: cbrt
-       TW_INLINE $V $self($V x) { return $libm:cbrt(x); }
+       //: j0
+       TW_INLINE $V $self($V x) { return $libm:j0(x); }
 
    The `fit:` above a series gives the arguments from which tools/fit_polynomial.py derives it, in f32 and in f64. */
 
@@ -146,31 +146,6 @@ TW_INLINE $V $self($V x) {
     return ($V)(($U)(e / (e + 2)) | (($U)x & $SIGN));
 }
 
-//: erf_series f32
-/* fit: 'log(erfc(x)) / x + 1' --weight 'x * erfc(x) / erf(x)' --range 0 4 */
-TW_INLINE $V $self($V x) {
-    return $polynomial:9(x, -0.12837917f, -0.63661957f, -0.102776304f, 0.019147823f, 0.00016950356f, -0.0016756742f,
-        0.000637361f, -0.000118860204f, 9.387773e-06f);
-}
-
-//: erf_series f64
-/* fit: the same, with --range 0 6 */
-TW_INLINE $V $self($V x) {
-    return $polynomial:23(x, -0.1283791670955125, -0.6366197723676105, -0.10277260330009942, 0.019128446963716995,
-        0.00020919522416955176, -0.001696210493354017, 0.0005901466642431795, -2.595477450671588e-05,
-        -6.429093920569475e-05, 2.9325046043013116e-05, -2.7977490388197806e-06, -3.562844478144232e-06,
-        2.428381760386682e-06, -8.528529930797318e-07, 1.7367737543836267e-07, -8.212223007885499e-09,
-        -7.830130279739448e-09, 3.164174115090055e-09, -6.830307424775766e-10, 9.572962262240352e-11,
-        -8.742766716323036e-12, 4.766554879357686e-13, -1.1829128860089391e-14);
-}
-
-//: erf
-/* 1 - exp(-t), with a polynomial t(|x|): one formula from 0 to where erf rounds to 1. */
-TW_INLINE $V $self($V x) {
-    $V size = $bound:min($splat($BITS == 32 ? 4 : 6), $abs(x));
-    return $copysign($expm1_damped($muladd(size, $erf_series(size), -size)), x);
-}
-
 //: sigmoid
 TW_INLINE $V $self($V x) {
     $V minus_size = ($V)(($U)x | $SIGN), e = $exp_flushed(minus_size), y = $select(x < 0, e, $splat(1)) / (e + 1);
@@ -224,6 +199,13 @@ TW_INLINE $V $self($V x) {
 TW_INLINE $V $self($V x) {
     $V n, y = $log_reduce(x, &n);
     return $log_edges(x, $muladd(y, $splat($LOG2E), n));
+}
+
+//: log10
+/* The large term has no rounding error, so the result is exact at powers of ten. */
+TW_INLINE $V $self($V x) {
+    $V n, y = $log_reduce(x, &n);
+    return $log_edges(x, $muladd(n, $splat($LOG10_2_HIGH), $muladd(y, $splat($LOG10E), n * $LOG10_2_LOW)));
 }
 
 //: log1p
@@ -294,91 +276,3 @@ TW_INLINE $V $self($V x, $V y) {
     $I undefined = (x < 0) & (x > -$INF) & ~whole;
     return ($V)(($U)power | (($U)x & ($U)odd & $SIGN) | ($U)undefined); /* a mask of ones is a NaN */
 }
-
-//: sin_series f32
-/* fit: '(sinc(sqrt(x)) - 1) / x' --weight x --range 0 0.64 */
-TW_INLINE $V $self($V x) {
-    return $polynomial:3(x, -0.16666654f, 0.008332098f, -0.00019506023f);
-}
-
-//: sin_series f64
-TW_INLINE $V $self($V x) {
-    return $polynomial:6(x, -0.16666666666666624, 0.008333333333320323, -0.00019841269828063833,
-        2.755731306797743e-06, -2.5050658040290463e-08, 1.5890881780891606e-10);
-}
-
-//: cos_series f32
-/* fit: '(cos(sqrt(x)) - 1) / x' --weight x --range 0 0.64 */
-TW_INLINE $V $self($V x) {
-    return $polynomial:4(x, -0.5f, 0.041666646f, -0.0013887291f, 2.4428646e-05f);
-}
-
-//: cos_series f64
-TW_INLINE $V $self($V x) {
-    return $polynomial:7(x, -0.5, 0.04166666666666658, -0.0013888888888870827, 2.480158728736454e-05,
-        -2.755731372648734e-07, 2.0875636604215465e-09, -1.1355091396104724e-11);
-}
-
-//: quarter_turns f32 if defined(TW_HAS_FMA)
-/* x - n pi / 2 for a whole n, by pieces that sum to pi / 2. It is accurate for x up to `limit`. */
-TW_INLINE $V $self($V x, $V n, $S *limit) {
-    *limit = 0x1p17f;
-    x = $muladd(n, $splat(-1.5707964f), x);
-    x = $muladd(n, $splat(4.371139e-08f), x);
-    return $muladd(n, $splat(1.7151245e-15f), x);
-}
-
-//: quarter_turns f64 if defined(TW_HAS_FMA)
-TW_INLINE $V $self($V x, $V n, $S *limit) {
-    *limit = 0x1p45;
-    x = $muladd(n, $splat(-1.5707963267948966), x);
-    x = $muladd(n, $splat(-6.123233995736766e-17), x);
-    return $muladd(n, $splat(1.4973849048591698e-33), x);
-}
-
-//: quarter_turns f32
-/* All pieces but the last are so short that their multiples are exact. */
-TW_INLINE $V $self($V x, $V n, $S *limit) {
-    *limit = 0x1p12f;
-    x = $muladd(n, $splat(-1.5708008f), x);
-    x = $muladd(n, $splat(4.4535846e-06f), x);
-    x = $muladd(n, $splat(8.706138e-10f), x);
-    x = $muladd(n, $splat(-6.2228e-14f), x);
-    return $muladd(n, $splat(-5.721189e-18f), x);
-}
-
-//: quarter_turns f64
-TW_INLINE $V $self($V x, $V n, $S *limit) {
-    *limit = 0x1p20;
-    x = $muladd(n, $splat(-1.5707963267341256), x);
-    x = $muladd(n, $splat(-6.077100506303966e-11), x);
-    x = $muladd(n, $splat(-2.0222662487111665e-21), x);
-    return $muladd(n, $splat(-8.4784276603689e-32), x);
-}
-
-//: wave_far f32
-TW_OUTLINE $V $self($V x, int quarters) {
-    return $convert.f64:f32(quarters ? $cos.f64($convert:f64(x)) : $sin.f64($convert:f64(x)));
-}
-
-//: wave_far f64
-TW_OUTLINE $V $self($V x, int quarters) { return quarters ? $libm:cos(x) : $libm:sin(x); }
-
-//: wave
-/* sin(x + quarters * pi / 2), for x that is not negative. */
-TW_INLINE $V $self($V x, int quarters) {
-    $S limit;
-    $V turns = $muladd(x, $splat($TWO_OVER_PI), $splat($ROUNDER));
-    $V r = $quarter_turns(x, turns - $ROUNDER, &limit), square = $square(r);
-    $U quadrant = ($U)turns + ($S.U)quarters;
-    $V sine = $muladd(r, square * $sin_series(square), r), cosine = $muladd(square, $cos_series(square), $splat(1));
-    $V y = ($V)(($U)$select(-($I)(quadrant & 1), cosine, sine) ^ (quadrant >> 1 << ($BITS - 1)));
-    $I far = x > limit;
-    return $rarely_any.I(far) ? $select(far, $wave_far(x, quarters), y) : y;
-}
-
-//: sin
-TW_INLINE $V $self($V x) { return ($V)(($U)$wave($abs(x), 0) ^ (($U)x & $SIGN)); }
-
-//: cos
-TW_INLINE $V $self($V x) { return $wave($abs(x), 1); }

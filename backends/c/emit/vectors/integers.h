@@ -133,3 +133,18 @@ TW_INLINE $V $self($V a, $V b) {
     $D even = $multiply_halves.D(($D)a, ($D)b), odd = $multiply_halves.D(($D)a >> $BITS, ($D)b >> $BITS);
     return $select(($iota() & 1) == 0, ($V)(even >> $BITS), ($V)odd);
 }
+
+//: philox u64
+/* As in dsl/special.py. Each word lies in the low half of a lane, and the products ignore what is above it. */
+TW_INLINE $V $self($V key, $V counter) {
+    $V a = counter, b = counter >> 32, c = $splat(0), d = c;
+    _Pragma("GCC unroll 10")
+    for (uint64_t step = 0; step < 10; step++) {
+        $V first = $multiply_halves(a, $splat(0xD2511F53)), second = step ? $multiply_halves(c, $splat(0xCD9E8D57)) : c;
+        a = (second >> 32) ^ (b ^ (key + step * 0x9E3779B9));
+        c = (first >> 32) ^ (d ^ ((key >> 32) + step * 0xBB67AE85));
+        b = second;
+        d = first;
+    }
+    return b << 32 | $low_half(a);
+}

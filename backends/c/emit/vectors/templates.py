@@ -39,6 +39,7 @@ from tilewright.dsl.types import DType
 Parameter: TypeAlias = DType | int | str
 
 _FOLDER = Path(__file__).parent
+MATH_FILES = ("functions.h", "trigonometry.h", "error_functions.h")
 
 
 class Template(NamedTuple):
@@ -72,8 +73,8 @@ def find(name: str, vec: Vec, parameter: Parameter | None = None) -> list[Templa
 
 
 def is_math_function(name: str, dtype: DType) -> bool:
-    """Whether it is in `functions.h`, whose templates are written for vectors of floats only."""
-    return dtype.is_float and any(template.file == "functions.h" for template in _templates().get(name, ()))
+    """Whether it is in one of `MATH_FILES`, whose templates are written for vectors of floats only."""
+    return dtype.is_float and any(template.file in MATH_FILES for template in _templates().get(name, ()))
 
 
 @cache
