@@ -1,4 +1,4 @@
-"""Every builtin function and operator, as one row: its type rule, meaning, folding, integer range and cost.
+"""Every builtin function and operator, as one row: its type rule, meaning, folding, integer range, cost and slopes.
 
 A new math function is a row here, a test, and either a fn in `prelude.tile` or an entry in each backend.
 `make reference` then copies the row into the manual and the editor's grammar.
@@ -44,6 +44,8 @@ class Primitive(NamedTuple):
     # An interval that holds the exact integer result, given one for each operand.
     bounds: Callable[..., Interval] | None = None
     cost: float = CHEAP  # roughly, in cycles for one vector
+    # Its derivative by each operand, as source that names the operands and the result `y`. See gradients/slopes.py.
+    slopes: tuple[str, ...] = ()
     option: str = ""  # a compile-time bool that it takes by name, and that is false if it is left out
     in_prelude: bool = False  # it is a fn of `prelude.tile`, so no backend sees it
 
@@ -155,48 +157,93 @@ def _masked(a: Interval, b: Interval) -> Interval:
 
 PRIMITIVES = _table(
     Primitive(
-        "where", "condition, a, b", "special", "`a` where the condition holds, else `b`; evaluates both", bounds=_either
+        "where",
+        "condition, a, b",
+        "special",
+        "`a` where the condition holds, else `b`; evaluates both",
+        bounds=_either,
+        slopes=("0", "where(condition, 1, 0)", "where(condition, 0, 1)"),
     ),
-    Primitive("minimum", "a, b", "number", "the smaller; NaN wins", _minimum, bounds=_monotone(min)),
-    Primitive("maximum", "a, b", "number", "the larger; NaN wins", _maximum, bounds=_monotone(max)),
+    Primitive(
+        "minimum",
+        "a, b",
+        "number",
+        "the smaller; NaN wins",
+        _minimum,
+        bounds=_monotone(min),
+        slopes=("where(a > b, 0, where(a == b, 0.5, 1))", "where(a < b, 0, where(a == b, 0.5, 1))"),
+    ),
+    Primitive(
+        "maximum",
+        "a, b",
+        "number",
+        "the larger; NaN wins",
+        _maximum,
+        bounds=_monotone(max),
+        slopes=("where(a < b, 0, where(a == b, 0.5, 1))", "where(a > b, 0, where(a == b, 0.5, 1))"),
+    ),
     Primitive("clamp", "v, low, high", "special", "`minimum(maximum(v, low), high)`"),
-    Primitive("abs", "v", "number", "the magnitude", abs, bounds=_magnitude),
+    Primitive(
+        "abs", "v", "number", "the magnitude", abs, bounds=_magnitude, slopes=("where(v > 0, 1, where(v < 0, -1, 0))",)
+    ),
     _prelude("sign", "v", "number", "-1, 0 or 1; NaN stays NaN"),
     Primitive("copysign", "v, sign", "float", "`abs(v)` with the sign bit of `sign`", math.copysign, in_prelude=True),
-    Primitive("floor", "v", "rounding", "rounds down", np.floor),
-    Primitive("ceil", "v", "rounding", "rounds up", np.ceil),
-    Primitive("round", "v", "rounding", "rounds to the nearest whole number, and halves to even", np.rint),
+    Primitive("floor", "v", "rounding", "rounds down", np.floor, slopes=("0",)),
+    Primitive("ceil", "v", "rounding", "rounds up", np.ceil, slopes=("0",)),
+    Primitive(
+        "round", "v", "rounding", "rounds to the nearest whole number, and halves to even", np.rint, slopes=("0",)
+    ),
     _prelude("trunc", "v", "rounding", "rounds towards 0"),
-    Primitive("fma", "a, b, c", "special", "`a * b + c`, rounded once"),
-    Primitive("sqrt", "v", "float", "the square root", np.sqrt, cost=5),
-    Primitive("rsqrt", "v", "float", "`1 / sqrt(v)`", lambda v: 1 / np.sqrt(v), cost=8),
+    Primitive("fma", "a, b, c", "special", "`a * b + c`, rounded once", slopes=("b", "a", "1")),
+    Primitive("sqrt", "v", "float", "the square root", np.sqrt, cost=5, slopes=("0.5 / y",)),
+    Primitive("rsqrt", "v", "float", "`1 / sqrt(v)`", lambda v: 1 / np.sqrt(v), cost=8, slopes=("-0.5 * y / v",)),
     _prelude("cbrt", "v", "float", "the cube root"),
     _prelude("hypot", "a, b", "float", "`sqrt(a * a + b * b)`, without overflow or underflow on the way"),
-    Primitive("exp", "v", "float", "e to the power `v`", np.exp, cost=8),
-    Primitive("exp2", "v", "float", "2 to the power `v`", np.exp2, cost=8),
-    Primitive("expm1", "v", "float", "`exp(v) - 1`, accurate near 0", np.expm1, cost=8),
-    Primitive("log", "v", "float", "the natural logarithm", np.log, cost=12),
-    Primitive("log2", "v", "float", "the logarithm to base 2", np.log2, cost=12),
-    Primitive("log10", "v", "float", "the logarithm to base 10", np.log10, cost=12),
-    Primitive("log1p", "v", "float", "`log(1 + v)`, accurate near 0", np.log1p, cost=12),
-    Primitive("sin", "v", "float", "the sine of an angle in radians", np.sin, cost=16),
-    Primitive("cos", "v", "float", "the cosine of an angle in radians", np.cos, cost=16),
-    Primitive("tan", "v", "float", "the tangent of an angle in radians", np.tan, cost=16),
+    Primitive("exp", "v", "float", "e to the power `v`", np.exp, cost=8, slopes=("y",)),
+    Primitive("exp2", "v", "float", "2 to the power `v`", np.exp2, cost=8, slopes=("y * log(2)",)),
+    Primitive("expm1", "v", "float", "`exp(v) - 1`, accurate near 0", np.expm1, cost=8, slopes=("exp(v)",)),
+    Primitive("log", "v", "float", "the natural logarithm", np.log, cost=12, slopes=("1 / v",)),
+    Primitive("log2", "v", "float", "the logarithm to base 2", np.log2, cost=12, slopes=("1 / (v * log(2))",)),
+    Primitive("log10", "v", "float", "the logarithm to base 10", np.log10, cost=12, slopes=("1 / (v * log(10))",)),
+    Primitive("log1p", "v", "float", "`log(1 + v)`, accurate near 0", np.log1p, cost=12, slopes=("1 / (1 + v)",)),
+    Primitive("sin", "v", "float", "the sine of an angle in radians", np.sin, cost=16, slopes=("cos(v)",)),
+    Primitive("cos", "v", "float", "the cosine of an angle in radians", np.cos, cost=16, slopes=("-sin(v)",)),
+    Primitive("tan", "v", "float", "the tangent of an angle in radians", np.tan, cost=16, slopes=("1 + y * y",)),
     _prelude("asin", "v", "float", "the inverse sine, from `-pi / 2` to `pi / 2`"),
     _prelude("acos", "v", "float", "the inverse cosine, from 0 to `pi`"),
     _prelude("atan", "v", "float", "the inverse tangent, from `-pi / 2` to `pi / 2`"),
-    Primitive("atan2", "a, b", "float", "the angle of the point `(b, a)`, from `-pi` to `pi`", np.arctan2, cost=16),
+    Primitive(
+        "atan2",
+        "a, b",
+        "float",
+        "the angle of the point `(b, a)`, from `-pi` to `pi`",
+        np.arctan2,
+        cost=16,
+        slopes=("b / (a * a + b * b)", "-a / (a * a + b * b)"),
+    ),
     _prelude("sinh", "v", "float", "the hyperbolic sine"),
     _prelude("cosh", "v", "float", "the hyperbolic cosine"),
-    Primitive("tanh", "v", "float", "the hyperbolic tangent", np.tanh, cost=12),
+    Primitive("tanh", "v", "float", "the hyperbolic tangent", np.tanh, cost=12, slopes=("1 - y * y",)),
     _prelude("asinh", "v", "float", "the inverse of `sinh`"),
     _prelude("acosh", "v", "float", "the inverse of `cosh`"),
     _prelude("atanh", "v", "float", "the inverse of `tanh`"),
-    Primitive("erf", "v", "float", "the error function", math.erf, cost=12),
-    Primitive("erfc", "v", "float", "`1 - erf(v)`, accurate for large `v`", special.erfc, cost=24),
-    Primitive("erfinv", "v", "float", "the inverse of `erf`", special.erfinv, cost=20),
+    Primitive("erf", "v", "float", "the error function", math.erf, cost=12, slopes=("2 / sqrt(pi) * exp(-v * v)",)),
+    Primitive(
+        "erfc",
+        "v",
+        "float",
+        "`1 - erf(v)`, accurate for large `v`",
+        special.erfc,
+        cost=24,
+        slopes=("-2 / sqrt(pi) * exp(-v * v)",),
+    ),
+    Primitive(
+        "erfinv", "v", "float", "the inverse of `erf`", special.erfinv, cost=20, slopes=("sqrt(pi) / 2 * exp(y * y)",)
+    ),
     _prelude("lgamma", "v", "float", "the logarithm of the gamma function's magnitude"),
-    Primitive("sigmoid", "v", "float", "`1 / (1 + exp(-v))`", lambda v: 1 / (1 + np.exp(-v)), cost=12),
+    Primitive(
+        "sigmoid", "v", "float", "`1 / (1 + exp(-v))`", lambda v: 1 / (1 + np.exp(-v)), cost=12, slopes=("y * (1 - y)",)
+    ),
     Primitive("isnan", "v", "test", "whether `v` is NaN", np.isnan),
     _prelude("isinf", "v", "test", "whether `v` is `inf` or `-inf`"),
     _prelude("isfinite", "v", "test", "whether `v` is neither infinite nor NaN"),
@@ -206,6 +253,8 @@ PRIMITIVES = _table(
     _prelude("randn", "seed, counter", "integers", "likewise, a normal `f32` with mean 0 and variance 1"),
     Primitive("cdiv", "a, b", "special", "integer division, rounded up"),
     Primitive("identity", "v", "special", "`v` itself"),
+    Primitive("detach", "v", "special", "`v`, through which no gradient flows"),
+    Primitive("gradient", "rule", "special", "on the first line of a fn or a kernel: names its hand-written gradient"),
     Primitive("bitcast", "v, type", "special", "the same bits as another type of the same width"),
     Primitive("sum", "v, axis, ...", "reduce", "the sum; 0 over an empty axis"),
     Primitive("prod", "v, axis, ...", "reduce", "the product; 1 over an empty axis"),
@@ -236,14 +285,40 @@ PRIMITIVES = _table(
 
 # The operations that a program cannot call by name.
 _OPERATORS = _table(
-    Primitive("add", "a, b", "number", "`a + b`", operator.add, bounds=_monotone(operator.add)),
-    Primitive("sub", "a, b", "number", "`a - b`", operator.sub, bounds=_monotone(operator.sub)),
-    Primitive("mul", "a, b", "number", "`a * b`", operator.mul, bounds=_monotone(operator.mul)),
-    Primitive("neg", "v", "number", "`-v`", operator.neg, bounds=_monotone(operator.neg)),
-    Primitive("div", "a, b", "float", "`a / b`", operator.truediv, cost=4),
-    Primitive("floordiv", "a, b", "number", "`a // b`", _division(operator.floordiv), bounds=_quotient, cost=8),
-    Primitive("mod", "a, b", "number", "`a % b`", _division(operator.mod), bounds=_remainder, cost=8),
-    Primitive("pow", "a, b", "number", "`a ** b`", _counted(operator.pow), cost=30),
+    Primitive("add", "a, b", "number", "`a + b`", operator.add, bounds=_monotone(operator.add), slopes=("1", "1")),
+    Primitive("sub", "a, b", "number", "`a - b`", operator.sub, bounds=_monotone(operator.sub), slopes=("1", "-1")),
+    Primitive("mul", "a, b", "number", "`a * b`", operator.mul, bounds=_monotone(operator.mul), slopes=("b", "a")),
+    Primitive("neg", "v", "number", "`-v`", operator.neg, bounds=_monotone(operator.neg), slopes=("-1",)),
+    Primitive("div", "a, b", "float", "`a / b`", operator.truediv, cost=4, slopes=("1 / b", "-y * (1 / b)")),
+    Primitive(
+        "floordiv",
+        "a, b",
+        "number",
+        "`a // b`",
+        _division(operator.floordiv),
+        bounds=_quotient,
+        cost=8,
+        slopes=("0", "0"),
+    ),
+    Primitive(
+        "mod",
+        "a, b",
+        "number",
+        "`a % b`",
+        _division(operator.mod),
+        bounds=_remainder,
+        cost=8,
+        slopes=("1", "-(a // b)"),
+    ),
+    Primitive(
+        "pow",
+        "a, b",
+        "number",
+        "`a ** b`",
+        _counted(operator.pow),
+        cost=30,
+        slopes=("where(b == 0, 0, b * a ** (b - 1))", "where(a == 0 and b >= 0, 0, y * log(a))"),
+    ),
     Primitive("shl", "a, b", "shift", "`a << b`", _counted(operator.lshift), bounds=_shifted(operator.lshift)),
     Primitive("shr", "a, b", "shift", "`a >> b`", _shift_right, bounds=_shifted(operator.rshift)),
     Primitive("and", "a, b", "bitwise", "`a & b`", operator.and_, bounds=_masked),

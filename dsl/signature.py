@@ -8,6 +8,8 @@ from typing import Literal, NamedTuple, Protocol
 from tilewright.dsl.diagnostics import Span
 from tilewright.dsl.types import DType, Layout
 
+GRADIENT_PREFIXES = ("d", "grad_")  # the gradient of `y` is called `dy` or `grad_y`
+
 
 class Dimension(NamedTuple):
     text: str  # as written: "2 * H"
@@ -84,3 +86,4 @@ class Choice(NamedTuple):
     arguments: tuple[tuple[str, Hashable], ...] = ()  # of every `const` and `fn` parameter
     absent: frozenset[str] = frozenset()  # optional parameters that are None
     machine: Machine = _NoMachine()
+    gradient_order: int = 0  # how many times the IR is still to be differentiated

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tilewright.dsl import ir
-from tilewright.dsl.check import constants, memory, numbers, prelude, reductions, scans, sizes, views
+from tilewright.dsl.check import constants, gradients, memory, numbers, prelude, reductions, scans, sizes, views
 from tilewright.dsl.check.context import Context
 from tilewright.dsl.check.values import (
     LayoutValue,
@@ -245,6 +245,7 @@ SPECIAL_RULES: dict[str, Callable[[Context, Sequence[Node], Span], Meaning]] = {
     "bitcast": _bitcast,
     "dot": reductions.dot,
     **scans.RULES,
+    **gradients.RULES,
     "lanes": _lanes,
     "panel_width": _panel_width,
     "axis": axis,

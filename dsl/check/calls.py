@@ -5,7 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilewright.dsl import layouts
-from tilewright.dsl.check import constants, functions, memory, numbers, parts, precision, signatures, sizes, views
+from tilewright.dsl.check import (
+    constants,
+    functions,
+    gradients,
+    memory,
+    numbers,
+    parts,
+    precision,
+    signatures,
+    sizes,
+    views,
+)
 from tilewright.dsl.check.context import Context
 from tilewright.dsl.check.shapes import Given, Solver
 from tilewright.dsl.check.values import LayoutValue, Meaning, TensorRef, Value, count, mismatch
@@ -27,7 +38,20 @@ def inline(
     if cx.in_parallel():
         note = "call it before the `parallel`, on whole tensors; or make it a `fn`, which works on tiles"
         raise TileTypeError(f"the kernel {kernel.name} cannot be called inside `parallel`", span, notes=[note])
-    return _Call(cx, kernel, arguments, span).run(targets)
+    signature = cx.signature_of(kernel)
+    defaults = {parameter.name: not parameter.required for parameter in signature.parameters}
+    nodes = functions.match_arguments(kernel.name, defaults, arguments, span, signature.text)
+    given = {name: functions.held(cx, cx.evaluate(node)) for name, node in nodes.items()}
+    return _Call(cx, kernel, nodes, given, span).run(targets)
+
+
+def run_body(cx: Context, kernel: KernelDef) -> None:
+    """Checks the body of a kernel whose parameters and outputs are bound."""
+
+    def call_rule(rule: KernelDef, given: dict[str, Meaning], name: Node) -> Meaning:
+        return _Call(cx, rule, dict.fromkeys(given, name), given, cx.span(name)).run(())
+
+    gradients.run_with_rule(cx, kernel, call_rule)
 
 
 def declared_layout(cx: Context, parameter: Parameter, declaration: Node) -> LayoutValue | None:
@@ -45,15 +69,15 @@ def element_type(cx: Context, parameter: Parameter) -> DType:
 
 
 class _Call:
-    def __init__(self, cx: Context, kernel: KernelDef, arguments: Sequence[Node], span: Span) -> None:
+    def __init__(
+        self, cx: Context, kernel: KernelDef, nodes: dict[str, Node], given: dict[str, Meaning], span: Span
+    ) -> None:
         self.cx, self.kernel, self.span = cx, kernel, span
         self.signature = signature = cx.signature_of(kernel)
         self.declarations = kernel.declarations
         self.usage = f"it is declared as {signature.text}"
-        defaults = {parameter.name: not parameter.required for parameter in signature.parameters}
-        self.nodes = functions.match_arguments(kernel.name, defaults, arguments, span, signature.text)
+        self.nodes, self.given = nodes, given
         self.places = {name: cx.span(node) for name, node in self.nodes.items()}
-        self.given = {name: functions.held(cx, cx.evaluate(node)) for name, node in self.nodes.items()}
         self.groups: dict[str, tuple[str, list[Value]]] = {}  # the first argument with each `*B`, and its sizes there
         self.results: list[TensorRef] = []
         self.tensors: dict[str, TensorRef] = {}
@@ -96,7 +120,7 @@ class _Call:
                 self._output(output, output_shapes[output.name], target)
                 for output, target in zip(signature.outputs, targets)
             ]
-            cx.run(self.kernel.body)
+            run_body(cx, self.kernel)
         for result in self.results:
             result.root.touched = True
         for at, (output, result) in enumerate(zip(signature.outputs, self.results)):

@@ -36,7 +36,7 @@ def build(cx: Context, kernel: KernelDef, choice: Choice | None) -> ir.Kernel:
     for declaration in kernel.declarations.values() if cx.is_trial else ():
         for name in (declaration.identifier, declaration.type.element, *names.used_names(declaration.type.shape)):
             cx.learn_name(name)
-    cx.run(kernel.body)
+    calls.run_body(cx, kernel)
     tensors = tuple(ref.tensor for ref in inputs + outputs)
     return ir.Kernel(kernel.name, kernel.span, tensors, tuple(scalars), tuple(cx.prologue), tuple(cx.block))
 

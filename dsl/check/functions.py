@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tilewright.dsl import ir
-from tilewright.dsl.check import numbers, precision
+from tilewright.dsl.check import gradients, numbers, precision
 from tilewright.dsl.check.context import Context, Frame, Region, Return
 from tilewright.dsl.check.values import Meaning, TensorRef, Value, constant, count, describe, literal
 from tilewright.dsl.definitions import FunctionDef
@@ -93,6 +93,7 @@ def _inline(cx: Context, function: FunctionDef, given: dict[str, Meaning], span:
             message = f"{function.name} can reach its end without returning a value"
             raise TileTypeError(message, cx.span(function.node.identifier), notes=["end it with a `return`"])
         result = _finish(cx, frame, body, span)
+        result = gradients.with_rule(cx, function, given, result, _inline)
     # A load keeps its own place, for the sake of bounds errors.
     return result.at(span) if isinstance(result, Value) and not isinstance(result.expr, ir.Load) else result
 

@@ -41,6 +41,9 @@ class Builder:
     def bitcast(self, value: ir.Expr, to: DType) -> ir.Bitcast:
         return ir.Bitcast(to.compute, value.axes, self.span, value, value.dtype, to)
 
+    def detach(self, value: ir.Expr) -> ir.Detach:
+        return ir.Detach(value.dtype, value.axes, self.span, value)
+
     def load(self, tensor: ir.Tensor, indices: Sequence[ir.Expr], fallback: ir.Expr | None = None) -> ir.Load:
         axes = _axes([*indices, fallback] if fallback else indices)
         return ir.Load(tensor.dtype.compute, axes, self.span, tensor, tuple(indices), fallback)

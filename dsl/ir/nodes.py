@@ -134,6 +134,13 @@ class Bitcast(Expr):
 
 
 @dataclass(frozen=True, eq=False)
+class Detach(Expr):
+    """`value`, without a gradient. Only in IR that is still to be differentiated, so no backend sees it."""
+
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False)
 class Load(Expr):
     """Indices are i64. `fallback` stands in for elements outside the tensor, and its axes count among the load's."""
 
@@ -344,6 +351,22 @@ class Print(Stmt):
 @dataclass(frozen=True, eq=False)
 class Breakpoint(Stmt):
     names: tuple[tuple[str, Var | Axis | Tensor], ...] = ()  # what the user can see here
+
+
+@dataclass(frozen=True, eq=False)
+class Custom(Stmt):
+    """Sets `outputs` to `results`, and gives them a hand-written gradient. Like `Detach`, it reaches no backend.
+
+    In the gradient, `seeds` stand for those of the outputs, `rule` runs, and `gradients` are then those of `inputs`.
+    """
+
+    name: str  # of the rule
+    inputs: tuple[Expr | Tensor, ...]
+    results: tuple[Expr | Tensor, ...]  # empty if the outputs are set already
+    outputs: tuple[Var | Tensor, ...]
+    seeds: tuple[Var | Tensor, ...]
+    rule: Block
+    gradients: tuple[Expr | Tensor | None, ...]  # None where the rule gives none
 
 
 @dataclass(frozen=True, eq=False)

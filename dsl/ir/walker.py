@@ -48,6 +48,8 @@ def blocks(statement: ir.Stmt) -> tuple[ir.Block, ...]:
         return statement.then, statement.otherwise
     if isinstance(statement, ir.Loop | ir.Forever):
         return (statement.body,)
+    if isinstance(statement, ir.Custom):
+        return (statement.rule,)
     return ()
 
 
