@@ -12,8 +12,9 @@ import re
 import stat
 import time
 import warnings
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from tilewright.dsl.diagnostics import TileTypeError
 
@@ -22,6 +23,11 @@ _CHECKSUM_BYTES = 32
 _HOUR = 3600
 # The folder may be one that the user keeps other things in.
 _OUR_FILES = r"tw-[0-9a-f]{32}\.[a-z]+(\.[0-9a-f]+\.tmp)?"
+
+_SUBJECT_DIGITS = 24  # of the 32 in a name; the rest tell its makers apart
+
+# All that an entry depends on; or a pair of what it is and who made it, where any maker's might do.
+Key: TypeAlias = str | tuple[str, str]
 
 
 class CacheInfo(NamedTuple):
@@ -34,19 +40,28 @@ class CacheInfo(NamedTuple):
         return f"{self.path}: {self.entries} entries, {self.size / 2**20:.1f} MB of at most {self.limit / 2**20:g} MB"
 
 
-def read(key: str, suffix: str = ".bin") -> bytes | None:
+def read(key: Key, suffix: str = ".bin") -> bytes | None:
     """What was written under `key`, if it is still there and whole."""
     path = _path(key, suffix)
     return _read_checked(path) if path else None
 
 
-def find(key: str, suffix: str) -> str | None:
+def find(key: Key, suffix: str) -> str | None:
     """The file of a whole entry. It holds the data and then the checksum, which a library's loader ignores."""
     path = _path(key, suffix)
     return path if path and _read_checked(path) is not None else None
 
 
-def write(key: str, data: bytes, suffix: str = ".bin") -> str | None:
+def from_any_maker(subject: str, suffix: str) -> Iterator[tuple[str, bytes]]:
+    """The file and the data of each whole entry whose key is `subject` and a maker, the latest used first."""
+    start = f"tw-{_digest(subject)[:_SUBJECT_DIGITS]}"
+    files = [file for file in _files(private_folder(), start) if file[0].endswith(suffix)]
+    for path, _ in sorted(files, key=lambda file: -file[1].st_mtime_ns):
+        if (data := _read_checked(path)) is not None:
+            yield path, data
+
+
+def write(key: Key, data: bytes, suffix: str = ".bin") -> str | None:
     """Stores `data` under `key`, which must cover all that it depends on. Returns its file, or None on failure."""
     path = _path(key, suffix)
     return path if path and _replace(path, data + _checksum(path, data)) else None
@@ -135,10 +150,15 @@ def _limit() -> int:
     return int(text) << 20
 
 
-def _path(key: str, suffix: str) -> str | None:
+def _path(key: Key, suffix: str) -> str | None:
     folder = private_folder()
-    digest = hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()
-    return os.path.join(folder, f"tw-{digest[:32]}{suffix}") if folder else None
+    subject, maker = (key, "") if isinstance(key, str) else key
+    digits = _digest(subject)[:_SUBJECT_DIGITS] + _digest(maker)
+    return os.path.join(folder, f"tw-{digits[:32]}{suffix}") if folder else None
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
 
 
 def _checksum(path: str, data: bytes) -> bytes:
@@ -186,13 +206,13 @@ def _evict(folder: str, limit: int, keep: str) -> None:
             size -= status.st_size
 
 
-def _files(folder: str | None) -> list[tuple[str, os.stat_result]]:
+def _files(folder: str | None, start: str = "") -> list[tuple[str, os.stat_result]]:
     files = []
     if folder:
         is_ours = re.compile(_OUR_FILES).fullmatch
         with suppress(OSError), os.scandir(folder) as entries:
             for entry in entries:
-                if is_ours(entry.name):
+                if entry.name.startswith(start) and is_ours(entry.name):
                     with suppress(OSError):  # another process may be evicting too
                         files.append((entry.path, entry.stat(follow_symlinks=False)))
     return files

@@ -11,6 +11,7 @@ if not os.path.isdir(os.path.join(__path__[0], "dsl")):
     __path__.append(os.path.dirname(__path__[0]))
 
 from tilewright.backends.c.runtime.threads import get_num_threads, set_num_threads
+from tilewright.backends.c.targets import use_prebuilt
 from tilewright.calls import copying, forks  # noqa: F401 (each installs itself: behind Tensor.to, and after a fork)
 from tilewright.calls.kernel import Kernel
 from tilewright.calls.module import Module, compile, load
@@ -31,6 +32,7 @@ from tilewright.dsl.diagnostics import (
 from tilewright.tensors.foreign import call_on_arrays
 from tilewright.tensors.layouts import BUILTIN as _BUILTIN
 from tilewright.tensors.layouts import Layout
+from tilewright.tensors.storage import from_storage
 from tilewright.tensors.tensor import Tensor, empty_like, tensor
 
 if TYPE_CHECKING:
@@ -75,6 +77,7 @@ __all__ = [
     "compare",
     "compile",
     "empty_like",
+    "from_storage",
     "get_num_threads",
     "load",
     "nChw8c",
@@ -84,6 +87,7 @@ __all__ = [
     "set_num_threads",
     "tensor",
     "tune",
+    "use_prebuilt",
 ]
 
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import TileError
+
+Failure: TypeAlias = Callable[[Sequence[int]], TileError]
 
 
 class Program(NamedTuple):
@@ -18,5 +20,5 @@ class Program(NamedTuple):
     """
 
     source: str
-    failures: Sequence[Callable[[Sequence[int]], TileError]]  # by `tw_fail`'s site, from its values
+    failures: Sequence[Failure]  # by `tw_fail`'s site, from its values
     prints: Sequence[ir.Print]  # by `tw_print`'s site

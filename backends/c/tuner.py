@@ -132,7 +132,7 @@ class Search:
         before, after = self._in_turns(self.start_runner, self.best_runner, _ROUNDS[-1])
         if self.best is self.start or before < _LEAST_GAIN * after:
             self.best, after = self.start, before
-        winners.keep(self.call, self.best.exact, self.best.draft.given)
+        winners.keep(self.call, self.best.exact, self.best.draft)
         changes = ["exact sizes"] * self.best.exact + list(map(str, self.best.draft.given.entries))
         return Outcome(before, after, self.tried, self.rejected, tuple(changes))
 

@@ -51,10 +51,17 @@ class Variant(NamedTuple):
 
 
 def classify(
-    kernel: ir.Kernel, geometries: Sequence[Geometry], sizes: Mapping[ir.Var, ir.Number], exact: bool = False
+    kernel: ir.Kernel,
+    geometries: Sequence[Geometry],
+    sizes: Mapping[ir.Var, ir.Number],
+    exact: bool = False,
+    any_sizes: bool = False,
 ) -> tuple[Variant, list[int]]:
-    """The variant that serves a call, and the call's run-time geometry. An `exact` one serves no other sizes."""
-    is_small = not exact and all(math.prod(map(extent, geometry)) < _SMALL_CALL for geometry in geometries)
+    """The variant that serves a call, and the call's run-time geometry.
+
+    An `exact` one serves no other sizes, and one for `any_sizes` assumes only how the tensors are laid out.
+    """
+    is_small = any_sizes or (not exact and all(math.prod(map(extent, one)) < _SMALL_CALL for one in geometries))
     groups = _merged_groups(kernel, geometries)
     positions: dict[object, int] = {}  # in `extents`; the tensors of a group share theirs
     extents: list[int] = []
@@ -62,7 +69,7 @@ def classify(
     tensors = []
     for t, geometry in enumerate(geometries):
         keyed_dims = [groups.get((t, d), ((t, d), dim)) for d, dim in enumerate(geometry)]
-        stride_forms, given = _stride_forms([strand for _, dim in keyed_dims for strand in dim], is_small)
+        stride_forms, given = _stride_forms([strand for _, dim in keyed_dims for strand in dim], is_small, any_sizes)
         given_strides += given
         remaining = iter(stride_forms)
         dims = []
@@ -155,16 +162,18 @@ def _follows(outer: Strand, inner: Strand) -> bool:
     return not outer.blocks and not inner.blocks and outer.strides[0] == inner.strides[0] * inner.extent
 
 
-def _stride_forms(strands: Sequence[Strand], is_small_call: bool) -> tuple[list[Stride], list[int]]:
+def _stride_forms(strands: Sequence[Strand], is_small_call: bool, any_sizes: bool) -> tuple[list[Stride], list[int]]:
     """Describes the stride of each digit of one tensor, and gives those that are left for run time."""
     counts = [count for strand in strands for count in digit_counts(strand.extent, strand.blocks)]
     strides = [stride for strand in strands for stride in strand.strides]
     is_empty = 0 in counts
 
     # A stride that is never stepped along is arbitrary. Making it the usual one keeps the variants few.
+    # But that of a single block says where more blocks would go.
+    is_kept = [any_sizes and bool(strand.blocks) for strand in strands for _ in strand.strides]
     span = 1
     for i in reversed(range(len(counts))):
-        if counts[i] == 1 or is_empty:
+        if (counts[i] == 1 and not is_kept[i]) or is_empty:
             strides[i] = span
         span = strides[i] * counts[i]
 

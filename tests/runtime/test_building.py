@@ -10,7 +10,7 @@ import pytest
 from runtime.support import finish, needs_proc, python, runner, script, start
 
 import tilewright as tw
-from tilewright.backends.c.runtime import launcher, run_compiler, toolchain
+from tilewright.backends.c.runtime import launcher, libraries, run_compiler, toolchain
 from tilewright.backends.c.runtime.toolchain import Recipe, find_compiler
 
 CC = str(find_compiler())
@@ -190,7 +190,7 @@ def test_with_no_folder_to_write_in_a_warm_cache_still_runs(monkeypatch, folder)
     body = "*(int64_t *)tensors[0] = 17;"
     answer(body)
     launcher._kernel_library.cache_clear()
-    monkeypatch.setattr(launcher, "unused_paths", lambda suffix: [str(folder / "missing" / "copy.so")])
+    monkeypatch.setattr(libraries, "unused_paths", lambda suffix: [str(folder / "missing" / "copy.so")])
     assert answer(body) == 17
 
 
@@ -209,7 +209,7 @@ def test_fast_math_in_cc_is_undone(monkeypatch):
     assert np.float32(1e-40) * np.float32(1) > 0
 
 
-def test_with_no_compiler_the_error_names_the_ways_out_and_the_interpreter_works(tmp_path):
+def test_with_no_compiler_the_error_names_the_ways_out_and_the_interpreter_works(tmp_path, folder):
     code = """
         sys.modules["ziglang"] = None
         try:

@@ -9,8 +9,8 @@ from contextvars import ContextVar
 from functools import partial
 
 from tilewright.backends import watches
-from tilewright.backends.c.machine import current_target
 from tilewright.backends.c.runtime.threads import read_raw_count
+from tilewright.backends.c.targets import chosen_target
 from tilewright.backends.geometry import Geometry, Runner
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import BuildError, TileTypeError
@@ -63,7 +63,7 @@ def _checked(name: object, what: str) -> str:
 
 def machine(backend_name: str) -> Machine:
     try:
-        return current_target()
+        return chosen_target()
     except BuildError:
         if backend_name == "c":
             raise

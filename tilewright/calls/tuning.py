@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from tilewright.backends.c import winners
-from tilewright.backends.c.machine import current_target
+from tilewright.backends.c.targets import chosen_target
 from tilewright.backends.c.tuner import Search
 from tilewright.backends.geometry import Array, Runner
 from tilewright.backends.reports import format_duration
@@ -63,7 +63,7 @@ def tune(kernel: Kernel, /, *args: Any, seconds: float = 10, same_bits: bool = T
     if not isinstance(seconds, numbers.Real) or not 0 < seconds < math.inf:
         raise TileTypeError(f"seconds must be a positive number, and got {seconds!r}")
     plan, arguments, outs = kernel._planned(args, kwargs, "c")
-    call = winners.Call(plan.binding.kernel, plan.geometries, plan.binding.sizes, current_target())
+    call = winners.Call(plan.binding.kernel, plan.geometries, plan.binding.sizes, chosen_target())
     search = Search(call, _Bench(plan, arguments, outs, same_bits), same_bits)
     shows_bar = sys.stderr.isatty() or "ipykernel" in sys.modules
     try:

@@ -16,7 +16,7 @@ from tilewright.backends import cache
 from tilewright.backends.c.machine import all_targets
 from tilewright.backends.reports import format_duration
 from tilewright.calls import settings
-from tilewright.cli import files
+from tilewright.cli import files, prebuild
 from tilewright.cli.inventing import complete_call
 from tilewright.cli.samples import Sample, find_layout, parse_shape
 from tilewright.dsl.diagnostics import TileError, TileTypeError, render
@@ -238,6 +238,8 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument(
         "--with", dest="present", action="append", default=[], metavar="bias", help="an optional parameter to take"
     )
+
+    prebuild.add_options(add("prebuild", prebuild.prebuild, "build a program's kernels into a folder, to ship"))
 
     bench = add_call("bench", _bench, "time a kernel")
     bench.add_argument("--backend", choices=settings.BACKENDS)

@@ -67,6 +67,12 @@ class Tensor:
         """The order of the axes and their blocks in memory. A view may have gaps besides."""
         return self._layout or layouts.layout_of(self._axes, self._order)
 
+    @property
+    def storage(self) -> Array:
+        """A view of the memory, with a dimension for each entry of the layout's order. Padding may hold anything."""
+        places = [at for own in orders.digit_places(self._order) for at in own]
+        return self._data.transpose([places.index(at) for at in range(len(places))])
+
     def to(self, layout: Layout, *, backend: str | None = None) -> Tensor:
         """The same elements, shape and axes in another layout: a copy, unless they are stored so already."""
         if not isinstance(layout, Layout):
@@ -115,7 +121,7 @@ class Tensor:
         return Tensor(
             np.expand_dims(self._data, sum(map(len, _data_dims(self._order)[:at]))),
             (*self._shape[:at], 1, *self._shape[at:]),
-            _axis_names((*self._axes[:at], name or self._unused_names(1)[0], *self._axes[at:]), self.ndim + 1),
+            axis_names((*self._axes[:at], name or self._unused_names(1)[0], *self._axes[at:]), self.ndim + 1),
             tuple(order),
         )
 
@@ -142,7 +148,7 @@ class Tensor:
 
     def broadcast_to(self, shape: Sequence[int]) -> Tensor:
         """A read-only view of this shape, by NumPy's rule. New leading axes are named as `expand_dims` names them."""
-        shape = _sizes(shape)
+        shape = as_sizes(shape)
         added = len(shape) - self.ndim
         if added < 0 or any(old not in (1, new) for old, new in zip(self._shape, shape[added:])):
             raise ShapeError(f"cannot broadcast the shape {self._shape} to {shape}")
@@ -168,7 +174,7 @@ class Tensor:
 
         The last keeps the axis's name unless `names` are given. It also keeps the blocks, so it must hold whole ones.
         """
-        at, sizes = self._position(axis), _sizes(sizes)
+        at, sizes = self._position(axis), as_sizes(sizes)
         if not sizes or math.prod(sizes) != self._shape[at]:
             raise ShapeError(f"cannot split the axis {self._axes[at]}, of size {self._shape[at]}, into {sizes}")
         added = len(sizes) - 1
@@ -178,14 +184,14 @@ class Tensor:
                 f"cannot split the axis {self._axes[at]} into {sizes}: {self.layout} stores it in blocks of {block}",
                 notes=["convert with .to(...) first"],
             )
-        new = (*self._unused_names(added), self._axes[at]) if names is None else _axis_names(names, len(sizes))
+        new = (*self._unused_names(added), self._axes[at]) if names is None else axis_names(names, len(sizes))
         order: list[Digit] = []
         for digit in orders.renumber(self._order, [old if old < at else old + added for old in range(self.ndim)]):
             if digit.axis == at + added and digit.modulus is None:
                 order += orders.plain_order(range(at, at + added))
             order.append(digit)
         shape = (*self._shape[:at], *sizes, *self._shape[at + 1 :])
-        axes = _axis_names((*self._axes[:at], *new, *self._axes[at + 1 :]), len(shape))
+        axes = axis_names((*self._axes[:at], *new, *self._axes[at + 1 :]), len(shape))
         return Tensor(self._data.reshape(_data_shape(shape, tuple(order))), shape, axes, tuple(order))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -232,10 +238,10 @@ class Tensor:
 def tensor(array: Any, axes: str | Sequence[str]) -> Tensor:
     """Names an array's axes, without a copy: `"nhwc"`, `"batch time"` or a list of names. Renames a Tensor's."""
     if isinstance(array, Tensor):
-        return Tensor(array._data, array._shape, _axis_names(axes, array.ndim), array._order)
+        return Tensor(array._data, array._shape, axis_names(axes, array.ndim), array._order)
     data = operands.as_array(array, "the first argument of tw.tensor").view()
     operands.element_type(data.dtype, "the array")
-    names = _axis_names(axes, data.ndim)
+    names = axis_names(axes, data.ndim)
     if torch_tensors.is_torch(array):
         torch_tensors.pin(array)
     return Tensor(data, data.shape, names, orders.order_of_strides(data.shape, data.strides, names))
@@ -249,7 +255,7 @@ def empty_like(like: Tensor | Array, dtype: Any = None, shape: Sequence[int] | N
     """A new, unfilled Tensor or array with the layout and axes of `like`, and by default its type and shape."""
     if not isinstance(like, Tensor):
         like = operands.as_array(like, "the argument of tw.empty_like")
-    sizes = like.shape if shape is None else _sizes(shape)
+    sizes = like.shape if shape is None else as_sizes(shape)
     if len(sizes) != like.ndim:
         raise ShapeError(f"empty_like keeps the layout, so it needs {like.ndim} sizes, and got {sizes}")
     element = operands.as_dtype(like.dtype if dtype is None else dtype)
@@ -357,7 +363,7 @@ def _integer(value: Any, what: str) -> int:
         raise TileTypeError(f"{what} must be an integer, and got {value!r}") from None
 
 
-def _sizes(shape: Any) -> tuple[int, ...]:
+def as_sizes(shape: Any) -> tuple[int, ...]:
     sizes = tuple([_integer(size, "a size") for size in (shape if np.iterable(shape) else [shape])])
     if any(size < 0 for size in sizes):
         raise ShapeError(f"sizes cannot be negative, and got {sizes}")
@@ -369,7 +375,7 @@ def _split_names(text: str) -> tuple[str, ...]:
 
 
 @remembered
-def _axis_names(axes: str | Sequence[str], rank: int) -> tuple[str, ...]:
+def axis_names(axes: str | Sequence[str], rank: int) -> tuple[str, ...]:
     names = None
     if isinstance(axes, str):
         names = _split_names(axes)

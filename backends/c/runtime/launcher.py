@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from weakref import WeakValueDictionary
 
-from tilewright.backends import cache as disk
 from tilewright.backends.c.machine import Target
 from tilewright.backends.c.program import Program
-from tilewright.backends.c.runtime import openmp
+from tilewright.backends.c.runtime import libraries, openmp
 from tilewright.backends.c.runtime.bridge import CompiledRunner, Entry, Runtime, SharedObject
-from tilewright.backends.c.runtime.temporary import unused_paths
-from tilewright.backends.c.runtime.toolchain import Recipe, debug_flags, find_compiler, is_debugging
+from tilewright.backends.c.runtime.libraries import Unit
+from tilewright.backends.c.runtime.toolchain import debug_flags
 from tilewright.backends.geometry import Runner
 from tilewright.dsl.diagnostics import BuildError
 from tilewright.dsl.types import DType
 
-_RUNTIME = "the runtime"
+_RUNTIME_FILES = ("runtime.h", "runtime.c", "python.c", "openmp.c", "replay.c")
+_LINE_COMMENT = re.compile(r"(?m)^ *// \d+: .*\n")
+_TASK_NAME = re.compile(r"\bparallel_line_\w+")
 
 _runtime: Runtime | None = None
 _locks: WeakValueDictionary[str, threading.RLock]  # by what is being loaded, so that threads build each thing once
@@ -36,23 +37,45 @@ def launch(
             'the C backend needs a POSIX system. The interpreter runs anywhere: pass backend="numpy", '
             "or set TILEWRIGHT_BACKEND=numpy"
         )
-    flags = target.flags
-    if "\n#line " in program.source:  # TILEWRIGHT_DEBUG asks for these lines
-        flags += debug_flags()
-    library = _kernel_library(program.source, flags, os.environ.get("CC"))
+    library = _kernel_library(program.source, target, os.environ.get("CC"))
+    return launch_library(library, program, geometry, tensor_count, scalar_types)
+
+
+def launch_library(
+    library: SharedObject, program: Program, geometry: Sequence[int], tensor_count: int, scalar_types: Sequence[DType]
+) -> Runner:
+    """The same for a program that is loaded already, as the runtime must be."""
     assert _runtime is not None
     return CompiledRunner(Entry(_runtime, library, program), geometry, tensor_count, scalar_types)
 
 
 def build_ahead(programs: Sequence[Program], target: Target) -> None:
     """Builds them side by side, so that `launch` finds them in the cache."""
-    header, compiler = runtime_source("runtime.h"), find_compiler()
-    _load([Recipe("a kernel", header + program.source, target.flags, compiler) for program in programs])
+    libraries.load([kernel_unit(program.source, target) for program in programs])
 
 
 def loaded_runtime() -> Runtime | None:
     """None until a kernel has been launched."""
     return _runtime
+
+
+def offer_runtime(load: Callable[[], SharedObject | None]) -> None:
+    """Takes the runtime from `load`, if the process has none yet."""
+    with _lock("runtime"):
+        if _runtime is None and (library := load()):
+            _start(library)
+
+
+def kernel_unit(source: str, target: Target) -> Unit:
+    header = runtime_source("runtime.h")
+    if "\n#line " in source:  # TILEWRIGHT_DEBUG asks for these lines
+        return Unit("a kernel", header + source, target.flags + debug_flags())
+    return Unit("a kernel", header + _without_lines(source), target.flags)
+
+
+def runtime_unit() -> Unit:
+    """Its threads outlive Python's objects, so it is never unloaded."""
+    return Unit("the runtime", "".join(map(runtime_source, _RUNTIME_FILES)), ("-pthread",), permanent=True)
 
 
 @cache
@@ -62,68 +85,30 @@ def runtime_source(name: str) -> str:
         return file.read()
 
 
+def _without_lines(source: str) -> str:
+    """The same C however the `.tile` source is commented and spaced, so that it is built once."""
+    tasks: dict[str, int] = {}
+    code = _LINE_COMMENT.sub("", source)
+    return _TASK_NAME.sub(lambda name: f"tw_task_{tasks.setdefault(name[0], len(tasks))}", code)
+
+
 @lru_cache(maxsize=512)
-def _kernel_library(source: str, flags: tuple[str, ...], _compiler_setting: str | None) -> SharedObject:
-    global _runtime
-    compiler = find_compiler()
-    kernel = Recipe("a kernel", runtime_source("runtime.h") + source, flags, compiler)
+def _kernel_library(source: str, target: Target, _compiler_setting: str | None) -> SharedObject:
+    kernel = kernel_unit(source, target)
     if _runtime is None:
-        with _lock(_RUNTIME):
+        with _lock("runtime"):
             if _runtime is None:
-                text = "".join(map(runtime_source, ["runtime.h", "runtime.c", "python.c", "openmp.c", "replay.c"]))
-                library, runtime = _load([kernel, Recipe(_RUNTIME, text, ("-pthread",), compiler)])
-                openmp.attach(runtime)
-                _runtime = Runtime(runtime)
+                library, runtime = libraries.load([kernel, runtime_unit()])
+                _start(runtime)
                 return library
-    with _lock(kernel.key):
-        return _load([kernel])[0]
+    with _lock(kernel.source):
+        return libraries.load([kernel])[0]
 
 
-def _load(recipes: Sequence[Recipe]) -> list[SharedObject]:
-    libraries = {}
-    for recipe in recipes:
-        if contents := disk.read(recipe.key, ".so"):
-            with suppress(BuildError):  # it was built for another system's C library
-                libraries[recipe] = _open(recipe, contents)
-    if missing := [recipe for recipe in recipes if recipe not in libraries]:
-        from tilewright.backends.c.runtime.run_compiler import build
-
-        for recipe, contents in zip(missing, build(missing)):
-            disk.write(recipe.key, contents, ".so")
-            libraries[recipe] = _open(recipe, contents)
-    return [libraries[recipe] for recipe in recipes]
-
-
-def _open(recipe: Recipe, contents: bytes) -> SharedObject:
-    """Loads a private copy. If another machine removed a mapped file from a network disk, this process would crash."""
-    permanent = recipe.what == _RUNTIME  # its threads outlive Python's objects
-    if _wants_symbols(recipe) and (cached := disk.find(recipe.key, ".so")):
-        with suppress(OSError):
-            return SharedObject(cached, permanent)
-    reasons = []
-    for path in unused_paths(".so"):
-        try:
-            disk.create_private_file(path, contents)
-            return SharedObject(path, permanent)
-        except OSError as error:
-            reasons.append(str(error))
-        finally:
-            with suppress(OSError):
-                os.remove(path)
-    # A container whose every folder is read-only can still run what its image has in the cache.
-    if cached := disk.find(recipe.key, ".so"):
-        with suppress(OSError):
-            return SharedObject(cached, permanent)
-    raise BuildError(
-        f"the C compiler `{recipe.compiler}` built {recipe.what}, but this process cannot load it. Check that CC "
-        "builds for this machine, and that TMPDIR is on a mount that allows running code",
-        notes=reasons,
-    )
-
-
-def _wants_symbols(recipe: Recipe) -> bool:
-    """Debuggers, profilers and sanitizers read them from a file that stays."""
-    return is_debugging() or any(word.startswith("-g") for word in recipe.compiler.command)
+def _start(library: SharedObject) -> None:
+    global _runtime
+    openmp.attach(library)
+    _runtime = Runtime(library)
 
 
 def _lock(name: str) -> threading.RLock:

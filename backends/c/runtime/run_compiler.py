@@ -16,11 +16,26 @@ from pathlib import Path
 
 from tilewright.backends import cache
 from tilewright.backends.c.runtime.temporary import unused_paths
-from tilewright.backends.c.runtime.toolchain import WAYS_OUT, Recipe
+from tilewright.backends.c.runtime.toolchain import WAYS_OUT, Compiler, Recipe
 from tilewright.dsl.diagnostics import BuildError
 
 PATIENCE_SECONDS = 1.0  # before a terminal is told why it is waiting
 _POLL_SECONDS = 0.002  # a hundredth of the quickest build
+_LEAST_PROGRAM = "#include <stdlib.h>\nint tw_probe(void) { return EXIT_SUCCESS; }\n"
+
+
+def builds_nothing(compiler: Compiler) -> bool:
+    """True of a stub, and of a compiler without the C library's headers."""
+    try:
+        with _Job(Recipe("a test", _LEAST_PROGRAM, (), compiler)) as job:
+            job.start()
+            job.finish()
+    except BuildError:
+        return True
+    except OSError as error:  # the temporary folder's fault, unless it is a signal handler's
+        if error.errno is None:
+            raise
+    return False
 
 
 def build(recipes: Sequence[Recipe]) -> list[bytes]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 import sys
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
@@ -31,9 +32,20 @@ WAYS_OUT = (
 )
 
 
+# macOS always has these programs in /usr/bin. Without its developer tools, they only offer to download those.
+_APPLE_STUBS = "/usr/bin"
+_APPLE_TOOLS = ("/var/db/xcode_select_link", "/Library/Developer/CommandLineTools", "/Applications/Xcode.app")
+_CLANG_IN_APPLE_TOOLS = ("usr/bin/clang", "Toolchains", "Contents/Developer/Toolchains")
+
+
+class NoCompiler(BuildError):
+    """Something must be built, and nothing can build it."""
+
+
 class Compiler(NamedTuple):
     command: tuple[str, ...]
     identity: str  # changes when the same command could give another library
+    cpu: str = ""  # describes this one, if what the command builds may suit no other
 
     @property
     def is_zig(self) -> bool:
@@ -61,11 +73,20 @@ class Recipe(NamedTuple):
         return [*self.compiler.command, *FLAGS, *flags, source, "-o", library, "-lm"]
 
     @property
-    def key(self) -> str:
-        """All that the library depends on."""
-        system = os.uname()
-        command = self.command("", "")
-        return "\0".join([system.sysname, system.machine, self.compiler.identity, *command, self.source])
+    def key(self) -> tuple[str, str]:
+        """All that the library depends on: what it is, and what built it."""
+        maker = "\0".join([self.compiler.identity, *self.command("", "")])
+        return _subject(self.source, self.flags, self.compiler.cpu), maker
+
+
+def usable_subjects(source: str, flags: tuple[str, ...]) -> list[str]:
+    """The first halves of the keys of all libraries of this source that this machine can run."""
+    return [_subject(source, flags, cpu) for cpu in ("", _describe_cpu())]
+
+
+def _subject(source: str, flags: tuple[str, ...], cpu: str) -> str:
+    system = os.uname()
+    return "\0".join([system.sysname, system.machine, cpu, *FLAGS, *flags, source])
 
 
 def is_debugging() -> bool:
@@ -78,17 +99,47 @@ def debug_flags() -> tuple[str, ...]:
     return (*flags, "-O0") if os.environ.get("TILEWRIGHT_DEBUG") == "2" else flags
 
 
-def find_compiler() -> Compiler:
-    """CC, which may hold arguments; or else one on the PATH; or else the one in the `ziglang` package."""
+def find_compiler(useless: Mapping[str, str] | None = None) -> Compiler:
+    """CC, which may hold arguments; or else one on the PATH; or else the one in the `ziglang` package.
+
+    `useless` says, by identity, why programs on the PATH have turned out to be no compilers.
+    """
     if setting := os.environ.get("CC", "").strip():
         return _from_setting(setting)
-    for name in _USUAL_NAMES:
-        if path := _which(name):
-            return _identify(path)
+    passed_over = []
+    for path in (path for name in _USUAL_NAMES for path in _on_path(name)):
+        compiler = _identify(path)
+        if _is_apple_stub(path):
+            passed_over.append(f"{path} is only a stub, until `xcode-select --install` brings the compiler")
+        elif useless and compiler.identity in useless:
+            passed_over.append(useless[compiler.identity])
+        else:
+            return compiler
     package = find_spec("ziglang")
     if package and package.origin:
         return Compiler((sys.executable, "-m", "ziglang", "cc"), _fingerprint(package.origin))
-    raise BuildError(f"no C compiler was found: CC is not set, and the PATH has no cc, gcc or clang. {WAYS_OUT}")
+    message = f"no C compiler was found: CC is not set, and the PATH has no working cc, gcc or clang. {WAYS_OUT}"
+    raise NoCompiler(message, notes=list(dict.fromkeys(passed_over)))
+
+
+def has_compiler() -> bool:
+    try:
+        find_compiler()
+    except NoCompiler:
+        return False
+    return True
+
+
+def is_from_path(compiler: Compiler) -> bool:
+    return not os.environ.get("CC", "").strip() and len(compiler.command) == 1
+
+
+def _is_apple_stub(path: str) -> bool:
+    """Running it would open a dialog, so this looks where `xcode-select` does."""
+    if sys.platform != "darwin" or os.path.dirname(os.path.realpath(path)) != _APPLE_STUBS:
+        return False
+    folders = filter(None, [os.environ.get("DEVELOPER_DIR"), *_APPLE_TOOLS])
+    return not any(os.path.exists(os.path.join(one, part)) for one in folders for part in _CLANG_IN_APPLE_TOOLS)
 
 
 def _from_setting(setting: str) -> Compiler:
@@ -98,7 +149,7 @@ def _from_setting(setting: str) -> Compiler:
         raise BuildError(f"CC is {setting!r}, which is not a command: {str(error).lower()}") from None
     path = _which(name)
     if not path:
-        raise BuildError(f"CC names the C compiler {name!r}, which was not found. {WAYS_OUT}")
+        raise NoCompiler(f"CC names the C compiler {name!r}, which was not found. {WAYS_OUT}")
     return _identify(path, *arguments)
 
 
@@ -107,9 +158,8 @@ def _identify(program: str, *arguments: str) -> Compiler:
     programs = (_which(word) for word in (program, *arguments) if not word.startswith("-"))
     identity = [_fingerprint(path) for path in programs if path]
     # Arguments and scripts have many ways to say "build for this CPU", and not all of them can be overruled.
-    if arguments or _is_script(program):
-        identity.append(_describe_cpu())
-    return Compiler((program, *arguments), " ".join(identity))
+    cpu = _describe_cpu() if arguments or _is_script(program) else ""
+    return Compiler((program, *arguments), " ".join(identity), cpu)
 
 
 def _is_script(path: str) -> bool:
@@ -134,8 +184,11 @@ def _fingerprint(path: str) -> str:
 
 def _which(name: str) -> str | None:
     """As `shutil.which`, whose import would slow every warm start."""
+    return next(_on_path(name), None)
+
+
+def _on_path(name: str) -> Iterator[str]:
     for folder in [""] if os.sep in name else os.get_exec_path():
         path = os.path.join(folder, name)
         if os.path.isfile(path) and os.access(path, os.X_OK):
-            return os.path.abspath(path)
-    return None
+            yield os.path.abspath(path)
