@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -89,14 +89,14 @@ def load_file(path: str | os.PathLike[str], lazy: bool = False) -> CheckedModule
     path = Path(path)
     if lazy and path.resolve().parent == LIBRARY:
         return _library_module(path.stem)
-    return _Loader(path.parent, None, lazy).load(_read(path), (path.stem,), remember=True)
+    return Loader(path.parent, None, lazy).load(_read(path), (path.stem,), remember=True)
 
 
 def load_text(
     text: str, name: str = "<string>", folder: Path | None = None, imports: Mapping[str, str] | None = None
 ) -> CheckedModule:
     """Imports are read from `imports` if it is given, else from `folder`, which defaults to the current one."""
-    return _Loader(folder or Path(), imports, False).load(Source(name, syntax.normalise(text)), ("",), remember=False)
+    return Loader(folder or Path(), imports, False).load(Source(name, syntax.normalise(text)), ("",), remember=False)
 
 
 def _read(path: Path) -> Source:
@@ -109,11 +109,14 @@ def _read(path: Path) -> Source:
 
 @cache
 def _library_module(name: str) -> CheckedModule:
-    return _Loader(LIBRARY, None, True).load(_read(LIBRARY / f"{name}.tile"), (name,), remember=True)
+    return Loader(LIBRARY, None, True).load(_read(LIBRARY / f"{name}.tile"), (name,), remember=True)
 
 
-class _Loader:
-    """One load. A file is known by its path from the first file's folder, as a tuple of names."""
+class Loader:
+    """One load. A file is known by its path from the first file's folder, as a tuple of names.
+
+    The language server replaces the public methods, so as to read unsaved files and to go on after an error.
+    """
 
     def __init__(self, folder: Path, texts: Mapping[str, str] | None, lazy: bool) -> None:
         self.folder = folder
@@ -125,6 +128,17 @@ class _Loader:
 
     def load(self, source: Source, path: tuple[str, ...], remember: bool) -> CheckedModule:
         module = CheckedModule(source, syntax.parse(source, remember))
+        errors = self.define_names(module, path)
+        if not self.lazy:
+            found, module.warnings = trials.check_module(module, module.facts)
+            errors += found
+        if errors:
+            errors[0].others = tuple(errors[1 : limits.REPORTED_ERRORS])
+            raise errors[0]
+        return module
+
+    def define_names(self, module: CheckedModule, path: tuple[str, ...]) -> list[TileError]:
+        """Gives an error for each name that is defined twice."""
         places: dict[str, Span] = {}
         errors: list[TileError] = []
 
@@ -137,21 +151,27 @@ class _Loader:
         self.loading.append(path)
         for node in module.tree:
             if node.kind == "import":
-                other = self._find(node.first, path, module)
-                for item in node.imported:
-                    define(item.alias or item.identifier, self._imported(other, node.first, item.identifier))
+                for name, definition in self.imported_names(node, path, module):
+                    define(name, definition)
             elif node.kind == "STRING":
                 module.doc = module.doc or node.value.strip()
             else:
                 define(node.identifier, _KINDS[node.kind](node, module))
         self.loading.pop()
-        if not self.lazy:
-            found, module.warnings = trials.check_module(module, module.facts)
-            errors += found
-        if errors:
-            errors[0].others = tuple(errors[1 : limits.REPORTED_ERRORS])
-            raise errors[0]
-        return module
+        return errors
+
+    def imported_names(
+        self, node: Node, importer: tuple[str, ...], module: CheckedModule
+    ) -> Iterator[tuple[Node, Definition]]:
+        other = self._find(node.first, importer, module)
+        for item in node.imported:
+            yield item.alias or item.identifier, self._imported(other, node.first, item.identifier)
+
+    def library_module(self, name: str) -> CheckedModule:
+        return _library_module(name)
+
+    def read(self, path: Path) -> Source:
+        return _read(path)
 
     def _find(self, written: Node, importer: tuple[str, ...], module: CheckedModule) -> CheckedModule:
         names = tuple(part.name for part in written)
@@ -160,7 +180,7 @@ class _Loader:
             if len(names) > 2 or names[-1] not in known:
                 notes = did_you_mean(names[-1], known) or [f"it has {', '.join(f'ops.{name}' for name in known)}"]
                 raise TileTypeError(f"the library has no {written.text}", written.span, notes=notes)
-            return _library_module(names[-1])
+            return self.library_module(names[-1])
         path = importer[:-1] + names
         if path in self.loading:
             cycle = " -> ".join(".".join(step) for step in (*self.loading[self.loading.index(path) :], path))
@@ -178,7 +198,7 @@ class _Loader:
         file = Path(*path[:-1], f"{path[-1]}.tile")
         try:
             if self.texts is None:
-                return _read(self.folder / file)
+                return self.read(self.folder / file)
             return Source(str(file), syntax.normalise(self.texts[".".join(path)]))
         except (OSError, KeyError) as error:
             missing = isinstance(error, FileNotFoundError | KeyError)

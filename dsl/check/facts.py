@@ -64,15 +64,16 @@ class Facts:
 
     def uses(self, definition: Span) -> list[Span]:
         """Every name in this file that has this definition, in the order of the source."""
-        found = [node.span for node, place in self._places.items() if place == definition]
+        found = [node.span for node, place in self.places.items() if place == definition]
         return sorted(found, key=lambda span: (span.line, span.column))
 
     @cached_property
-    def _places(self) -> dict[Node, Span]:
+    def places(self) -> dict[Node, Span]:
+        """For each name in this file, the place of the name that defines it."""
         return scopes.resolve(self._module)
 
     def _about(self, node: Node, trials: list[_Trial]) -> Fact | None:
-        fact = Fact(node.span, definition=self._places.get(node))
+        fact = Fact(node.span, definition=self.places.get(node))
         for trial in trials:
             if node in trial.meanings:
                 return _described(fact._replace(assumed=trial.assumed), trial.meanings[node])

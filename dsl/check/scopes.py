@@ -15,8 +15,9 @@ def resolve(module: Namespace) -> dict[Node, Span]:
     resolver = _Resolver(module)
     for node in module.tree:
         for item in node.imported if node.kind == "import" else ():
-            definition = module.definitions[(item.alias or item.identifier).name]
-            resolver.places |= {name: definition.span for name in item if name}
+            # In an editor, an import may have failed.
+            if definition := module.definitions.get((item.alias or item.identifier).name):
+                resolver.places |= {name: definition.span for name in item if name}
     for definition in module.own_definitions:
         resolver.definition(definition)
     return resolver.places
@@ -84,7 +85,7 @@ class _Resolver:
             self._call(node)
         elif node.kind == "attribute":
             self._visit(node.base)
-        else:
+        elif node.kind != "extreme":
             for child in node:
                 self._visit(child)
 

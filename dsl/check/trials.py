@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 from collections import deque
 from collections.abc import Hashable, Iterator
-from contextlib import suppress
+from typing import NamedTuple
 
 from tilewright.dsl import limits
 from tilewright.dsl.check import builtins, constants, entry, functions, names, shapes
@@ -30,10 +30,19 @@ _MOST_LAYOUT_SAMPLES = 256
 _USUAL_BLOCKS = range(2, 129)
 
 
+class Findings(NamedTuple):
+    """What is wrong with one definition, going by the trials so far."""
+
+    errors: list[TileError]
+    warnings: list[TileWarning]
+    trial: Context | None = None  # the one that has just ended
+    has_passed: bool = False  # whether any trial has
+
+
 def check_module(module: Namespace, facts: Facts) -> tuple[list[TileError], list[TileWarning]]:
     """Also leaves what it learns in `facts`."""
     own = module.own_definitions
-    errors = list(_recursion(own))
+    errors = list(recursion_errors(own))
     if errors or not own:
         return errors, []
     warnings: list[TileWarning] = []
@@ -48,11 +57,15 @@ def check_module(module: Namespace, facts: Facts) -> tuple[list[TileError], list
                 break
     except Exhausted as limit:
         errors.append(limit.error)
-    # A mistake in a callee is found again by each caller, and one in a name by each pass.
+    return distinct(errors), warnings
+
+
+def distinct(errors: list[TileError]) -> list[TileError]:
+    """One for each line. A mistake in a callee is found again by each caller, and one in a name by each pass."""
     unique: dict[Hashable, TileError] = {}
     for error in errors:
         unique.setdefault((error.span.source, error.span.line) if error.span else error, error)
-    return sorted(unique.values(), key=_line_in_module), warnings
+    return sorted(unique.values(), key=_line_in_module)
 
 
 def _line_in_module(error: TileError) -> int:
@@ -63,22 +76,55 @@ def _line_in_module(error: TileError) -> int:
 
 
 def _check_kernel(kernel: KernelDef, facts: Facts, warnings: list[TileWarning]) -> list[TileError]:
+    for found in _examine_kernel(kernel):
+        if found.trial and not found.trial.errors:
+            facts.keep(found.trial)
+            if not signature_of(kernel).type_variables:  # or they would hold only for the types that were guessed
+                warnings += found.warnings
+            break
+    return found.errors
+
+
+def examine(definition: Definition) -> Iterator[Findings]:
+    """What is known of one definition after each trial, so that an editor need not wait for the last."""
+    found = Findings([], [])
     try:
-        signature = signature_of(kernel)
+        if not isinstance(definition, KernelDef):
+            yield Findings(_check_other(definition, Checker(definition, guesses={})), [])
+            return
+        for found in _examine_kernel(definition):
+            yield found
+    except Exhausted as limit:
+        # Other guesses may pass a limit. That is an error for the calls that make them.
+        if not found.has_passed:
+            yield Findings([limit.error], [])
+
+
+def _examine_kernel(kernel: KernelDef) -> Iterator[Findings]:
+    try:
+        signature_of(kernel)
     except TileError as error:
-        return [error]
+        yield Findings([error], [])
+        return
     except (Undecided, Refused):
-        return []
+        yield Findings([], [])
+        return
     trials = _Trials(kernel)
+    name_errors = list(_name_errors(kernel))
     failures: list[list[TileError]] = []
+    warnings: dict[Span, TileWarning] = {}
+    has_passed = False
     for cx in trials:
-        if not cx.errors:
-            facts.keep(cx)
-            if not signature.type_variables:  # or they would hold only for the types that were guessed
-                warnings += cx.warnings()
-            return list(_name_errors(kernel))
-        failures.append(cx.errors)
-    return _certain_errors(failures, tried_all=not trials.pending) + list(_name_errors(kernel))
+        if cx.errors:
+            failures.append(cx.errors)
+        else:
+            has_passed = True
+            for warning in cx.warnings():
+                warnings.setdefault(warning.span.place, warning)
+        errors = [] if has_passed else _certain_errors(failures, tried_all=False)
+        yield Findings(errors + name_errors, list(warnings.values()), cx, has_passed)
+    if not has_passed:
+        yield Findings(_certain_errors(failures, tried_all=not trials.pending) + name_errors, [])
 
 
 def _check_other(definition: Definition, shared: Checker) -> list[TileError]:
@@ -172,12 +218,9 @@ def possible_warnings(module: Namespace) -> list[TileWarning]:
     """One for each place that gets a warning in any trial that passes."""
     found: dict[Span, TileWarning] = {}
     for kernel in module.own_definitions:
-        if isinstance(kernel, KernelDef):
-            # Other guesses may pass a limit. That is an error for the calls that make them.
-            with suppress(Exhausted):
-                for cx in _Trials(kernel):
-                    for warning in [] if cx.errors else cx.warnings():
-                        found.setdefault(warning.span.place, warning)
+        for findings in examine(kernel) if isinstance(kernel, KernelDef) else ():
+            for warning in findings.warnings:
+                found.setdefault(warning.span.place, warning)
     return list(found.values())
 
 
@@ -224,7 +267,7 @@ def _check_call(routine: Routine, node: Node) -> None:
         builtins.check_arguments(PRIMITIVES[name], node.arguments.children, node.span)
 
 
-def _recursion(definitions: list[Definition]) -> Iterator[TileError]:
+def recursion_errors(definitions: list[Definition]) -> Iterator[TileError]:
     """Calls that lead back to their caller, found by a depth-first search that needs no stack of Python's."""
 
     def calls(routine: Routine) -> Iterator[tuple[Routine, Node]]:

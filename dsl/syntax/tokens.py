@@ -12,10 +12,13 @@ from functools import lru_cache
 from typing import NamedTuple
 
 KEYWORDS = frozenset(
-    "and as assert break continue elif else for from if import in is not or pass require return while".split()  # noqa: SIM905
+    {"and", "as", "in", "is", "not", "or", "from", "import"}
+    | {"assert", "break", "elif", "else", "for", "if", "pass", "require", "return", "while"}
 )
-# These are keywords only before a name.
-SOFT_KEYWORDS = frozenset({"atomic", "const", "fn", "kernel", "layout", "mut", "parallel", "scratch", "unchecked"})
+# These are keywords only in some places, and are scanned as names.
+SOFT_KEYWORDS = frozenset(
+    {"atomic", "const", "continue", "fn", "kernel", "layout", "mut", "parallel", "scratch", "unchecked"}
+)
 CLOSERS = {"(": ")", "[": "]"}
 
 _TOKEN = re.compile(
@@ -99,6 +102,8 @@ def spaces(tokens: Sequence[Token]) -> list[bool]:
             is_wide = not _is_simple_slice(item)
             if at > inside.item_start:
                 spaced[at] = is_wide and tokens[at - 1].text != ":"
+            else:
+                spaced[at] = tokens[at - 1].text == ","
             if at + 1 < inside.item_start + len(item):
                 spaced[at + 1] = is_wide and tokens[at + 1].text != ":"
         elif token.text == ":":

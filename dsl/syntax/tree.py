@@ -117,6 +117,8 @@ class Node:
         lines = list(_lines(span.source.text)[span.line - 1 : span.end_line])
         lines[-1] = lines[-1][: span.end_column - 1]
         lines[0] = lines[0][span.column - 1 :]
+        if self.kind == "slice":  # whose colon, outside brackets, would be spaced as a type's
+            return one_line("[" + "\n".join(lines) + "]")[1:-1]
         return one_line("\n".join(lines))
 
     def walk(self) -> list[Node]:
