@@ -40,6 +40,7 @@ MAY_IMPORT = {
     "cli": ["dsl", "backends", "tensors", "calls", "editor", PUBLIC],
     "editor": ["dsl", "calls"],
     "torch": ["dsl", "backends", "tensors", "calls", "ops", PUBLIC],
+    "weights": [*IR, "backends.geometry", "tensors", "ops"],
     "ops": [PUBLIC],
 }
 # What a part must not import, though the table above would let it.
@@ -52,6 +53,7 @@ INDEPENDENT_FILES = ["backends.c.passes"]
 # Imports that are left out of the search for circles.
 BACK_EDGES = {
     (PUBLIC, "ops"),  # `tw.ops`, which is imported when it is first used
+    (PUBLIC, "weights"),  # likewise
 }
 
 
@@ -154,7 +156,7 @@ def test_the_public_names():
     layouts = "RowMajor ColMajor NCHW NHWC nChw8c nChw16c OIHW HWIO OIhw16i16o"
     errors = "TileError ParseError TileTypeError ShapeError LayoutError BoundsError RaceError AssertError BuildError"
     others = "TileWarning Kernel Layout Module Tensor backend call_on_arrays compare compile empty_like load ops tensor"
-    others += " from_storage use_prebuilt"
+    others += " from_storage use_prebuilt load_weights save_weights"
     assert dir(tw) == sorted(f"{layouts} {errors} {others} replayed tune get_num_threads set_num_threads".split())
     assert all(hasattr(tw, name) for name in dir(tw))
     assert [name for name in dir(tw.ops) if not name.startswith("_")] == sorted(tw.ops.__all__)

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from tilewright import ops
     from tilewright.calls.comparison import compare
     from tilewright.calls.tuning import tune
+    from tilewright.weights import load_weights, save_weights
 
 RowMajor = _BUILTIN["RowMajor"]
 ColMajor = _BUILTIN["ColMajor"]
@@ -80,10 +81,12 @@ __all__ = [
     "from_storage",
     "get_num_threads",
     "load",
+    "load_weights",
     "nChw8c",
     "nChw16c",
     "ops",
     "replayed",
+    "save_weights",
     "set_num_threads",
     "tensor",
     "tune",
@@ -108,6 +111,8 @@ def _import_on_use(name: str) -> Any:
         return importlib.import_module("tilewright.calls.comparison").compare
     if name == "tune":
         return importlib.import_module("tilewright.calls.tuning").tune
+    if name in ("load_weights", "save_weights"):
+        return getattr(importlib.import_module("tilewright.weights"), name)
     raise AttributeError(f"module 'tilewright' has no attribute {name!r}")
 
 
