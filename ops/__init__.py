@@ -14,6 +14,7 @@ from tilewright.ops._conv_grad import (
 )
 from tilewright.ops._conv_shapes import conv2d_shape, conv_transpose2d_shape
 from tilewright.ops._conv_transpose import conv_transpose1d, conv_transpose2d
+from tilewright.ops._dropout import dropout
 from tilewright.ops._elementwise import add, gelu, leaky_relu, mul, relu, sigmoid, silu, tanh
 from tilewright.ops._lookup import embedding
 from tilewright.ops._loss import cross_entropy
@@ -43,6 +44,7 @@ __all__ = [
     "conv_transpose2d_shape",
     "cross_entropy",
     "cumsum",
+    "dropout",
     "embedding",
     "gelu",
     "group_norm",

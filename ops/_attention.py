@@ -8,6 +8,7 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.ops._arguments import Library, Operand, Shape, memoised, op
+from tilewright.ops._dropout import probability, seed_of, seeded
 from tilewright.ops._layouts import keep_layout
 from tilewright.ops._views import broadcast, common_shape, ordered_like, positional, with_rank
 
@@ -16,6 +17,7 @@ _F32_ZERO, _F64_ZERO = np.float32(0), np.float64(0)
 _FEW_QUERIES = 4  # up to here, streaming the keys for each query beats a register tile that is mostly empty
 
 
+@seeded("dropout_p")
 @op("query", "key", "value", "attn_mask")
 def scaled_dot_product_attention(
     query: Any,
@@ -27,6 +29,7 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
     *,
+    seed: int | None = None,
     out: Any = None,
     backend: str | None = None,
 ) -> Any:
@@ -40,14 +43,14 @@ def scaled_dot_product_attention(
         key: `[..., S, D]`.
         value: `[..., S, E]`.
         attn_mask: broadcasts to `[..., L, S]`. Booleans say which keys take part; floats are added to the scores.
-        dropout_p: must be 0.
+        dropout_p: the weights after the softmax, of shape `[..., L, S]`, go through `dropout` with this `p`.
         is_causal: query `i` sees the keys up to `i`, counting both from the first. It combines with `attn_mask`.
         scale: by default `1 / sqrt(D)`.
         enable_gqa: lets `key` and `value` have fewer heads, on the third axis from the end. Each then serves a run of
             consecutive query heads.
+        seed: for that, as in `dropout`.
     """
-    if dropout_p != 0:
-        raise tw.TileTypeError(f"dropout_p must be 0, because ops are for inference, and got {dropout_p!r}")
+    dropout = (dropout_p if probability(dropout_p, "dropout_p") > 0 else None, seed_of(seed))
     key, value = ordered_like(key, query), ordered_like(value, query)
     shape, wanted = _shapes(query.shape, key.shape, value.shape, bool(enable_gqa))
     operands = [query, key, value]
@@ -63,9 +66,9 @@ def scaled_dot_product_attention(
     options: tuple[Any, ...]
     if shape[-2] <= _FEW_QUERIES and not is_causal:
         zero = _F64_ZERO if query.dtype.itemsize == 8 else _F32_ZERO
-        kernel, options = _KERNELS._few_queries, (mask, bias, scale, zero)
+        kernel, options = _KERNELS._few_queries, (mask, bias, scale, zero, *dropout)
     else:
-        kernel, options = _KERNELS.scaled_dot_product_attention, (mask, bias, bool(is_causal), scale)
+        kernel, options = _KERNELS.scaled_dot_product_attention, (mask, bias, bool(is_causal), scale, *dropout)
     like = with_rank(query, len(shape))
     return keep_layout(kernel, operands, options, out, backend, like=like, shape=shape, rank=3)
 

@@ -42,7 +42,7 @@ def _fuses_as(name: str) -> Callable[[F], F]:
 @op("input")
 def relu(input: Any, inplace: bool = False, *, out: Any = None, backend: str | None = None) -> Any:
     """`max(input, 0)`, of floats or integers. NaN stays NaN. Also serves as an `activation=`."""
-    return _map(_KERNELS.relu, (input,), (), _target(input, inplace, out), backend)
+    return _map(_KERNELS.relu, (input,), (), target_of(input, inplace, out), backend)
 
 
 @_fuses_as("leaky_relu")
@@ -55,7 +55,7 @@ def leaky_relu(
     As an `activation=` it has the default slope. For another, write a `fn` that calls `leaky_relu(v, slope)` from
     `ops.activations`.
     """
-    return _map(_KERNELS.leaky_relu, (input,), (negative_slope,), _target(input, inplace, out), backend)
+    return _map(_KERNELS.leaky_relu, (input,), (negative_slope,), target_of(input, inplace, out), backend)
 
 
 @_fuses_as("gelu")
@@ -76,7 +76,7 @@ def gelu(input: Any, approximate: str = "none", *, out: Any = None, backend: str
 @op("input")
 def silu(input: Any, inplace: bool = False, *, out: Any = None, backend: str | None = None) -> Any:
     """`input * sigmoid(input)`. Also serves as an `activation=`."""
-    return _map(_KERNELS.silu, (input,), (), _target(input, inplace, out), backend)
+    return _map(_KERNELS.silu, (input,), (), target_of(input, inplace, out), backend)
 
 
 @_fuses_as("logistic")
@@ -112,7 +112,7 @@ def mul(input: Any, other: Any, *, out: Any = None, backend: str | None = None) 
     return _arithmetic(input, other, None, out, backend)
 
 
-def _target(input: Operand, inplace: bool, out: Operand | None) -> Operand | None:
+def target_of(input: Operand, inplace: bool, out: Operand | None) -> Operand | None:
     if inplace and out is not None:
         raise tw.TileTypeError("inplace=True and out= both say where the result goes: pass one")
     return input if inplace else out

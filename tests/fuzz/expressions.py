@@ -219,6 +219,9 @@ class Expressions(Scope):
         if kind == "reduce" and depth and (over := self.more_axes(axes, 1)):
             a = self.covering("bool", axes | set(over), set(over), depth - 1)
             return Value(f"{self.pick('any', 'all')}({a.text}, {over[0].name})", "bool", a.axes - set(over), 1)
+        if kind == "leaf" and self.chance(0.3):
+            a = self.leaf(self.pick("f32", "f64"), axes)
+            return Value(f"{self.pick('isnan', 'isinf', 'isfinite')}({a.text})", "bool", a.axes, 1)
         if kind == "leaf":
             return self.leaf("bool", axes)
         type = self.pick(self.main, self.main, "i32", "i64", "f32", "u32")
@@ -238,17 +241,38 @@ class Expressions(Scope):
     def binary(self, type, axes, depth):
         a = self.expression(type, axes, depth)
         b = self.literal(type) if self.chance(0.2) else self.expression(type, axes, depth)
-        rare = ("/", "/", "//", "%", "fma") if type[0] == "f" else ("//", "%", "&", "|", "^", "<<", ">>")
+        rare = (
+            ("/", "/", "//", "%", "fma", "hypot", "copysign")
+            if type[0] == "f"
+            else ("//", "%", "&", "|", "^", "<<", ">>")
+        )
         operator = self.pick(*rare) if self.chance(0.25) else self.pick("+", "+", "-", "*", "*", "minimum", "maximum")
         bounds = {"+": a.bound + b.bound, "-": a.bound + b.bound, "*": a.bound * b.bound}
         if operator == "fma":
             return Value(f"fma({a.text}, {b.text}, {type}(0.1))", type, axes_of(a, b))
+        if operator == "hypot":
+            return Value(f"hypot({a.text}, {b.text})", type, axes_of(a, b))
+        if operator == "copysign":  # the sign of a zero or a NaN may be open
+            return Value(f"copysign({a.text}, where({b.text} < 0, -0.0, pi))", type, axes_of(a, b), a.bound)
         if operator.isalpha():
             return Value(f"{operator}({a.text}, {b.text})", type, axes_of(a, b), max(a.bound, b.bound))
         right = f"abs({b.text})" if operator == "/" else b.text
         return Value(f"({a.text} {operator} {right})", type, axes_of(a, b), bounds.get(operator, ANY))
 
+    def from_bits(self, type, axes, depth):
+        """The builtins that take integers of any width."""
+        name = self.pick("popcount", "randint", "rand")
+        integers = "i32", "u32", "i64", "u64"
+        operands = [self.expression(self.pick(*integers), axes, depth)]
+        if name != "popcount":
+            operands.insert(0, self.leaf(self.pick(*integers), self.pick(axes, frozenset())))
+        result = {"popcount": "i32", "randint": "u32", "rand": "f32"}[name]
+        text = f"{name}({', '.join(operand.text for operand in operands)})"
+        return self.cast(Value(text, result, axes_of(*operands)), type)
+
     def unary(self, type, axes, depth):
+        if self.chance(0.15):
+            return self.from_bits(type, axes, depth)
         if self.chance(0.4):
             value = self.expression(self.any_type(), axes, depth)
             if self.chance(0.3):
@@ -256,7 +280,9 @@ class Expressions(Scope):
                 value = Value(f"{narrow}({value.text})", "f32" if "f" in narrow else "i32", value.axes)
             return self.cast(value, type)
         a = self.expression(type, axes, depth)
-        name = self.pick("-", "abs", *(("floor", "ceil", "round", "sqrt") if type[0] == "f" else ("~",)))
+        name = self.pick(
+            "-", "abs", "sign", *(("floor", "ceil", "round", "trunc", "sqrt") if type[0] == "f" else ("~",))
+        )
         return Value(f"({name}({a.text}))", type, a.axes, ANY if name == "sqrt" else a.bound + 1)
 
     def choice(self, type, axes, depth):

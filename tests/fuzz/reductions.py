@@ -8,6 +8,12 @@ MOST_ELEMENTS = 600_000
 MOST_PAIRS = 4_000_000  # the interpreter may hold an element for each
 MOST_ATOMICS = 100_000
 
+# Of a positive value, of one between 0 and 1, or of a coordinate. None is negative, so that nothing cancels.
+_ROUNDED_MATH = [f"{name}({{unit}})" for name in ["tan", "asin", "acos", "sinh", "cosh", "atanh", "erfinv"]]
+_ROUNDED_MATH += [f"{name}({{v}})" for name in ["atan", "asinh", "cbrt", "erfc"]]
+_ROUNDED_MATH += ["acosh({v} + 1)", "log10({v} + 1)", "atan2({v}, 1 - {v})", "abs(lgamma(9 * {v} - 4))"]
+_ROUNDED_MATH += ["abs(randn(one, {at}))"]
+
 
 class Reductions(Outline):
     def draw_sizes(self):
@@ -75,8 +81,11 @@ class Reductions(Outline):
             over = [self.whole(size) for size in reduced]
             axes, x = tile_axes([*variables, *over]), self.name("v")
             self.line(f"{x} = {self.plain_input([*variables, *over], 'f32', 'positive').text}")
-            form = self.pick("sum", "scan", "softmax", "softmax", "norm")
-            if form == "sum":
+            form = self.pick("sum", "scan", "softmax", "softmax", "norm", "math", "math", "math")
+            if form == "math":
+                text = self.pick(*_ROUNDED_MATH).format(v=x, unit=f"{x} / ({x} + 1)", at=over[0].name)
+                text = f"{text} + sum({x}, {listed(over)}) * {x}" if self.chance(0.3) else f"{text} * {x}"
+            elif form == "sum":
                 axes, text = tile_axes(variables), f"sum({self.pick(x, f'{x} * {x}', f'log1p({x})')}, {listed(over)})"
             elif form == "scan":
                 text = f"cumsum({x}, {self.pick(*over).name})"

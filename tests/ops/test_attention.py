@@ -96,7 +96,7 @@ def test_heads_that_are_views_of_one_projection(queries, backend):
 @pytest.mark.parametrize(
     ("cause", "changes"),
     [
-        ("dropout_p", {"dropout_p": 0.1}),
+        ("dropout_p", {"dropout_p": 1.5}),
         ("size for D", {"key": rand(5, 9, 3)}),
         ("size for S", {"value": rand(5, 8, 3)}),
         ("enable_gqa=True", {"query": rand(10, 2, 24)}),
