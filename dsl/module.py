@@ -8,7 +8,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from tilewright.dsl import ir, limits, syntax
-from tilewright.dsl.check import checker, driver, trials
+from tilewright.dsl.check import checker, driver, trials, unused
 from tilewright.dsl.check.facts import Facts
 from tilewright.dsl.definitions import Constant, ConstantDef, Definition, FunctionDef, KernelDef, LayoutDef, Namespace
 from tilewright.dsl.diagnostics import (
@@ -22,6 +22,7 @@ from tilewright.dsl.diagnostics import (
     did_you_mean,
     warn_once,
 )
+from tilewright.dsl.overrides import override
 from tilewright.dsl.signature import Choice, Machine, Signature
 from tilewright.dsl.syntax import Node
 from tilewright.dsl.types import Layout
@@ -40,9 +41,14 @@ class CheckedKernel(KernelDef):
     def signature(self) -> Signature:
         return checker.signature_of(self)
 
+    @cached_property
+    def _unused(self) -> list[TileWarning]:
+        """For a lazy load, which has not looked. The library's own tests look at its kernels."""
+        return [] if self.module.in_library else unused.warnings(self)
+
     def specialise(self, choice: Choice) -> ir.Kernel:
         kernel, warnings = driver.specialise(self, choice)
-        warn_once(warnings, self.module.warned)
+        warn_once(self._unused + warnings, self.module.warned)
         return kernel
 
 
@@ -59,6 +65,8 @@ class CheckedModule(Namespace):
         super().__init__(source, tree)
         self.doc: str | None = None
         self.imports: dict[str, str] = {}  # the text of every imported file outside the library, by dotted path
+        self.constants: Mapping[str, Constant] = {}  # the values that the load put in the place of the text's
+        self.in_library = False
         self.facts = Facts(self)
         self.warnings: list[TileWarning] = []  # found at load; those of a generic kernel depend on the call
         self.warned: set[Span] = set()  # the places of the warnings that have been issued
@@ -84,19 +92,26 @@ class CheckedModule(Namespace):
         return names
 
 
-def load_file(path: str | os.PathLike[str], lazy: bool = False) -> CheckedModule:
+def load_file(
+    path: str | os.PathLike[str], lazy: bool = False, constants: Mapping[str, Constant] | None = None
+) -> CheckedModule:
     """With `lazy`, a kernel is checked only when it is specialised. An unreadable file is an OSError."""
     path = Path(path)
-    if lazy and path.resolve().parent == LIBRARY:
+    if lazy and not constants and path.resolve().parent == LIBRARY:
         return _library_module(path.stem)
-    return Loader(path.parent, None, lazy).load(_read(path), (path.stem,), remember=True)
+    return Loader(path.parent, None, lazy).load(_read(path), (path.stem,), remember=True, constants=constants)
 
 
 def load_text(
-    text: str, name: str = "<string>", folder: Path | None = None, imports: Mapping[str, str] | None = None
+    text: str,
+    name: str = "<string>",
+    folder: Path | None = None,
+    imports: Mapping[str, str] | None = None,
+    constants: Mapping[str, Constant] | None = None,
 ) -> CheckedModule:
     """Imports are read from `imports` if it is given, else from `folder`, which defaults to the current one."""
-    return Loader(folder or Path(), imports, False).load(Source(name, syntax.normalise(text)), ("",), remember=False)
+    source = Source(name, syntax.normalise(text))
+    return Loader(folder or Path(), imports, False).load(source, ("",), remember=False, constants=constants)
 
 
 def _read(path: Path) -> Source:
@@ -126,8 +141,12 @@ class Loader:
         self.loaded: dict[tuple[str, ...], CheckedModule] = {}
         self.loading: list[tuple[str, ...]] = []
 
-    def load(self, source: Source, path: tuple[str, ...], remember: bool) -> CheckedModule:
+    def load(
+        self, source: Source, path: tuple[str, ...], remember: bool, constants: Mapping[str, Constant] | None = None
+    ) -> CheckedModule:
         module = CheckedModule(source, syntax.parse(source, remember))
+        module.constants, module.in_library = constants or {}, self.in_library
+        override(module.tree, module.constants)
         errors = self.define_names(module, path)
         if not self.lazy:
             found, module.warnings = trials.check_module(module, module.facts)

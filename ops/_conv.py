@@ -13,7 +13,7 @@ import tilewright as tw
 from tilewright.ops import _winograd
 from tilewright.ops._arguments import Library, Shape, choice, memoised, op
 from tilewright.ops._layouts import Frame
-from tilewright.ops._views import check_shape
+from tilewright.ops._views import by_name, check_shape
 from tilewright.ops._windows import (
     Options,
     Windows,
@@ -43,6 +43,10 @@ class PackedConv2d:
     transformed: tuple[Any, ...]
     options: Options
     algorithm: str
+
+    @property
+    def __tile_tensor__(self) -> tw.Tensor:
+        return self.tensor
 
     @property
     def shape(self) -> Shape:
@@ -131,6 +135,9 @@ def _convolve(
     frame = Frame(input, rank)
     x = frame.image
     packed = weight if type(weight) is PackedConv2d else None
+    if packed is not None and packed.tensor.ndim == 5:
+        notes = ["pass the stack to a kernel of your own, and call conv2d(x, w[l]) there"]
+        raise tw.ShapeError(f"conv2d takes one weight, and got a stack of the shape {packed.shape}", notes=notes)
     weight = filters(weight, rank) if packed is None else packed.tensor
     options, windows, plan = _plan(rank, x.shape, weight.shape, *given)
     if packed is not None:
@@ -251,12 +258,24 @@ def prepack_conv2d(
     `conv2d` must be given the same options. Later changes to `weight` do not reach the copy. It pickles, and gives
     right results on any CPU. Where `"auto"` may use Winograd's algorithm it holds that form too, and is five times
     the size of `weight`.
+
+    Args:
+        weight: `[o, i, h, w]`, or a stack `[l, o, i, h, w]`. A stack is an argument for a kernel of your own, which
+            passes one layer on: `conv2d(x, w[l])`. That kernel sums directly, so a stack holds no other form.
     """
     options = _parse_options(2, stride, padding, dilation, groups)
     choice(algorithm, "algorithm", _ALGORITHMS)
-    weight = tw.tensor(filters(weight, 2), "oihw")
-    check_groups(weight.shape[0], options.groups, "output")
-    narrow_groups = options.groups > 1 and (weight.shape[1] == 1 or weight.shape[0] <= _FEW_FILTERS * options.groups)
+    is_stack = weight.ndim == 5
+    if is_stack:
+        weight = tw.tensor(by_name(weight, tuple("loihw"), "weight"), "loihw")
+    else:
+        weight = tw.tensor(filters(weight, 2), "oihw")
+    outputs, inputs = weight.shape[-4:-2]
+    check_groups(outputs, options.groups, "output")
+    narrow_groups = options.groups > 1 and (inputs == 1 or outputs <= _FEW_FILTERS * options.groups)
+    if is_stack:
+        pack = _KERNELS._pack_stack_across if narrow_groups else _KERNELS._pack_stack
+        return PackedConv2d(pack(weight, backend=backend), (), options, algorithm)
     pack = _KERNELS._pack_across if narrow_groups else _KERNELS._pack
     both = algorithm == "auto" and _winograd.suits(weight.dtype, weight.shape, options)
     transformed = _winograd.KERNELS._transform(weight, backend=backend) if both else ()

@@ -39,6 +39,10 @@ class PackedLinear:
     tensor: tw.Tensor
 
     @property
+    def __tile_tensor__(self) -> tw.Tensor:
+        return self.tensor
+
+    @property
     def shape(self) -> Shape:
         return self.tensor.shape
 
@@ -205,8 +209,11 @@ def prepack_linear(weight: Any, *, backend: str | None = None) -> PackedLinear:
     Later changes to `weight` do not reach the copy. It pickles, and gives right results on any CPU.
 
     Args:
-        weight: `[out_features, in_features]`.
+        weight: `[out_features, in_features]`, or a stack `[layers, out_features, in_features]`. A stack is an argument
+            for a kernel of your own, which passes one layer on: `linear(h, w[l])`.
     """
-    if weight.ndim != 2:
-        raise tw.ShapeError(f"weight must be [out_features, in_features], and got the shape {weight.shape}")
-    return PackedLinear(_KERNELS._pack(positional(weight, "weight"), backend=backend))
+    if weight.ndim not in (2, 3):
+        wanted = "[out_features, in_features], or a stack of such"
+        raise tw.ShapeError(f"weight must be {wanted}, and got the shape {weight.shape}")
+    pack = _KERNELS._pack if weight.ndim == 2 else _KERNELS._pack_stack
+    return PackedLinear(pack(positional(weight, "weight"), backend=backend))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from tilewright.dsl import layouts
 from tilewright.dsl.check import (
+    builtins,
     constants,
     functions,
     gradients,
@@ -15,6 +16,7 @@ from tilewright.dsl.check import (
     precision,
     signatures,
     sizes,
+    slices,
     views,
 )
 from tilewright.dsl.check.context import Context
@@ -36,13 +38,28 @@ def inline(
     if not isinstance(cx.frame.definition, KernelDef):
         raise TileTypeError(f"only a kernel can call the kernel {kernel.name}", span)
     if cx.in_parallel():
-        note = "call it before the `parallel`, on whole tensors; or make it a `fn`, which works on tiles"
+        note = "call it before the `parallel`, on tensors; or make it a `fn`, which works on tiles"
         raise TileTypeError(f"the kernel {kernel.name} cannot be called inside `parallel`", span, notes=[note])
     signature = cx.signature_of(kernel)
     defaults = {parameter.name: not parameter.required for parameter in signature.parameters}
+    variables = dict(signature.type_variables)
+    named_types = [one for one in arguments if one.kind == "keyword" and one.identifier.name in variables]
+    arguments = [one for one in arguments if one not in named_types]
     nodes = functions.match_arguments(kernel.name, defaults, arguments, span, signature.text)
-    given = {name: functions.held(cx, cx.evaluate(node)) for name, node in nodes.items()}
-    return _Call(cx, kernel, nodes, given, span).run(targets)
+    parameters = {parameter.name: parameter for parameter in signature.parameters}
+    given = {name: _argument(cx, parameters[name], node) for name, node in nodes.items()}
+    call = _Call(cx, kernel, nodes, given, span)
+    call.types = {one.identifier.name: builtins.element_type(cx, one.source) for one in named_types}
+    return call.run(targets)
+
+
+def _argument(cx: Context, parameter: Parameter, node: Node) -> Meaning:
+    """For a tensor that may have no dimensions, `x[l]` is a part even if it is one element."""
+    if parameter.kind == "tensor" and all(dimension.is_group for dimension in parameter.dims):
+        binding = cx.frame.find(node.base.name) if node.kind == "index" else None
+        if binding and isinstance(binding.meaning, TensorRef):
+            return slices.part(cx, cx.tensor(node.base), node)
+    return functions.held(cx, cx.evaluate(node))
 
 
 def run_body(cx: Context, kernel: KernelDef) -> None:
@@ -79,6 +96,7 @@ class _Call:
         self.nodes, self.given = nodes, given
         self.places = {name: cx.span(node) for name, node in self.nodes.items()}
         self.groups: dict[str, tuple[str, list[Value]]] = {}  # the first argument with each `*B`, and its sizes there
+        self.types: dict[str, DType] = {}  # the type variables that the call names
         self.results: list[TensorRef] = []
         self.tensors: dict[str, TensorRef] = {}
         self.caller_sizes = cx.frame.sizes
@@ -157,7 +175,10 @@ class _Call:
     def _bind_types(self, present: Sequence[Parameter], targets: Sequence[TensorRef | None]) -> None:
         found = self._types_of_tensors(present)
         for variable, kind in self.signature.type_variables:
-            dtype = found.get(variable) or self._open_type(variable, signatures.TYPE_CLASSES[kind], targets)
+            allowed = signatures.TYPE_CLASSES[kind]
+            dtype = self.types.get(variable) or found.get(variable) or self._open_type(variable, allowed, targets)
+            if dtype not in allowed:
+                raise TileTypeError(f"{self.kernel.name}'s type {variable}: {kind} cannot be {dtype}", self.span)
             self.cx.bind(variable, dtype, "a type variable")
 
     def _types_of_tensors(self, present: Sequence[Parameter]) -> dict[str, DType]:
@@ -165,7 +186,7 @@ class _Call:
         classes = dict(self.signature.type_variables)
         fixed_by: dict[str, str] = {}  # the first tensor of each type variable
         for parameter in present:
-            name, declared = parameter.name, parameter.dtype
+            name, declared = parameter.name, self.types.get(str(parameter.dtype), parameter.dtype)
             dtype = self.tensors[name].dtype
             if not isinstance(declared, str):
                 if dtype is not declared:
@@ -194,7 +215,8 @@ class _Call:
             if dtype in allowed:
                 return dtype
         if any(output.dtype == variable for output in outputs):
-            raise TileTypeError(f"nothing in this call fixes the type {variable}", self.span, notes=[self.usage])
+            notes = [self.usage, f"name it in the call: {variable}={allowed[0]}"]
+            raise TileTypeError(f"nothing in this call fixes the type {variable}", self.span, notes=notes)
         return allowed[0]
 
     def _bind_layout_variables(self, present: Sequence[Parameter]) -> None:

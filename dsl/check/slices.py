@@ -46,11 +46,13 @@ def part(cx: Context, ref: TensorRef, node: Node) -> TensorRef:
 
 def _index(cx: Context, ref: TensorRef, dim: int, index: Node, node: Node) -> Cut:
     value, size, span = cx.value(index), ref.sizes[dim], cx.span(index)
-    if value.axes and not has_slice(node):
+    if value.axes and is_part(ref, node) and not has_slice(node):
         raise memory.wrong_count(cx, ref, node)
     if value.axes:
         note = "to load or store a tile, use an axis in place of each slice: c = axis(start, stop), then x[r, c]"
-        raise TileTypeError(f"beside a slice, an index is a scalar, and this is {describe(value)}", span, notes=[note])
+        raise TileTypeError(
+            f"in a part of a tensor, an index is a scalar, and this is {describe(value)}", span, notes=[note]
+        )
     start = _scalar(cx, value, "an index")
     stop = numbers.apply(cx, "add", [start, constant(1, DType.i64, span)], span)
     tests = [_compare(cx, "le", constant(0, DType.i64, span), start), _compare(cx, "lt", start, size)]

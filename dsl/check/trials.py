@@ -12,7 +12,7 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from tilewright.dsl import limits
-from tilewright.dsl.check import builtins, constants, entry, functions, names, shapes
+from tilewright.dsl.check import builtins, constants, entry, functions, names, shapes, unused
 from tilewright.dsl.check.checker import Checker, signature_of
 from tilewright.dsl.check.context import Context, Exhausted, Refused
 from tilewright.dsl.check.facts import Facts
@@ -53,6 +53,8 @@ def check_module(module: Namespace, facts: Facts) -> tuple[list[TileError], list
                 errors += _check_kernel(definition, facts, warnings)
             else:
                 errors += _check_other(definition, shared)
+            if isinstance(definition, Routine):
+                warnings += unused.warnings(definition)
             if len(errors) >= _MOST_ERRORS:
                 break
     except Exhausted as limit:
@@ -88,12 +90,13 @@ def _check_kernel(kernel: KernelDef, facts: Facts, warnings: list[TileWarning]) 
 def examine(definition: Definition) -> Iterator[Findings]:
     """What is known of one definition after each trial, so that an editor need not wait for the last."""
     found = Findings([], [])
+    always = unused.warnings(definition) if isinstance(definition, Routine) else []
     try:
         if not isinstance(definition, KernelDef):
-            yield Findings(_check_other(definition, Checker(definition, guesses={})), [])
+            yield Findings(_check_other(definition, Checker(definition, guesses={})), always)
             return
         for found in _examine_kernel(definition):
-            yield found
+            yield found._replace(warnings=always + found.warnings)
     except Exhausted as limit:
         # Other guesses may pass a limit. That is an error for the calls that make them.
         if not found.has_passed:
@@ -217,8 +220,8 @@ def _shares_a_line(error: TileError, others: list[TileError]) -> bool:
 def possible_warnings(module: Namespace) -> list[TileWarning]:
     """One for each place that gets a warning in any trial that passes."""
     found: dict[Span, TileWarning] = {}
-    for kernel in module.own_definitions:
-        for findings in examine(kernel) if isinstance(kernel, KernelDef) else ():
+    for definition in module.own_definitions:
+        for findings in examine(definition) if isinstance(definition, Routine) else ():
             for warning in findings.warnings:
                 found.setdefault(warning.span.place, warning)
     return list(found.values())

@@ -35,6 +35,7 @@ FIELDS = {
     "assign": ("target", "source", "condition"),
     "update": ("target", "operator", "source", "condition"),
     "atomic": ("target", "operator", "source", "condition"),
+    "extreme": ("identifier",),
     "declare": ("target", "type", "source"),
     "scratch": ("target", "type"),
     "require": ("condition", "message"),
@@ -48,6 +49,7 @@ FIELDS = {
     "call": ("callee", "arguments"),
     "keyword": ("identifier", "source"),
     "index": ("base", "indices"),
+    "slice": ("start", "stop"),
     "attribute": ("base", "identifier"),
     "table": ("items",),
 }

@@ -33,12 +33,17 @@ kernel f{generics}(x: {type}[N], low: f32[N], n: i64[N], pixel: u8[N], eps: f32)
 """
 
 
+def roundings(found):
+    """The programs here leave things unused, which is another kind of warning."""
+    return [warning for warning in found if " is f32" in warning.message]
+
+
 def subjects(body, generic=False):
     """What the warnings about `f` say is f32. Statements are separated by semicolons."""
     header = HEADER.format(generics="[T: float]" if generic else "", type="T" if generic else "f64")
     module = load_text(header + "".join(f"    {line}\n" for line in body.split("; ")))
     found = module.possible_warnings() if generic else module.warnings
-    return [warning.message.partition(" is f32")[0] for warning in found if warning.labels[1].span.line > 16]
+    return [warning.message.partition(" is f32")[0] for warning in roundings(found) if warning.labels[1].span.line > 16]
 
 
 @pytest.mark.parametrize(
@@ -152,6 +157,7 @@ def random_expression(rng, names, depth):
     return rng.choice(forms).format(a, b)
 
 
+@pytest.mark.filterwarnings("ignore:this value of a is never used")
 def test_without_a_warning_a_result_has_the_precision_of_f64():
     rng = random.Random(0)
     data = {"x": np.array([0.3, 1.7, 2.9]), "n": np.array([7, 11, 13]), "pixel": np.array([3, 77, 255], np.uint8)}
@@ -160,7 +166,7 @@ def test_without_a_warning_a_result_has_the_precision_of_f64():
         first, last = random_expression(rng, [], 1), random_expression(rng, ["a"] * 4, 2)
         lines = ["i = axis(N)", f"a = {first}", f"y[i] = {last}"]
         source = "kernel f(x: f64[N], n: i64[N], pixel: u8[N]) -> (y: f64[N]):\n    " + "\n    ".join(lines)
-        if load_text(source).warnings:
+        if roundings(load_text(source).warnings):
             continue
         silent += 1
         scope = vars(np) | {name: array.astype(np.float64) for name, array in data.items()}

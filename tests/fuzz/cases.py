@@ -21,6 +21,7 @@ class Argument(NamedTuple):
     order: tuple = ()  # (axis, divisor, modulus) for each digit, outermost first; none for row-major
     steps: tuple = ()  # for each digit: 1 is dense, 2 leaves gaps, -1 runs backwards and 0 broadcasts
     axes: str = ""  # a letter for each, where an op goes by names
+    is_scalar: bool = False  # an output that is declared without a shape
 
     @property
     def is_input(self):
@@ -41,7 +42,8 @@ class Case(NamedTuple):
     @property
     def source(self):
         def declared(one):
-            return f"{'mut ' * (one.role == 'mut')}{one.name}: {one.dtype}[{', '.join(one.shape)}], "
+            shape = "" if one.is_scalar else f"[{', '.join(one.shape)}]"
+            return f"{'mut ' * (one.role == 'mut')}{one.name}: {one.dtype}{shape}, "
 
         parameters = "".join(declared(one) for one in self.arguments if one.is_input)
         outputs = "".join(declared(one) for one in self.arguments if not one.is_input)

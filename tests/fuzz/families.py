@@ -4,6 +4,7 @@ from random import Random
 
 from fuzz.images import Images
 from fuzz.library import Library
+from fuzz.parts import Embedding, Forms
 from fuzz.products import Products
 from fuzz.races import Races
 from fuzz.reductions import Reductions
@@ -11,6 +12,14 @@ from fuzz.statements import Statements
 from fuzz.stores import Stores
 
 RANDOM_SCHEDULES = 0.4  # their share of the programs
+
+
+def _through_parts(dice):
+    """A case of another family, on parts of larger tensors."""
+    family = choose(dice.random.random(), [name for name in FAMILIES if name != "parts" and not name.startswith("ops")])
+    _, generator, write = FAMILIES[family]
+    return dice.embedded(write(generator(dice.random)))
+
 
 # Each one's share of the programs, its generator, and the method that writes a case.
 FAMILIES = {
@@ -27,6 +36,8 @@ FAMILIES = {
     "lookups": (5, Images, Images.lookups),
     "recurrences": (4, Images, Images.recurrences),
     "races": (12, Races, Races.kernel),
+    "parts": (10, Embedding, _through_parts),
+    "forms": (8, Forms, Forms.kernel),
     "ops.conv": (8, Library, Library.forward),
     "ops.winograd": (1, Library, Library.winograd),
     "ops.backward": (4, Library, Library.backward),

@@ -7,8 +7,10 @@ import keyword
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tilewright.calls import scalars
 from tilewright.dsl.diagnostics import TileTypeError, did_you_mean
 from tilewright.dsl.signature import Parameter, Signature
+from tilewright.tensors.packed import unpacked
 
 OPTIONS = ("out", "backend")  # which every call takes, by keyword
 
@@ -41,10 +43,11 @@ def by_name(signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
         hint = ["outputs are returned, or written to out="] if signature.outputs else []
         raise _error(signature, f"takes {count}, and got {len(args)}", hint)
     spellings = {python_name(one): one.name for one in signature.parameters} | {name: name for name in names}
+    keywords = *OPTIONS, *dict(signature.type_variables)
     values = dict(zip(names, args))
     for given, value in kwargs.items():
         if given not in spellings:
-            raise _error(signature, f"has no parameter {given}", did_you_mean(given, [*names, *OPTIONS]))
+            raise _error(signature, f"has no parameter {given}", did_you_mean(given, [*names, *keywords]))
         if spellings[given] in values:
             raise _error(signature, f"got two values for {spellings[given]}")
         values[spellings[given]] = value
@@ -57,6 +60,12 @@ def in_order(signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any
         return [*args, *map(default_of, signature.parameters[len(args) :])]
     values = by_name(signature, args, kwargs)
     return [values.get(one.name, default_of(one)) for one in signature.parameters]
+
+
+def as_taken(signature: Signature, values: Sequence[Any]) -> list[Any]:
+    """Each prepacked weight as a tensor, and each 0-d array that is given for a scalar as a number."""
+    pairs = zip(signature.parameters, values)
+    return [unpacked(value) if one.kind == "tensor" else scalars.unwrapped(value, one) for one, value in pairs]
 
 
 def check_complete(signature: Signature, values: Sequence[Any]) -> None:

@@ -133,7 +133,7 @@ def choose(
         signature,
         kernel,
         inputs,
-        [value.axes for _, value in tensors if isinstance(value, Tensor)],
+        [value.axes for _, value in tensors if type(value) is Tensor],
         groups,
         {one.name: dtype_of(one) for one, _ in given if one.kind == "scalar"},
         dict(zip(kernel.scalars, numbers.values())),
@@ -185,7 +185,7 @@ def _bind_types(
             raise TileTypeError(
                 f"no argument of {signature.name} says which type {output.dtype} is",
                 output.span,
-                notes=["pass out= with the element type that you want"],
+                notes=[f"name it, as in {output.dtype}=np.float32, or pass out= with the element type that you want"],
             )
     return {name: found[name][0] if name in found else scalars.natural_type(0, bounds[name]) for name in bounds}
 

@@ -69,6 +69,7 @@ def _run(
     written: dict[str, Tensor | Array] = {}
     names: list[str] = []
     if isinstance(kernel, Kernel):
+        kernel = kernel._typed(kwargs := dict(kwargs))
         args, kwargs = in_order(kernel._signature, args, kwargs), {}
         names = [one.name for one in kernel._signature.outputs]
         for at, one in enumerate(kernel._signature.parameters):

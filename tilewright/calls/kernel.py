@@ -12,8 +12,8 @@ import numpy as np
 
 from tilewright.backends import sizes
 from tilewright.backends.symbols import Untraceable
-from tilewright.calls import binding, overlap, replaying, settings
-from tilewright.calls.arguments import check_complete, destinations, in_order, python_signature
+from tilewright.calls import binding, overlap, replaying, settings, typed
+from tilewright.calls.arguments import as_taken, check_complete, destinations, in_order, python_signature
 from tilewright.calls.plan import Plan, as_returned
 from tilewright.calls.plan_keys import plan_key, with_floats
 from tilewright.dsl import ir
@@ -45,7 +45,7 @@ class Template(Protocol):
 
 
 class Kernel:
-    """A kernel as a function. Besides its own parameters, a call takes `out=` and `backend=`."""
+    """A kernel as a function. Besides its own parameters, a call takes `out=`, `backend=` and type variables."""
 
     def __init__(
         self,
@@ -66,6 +66,7 @@ class Kernel:
             one.name: at for at, one in enumerate(self._signature.parameters) if one.kind == "tensor"
         }
         self._plans: dict[Hashable, Plan] = {}
+        self._by_types: dict[typed.Types, Kernel] = {}
         self._call = replaying.Recorder(self._call_by_plan, self._bind_and_call).entry()
         self.__name__ = self.__qualname__ = name
         self.__doc__ = "\n\n".join(filter(None, [self._signature.text, self._signature.doc]))
@@ -107,10 +108,23 @@ class Kernel:
     def __repr__(self) -> str:
         return f"<kernel {self._signature.text}>"
 
+    def _typed(self, kwargs: dict[str, Any]) -> Kernel:
+        """The kernel that has the type variables among these keywords fixed. It takes them out of `kwargs`."""
+        types = typed.take_types(self._signature, kwargs) if kwargs else ()
+        if types and types not in self._by_types:
+            found_again = Kernel._typed_as, (self, types)
+            self._by_types[types] = Kernel(typed.TypedTemplate(self._template, types), self.__name__, found_again)
+        return self._by_types[types] if types else self
+
+    def _typed_as(self, types: typed.Types) -> Kernel:
+        return self._typed({name: dtype.name for name, dtype in types})
+
     def _planned(self, args: Sequence[Any], kwargs: dict[str, Any], backend: str) -> tuple[Plan, list[Any], list[Any]]:
         """A plan for a call that is not made, with its arguments and its destinations."""
+        if (kernel := self._typed(kwargs)) is not self:
+            return kernel._planned(args, kwargs, backend)
         out = kwargs.pop("out", None)
-        arguments = in_order(self._signature, args, kwargs)
+        arguments = as_taken(self._signature, in_order(self._signature, args, kwargs))
         check_complete(self._signature, arguments)
         views = self._views([*arguments, *destinations(self._signature, out)])
         natives = [_native(view) for view in views]
@@ -123,7 +137,8 @@ class Kernel:
 
     def _forget_plans(self) -> None:
         """Later calls ask the backend again how to run this kernel."""
-        self._plans.clear()
+        for kernel in (self, *self._by_types.values()):
+            kernel._plans.clear()
         replaying.forget_all()
 
     def _views(self, values: Sequence[Any]) -> list[Any]:
@@ -162,8 +177,10 @@ class Kernel:
         return self._bind_and_call(None, args, kwargs)
 
     def _bind_and_call(self, trace: Trace | None, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if (kernel := self._typed(kwargs)) is not self:
+            return kernel._bind_and_call(trace, args, kwargs)
         out, backend = kwargs.pop("out", None), kwargs.pop("backend", None)
-        arguments = in_order(self._signature, args, kwargs)
+        arguments = as_taken(self._signature, in_order(self._signature, args, kwargs))
         key = plan_key(self._signature, arguments, out, backend)
         plan = None
         with suppress(TypeError):  # a stand-in, a symbol or a bad argument

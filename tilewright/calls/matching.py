@@ -13,6 +13,7 @@ from tilewright.dsl.diagnostics import LayoutError, ShapeError
 from tilewright.dsl.signature import Parameter
 from tilewright.tensors import layouts, orders
 from tilewright.tensors.orders import Order
+from tilewright.tensors.packed import Unnamed
 from tilewright.tensors.tensor import Tensor, strands_of
 
 
@@ -77,7 +78,7 @@ def layout_axes(parameter: Parameter) -> tuple[str, ...] | None:
 
 
 def binds_by_name(parameter: Parameter, value: Tensor | Array) -> bool:
-    if not isinstance(value, Tensor):
+    if not isinstance(value, Tensor) or isinstance(value, Unnamed):
         return False
     capitals = {name.upper() for name in value.axes}
     sizes = [dim.name or "" for dim in parameter.dims]
@@ -127,7 +128,8 @@ def match(parameter: Parameter, arranged: Tensor | Array) -> Match:
         return Match(parameter, geometry, None, None)
     stored = arranged._order if arranged.ndim == len(parameter.dims) else None
     name = arranged.layout.name if stored and arranged.axes == parameter.layout_axes else ""
-    return Match(parameter, geometry, tuple(arranged.axes[part] for part in slices), stored, name)
+    names = None if isinstance(arranged, Unnamed) else tuple(arranged.axes[part] for part in slices)
+    return Match(parameter, geometry, names, stored, name)
 
 
 def check_layout(given: Match, wanted: types.Layout) -> None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import marshal
 import os
+from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ import numpy as np
 
 from tilewright.backends import cache
 from tilewright.calls import settings
+from tilewright.calls.constants import plain_constants
 from tilewright.calls.identity import identity_of
 from tilewright.calls.kernel import Kernel
 from tilewright.dsl import ir, syntax
@@ -24,20 +27,23 @@ from tilewright.tensors.layouts import Layout
 syntax.use_cache(cache.read, cache.write)
 
 
-def load(path: str | os.PathLike[str], *, lazy: bool = False) -> Module:
-    """Parses and checks a `.tile` file. With `lazy`, each kernel is checked at its first call instead."""
+def load(path: str | os.PathLike[str], *, lazy: bool = False, constants: Mapping[str, Any] | None = None) -> Module:
+    """Parses and checks a `.tile` file. With `lazy`, each kernel is checked at its first call instead.
+
+    `constants` gives other values to the file's top-level constants, as if its text had them.
+    """
     if isinstance(path, str) and "\n" in path:
         raise TileTypeError("tw.load takes the path of a file", notes=["for source in a string, use tw.compile"])
-    checked = load_file(path, lazy)
+    checked = load_file(path, lazy, plain_constants(constants))
     checked.warn()
     return Module(checked)
 
 
-def compile(source: str, name: str = "<string>") -> Module:
+def compile(source: str, name: str = "<string>", *, constants: Mapping[str, Any] | None = None) -> Module:
     """Parses and checks source text. Errors call it `name`, and its imports are looked for in the current folder."""
     if not isinstance(source, str) or ("\n" not in source and source.endswith(".tile") and " " not in source):
         raise TileTypeError(f"tw.compile takes source text, and got {source!r:.80}", notes=["for a file, use tw.load"])
-    checked = load_text(source, name)
+    checked = load_text(source, name, constants=plain_constants(constants))
     checked.warn()
     return Module(checked)
 
@@ -87,9 +93,11 @@ class Module:
 
     def __reduce__(self) -> tuple[Any, ...]:
         name, text = self.__checked.source
+        # As bytes, which a cache tells apart though 1 == 1.0. Version 2 does not depend on which objects are shared.
+        constants = marshal.dumps(self.__checked.constants, 2)
         if name.endswith(".tile") and Path(name).resolve().parent == LIBRARY:
-            return _from_library, (Path(name).name,)
-        return _from_source, (name, text, tuple(self.__checked.imports.items()))
+            return _from_library, (Path(name).name, constants)
+        return _from_source, (name, text, tuple(self.__checked.imports.items()), constants)
 
     def __repr__(self) -> str:
         return f"<tile module {self.__checked.source.name}: {', '.join(self.__checked.names)}>"
@@ -102,13 +110,13 @@ def checked_module(module: Module) -> CheckedModule:
 
 # A worker is sent the same kernel with every task, and should check and plan it once.
 @lru_cache(maxsize=64)
-def _from_source(name: str, text: str, imports: tuple[tuple[str, str], ...]) -> Module:
-    return Module(load_text(text, name, imports=dict(imports)))
+def _from_source(name: str, text: str, imports: tuple[tuple[str, str], ...], constants: bytes) -> Module:
+    return Module(load_text(text, name, imports=dict(imports), constants=marshal.loads(constants)))
 
 
 @lru_cache(maxsize=64)
-def _from_library(file: str) -> Module:
-    return load(LIBRARY / file, lazy=True)
+def _from_library(file: str, constants: bytes) -> Module:
+    return load(LIBRARY / file, lazy=True, constants=marshal.loads(constants))
 
 
 class _WrittenTemplate:

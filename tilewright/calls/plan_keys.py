@@ -38,7 +38,8 @@ def _describe(value: Any) -> object:
     if type(value) is np.ndarray:
         return value.dtype, value.shape, value.strides, value.flags.aligned
     if isinstance(value, Tensor):
-        return _describe(value._data), value._shape, value._axes, value._order, value._layout and value._layout.name
+        layout_name = value._layout and value._layout.name
+        return type(value), _describe(value._data), value._shape, value._axes, value._order, layout_name
     if isinstance(value, tuple | list):
         return tuple, *map(_describe, value)
     return value if isinstance(value, StandIn) else type(value)

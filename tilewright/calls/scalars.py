@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.backends import numbers
-from tilewright.backends.symbols import as_float, as_int
+from tilewright.backends.symbols import Untraceable, as_float, as_int
 from tilewright.dsl.definitions import FunctionDef
 from tilewright.dsl.diagnostics import TileTypeError, did_you_mean
 from tilewright.dsl.ir import Number
@@ -16,12 +16,27 @@ from tilewright.dsl.primitives import PRIMITIVES
 from tilewright.dsl.signature import Parameter
 from tilewright.dsl.types import DType
 from tilewright.tensors import operands
+from tilewright.tensors.stand_ins import StandIn
+from tilewright.tensors.tensor import Tensor
 
 _WANTED = {"b": "True or False", "f": "a number", "i": "an integer", "u": "an integer"}  # by DType.kind
 
 
 def is_float(value: object) -> bool:
     return isinstance(value, float | np.floating) or (isinstance(value, np.generic) and value.dtype.name == "bfloat16")
+
+
+def unwrapped(value: Any, parameter: Parameter) -> Any:
+    """The number in a 0-d array or tensor. Any other value is left as it is."""
+    if isinstance(value, int | float | np.generic) or getattr(value, "ndim", None) != 0 or parameter.kind == "fn":
+        return value
+    if isinstance(value, StandIn):  # a recording cannot read elements
+        raise Untraceable
+    if getattr(value, "requires_grad", False):
+        notes = [f"pass {parameter.name}.item(); for a gradient to follow it, declare it as a tensor: T[]"]
+        raise TileTypeError(f"{parameter.name} is a scalar, and got a tensor that requires grad", notes=notes)
+    array = np.asarray(value) if isinstance(value, Tensor) else operands.as_array(value, parameter.name)
+    return array[()]
 
 
 def natural_type(value: object, bound: str) -> DType:
