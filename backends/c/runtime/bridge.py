@@ -110,10 +110,10 @@ class Entry:
         self.address = _address(library.function("tw_kernel", "void (*)(void)"))
         self.printer = partial(_print, program.prints)
         self._library = library
-        self._program = program
+        self.program = program
 
     def raise_error(self, status: int) -> NoReturn:
-        raise self.runtime.error(status, self._program)
+        raise self.runtime.error(status, self.program)
 
 
 class CompiledRunner:

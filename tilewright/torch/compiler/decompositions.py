@@ -1,0 +1,117 @@
+"""Which of PyTorch's decompositions are used, and the few of our own."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch._decomp import core_aten_decompositions, get_decompositions
+
+from tilewright.torch.compiler.table import TABLE
+from tilewright.torch.compiler.table.entries import aten
+
+# Besides those that lead to PyTorch's core set of operators.
+_FURTHER = """
+    _adaptive_avg_pool2d _addmm_activation _batch_norm_no_update _batch_norm_with_update_functional _log_softmax
+    _native_batch_norm_legit _native_batch_norm_legit_functional _native_batch_norm_legit_no_training _softmax
+    adaptive_max_pool2d adaptive_max_pool3d addmv arange as_strided_copy batch_norm_backward bucketize dist elu
+    gelu grid_sampler_2d hardtanh leaky_relu lift_fresh linalg_vector_norm narrow_copy native_batch_norm
+    native_group_norm native_layer_norm permute_copy round tril_indices triu_indices unbind_copy upsample_bicubic2d
+    upsample_bilinear2d upsample_nearest2d upsample_trilinear3d view_copy
+"""
+
+_ATTENTION = aten._scaled_dot_product_flash_attention_for_cpu.default
+
+
+@cache
+def decompositions(for_gradients: bool) -> dict[Any, Callable[..., Any]]:
+    table = {**core_aten_decompositions(), **get_decompositions([getattr(aten, name) for name in _FURTHER.split()])}
+    kept = {operator: one for operator, one in table.items() if operator not in TABLE and not _is_random(operator)}
+    kept[aten.native_dropout.default] = _dropout
+    if for_gradients:
+        kept[_ATTENTION] = _attention
+        kept[aten._scaled_dot_product_flash_attention_for_cpu_backward.default] = _attention_gradients
+    return kept
+
+
+def _is_random(operator: Any) -> bool:
+    """These stay whole, so that a seed gives the numbers that it gives in eager PyTorch."""
+    return torch.Tag.nondeterministic_seeded in operator.tags
+
+
+def _dropout(x: Any, rate: float, train: bool | None) -> Any:
+    """The mask does not depend on `x`, so drawing it does not interrupt a run."""
+    if train is False:
+        return x.clone(), torch.ones_like(x, dtype=torch.bool)
+    mask = aten.bernoulli.p(torch.empty_like(x, dtype=torch.bool), 1 - rate)
+    return x * mask * (0 if rate == 1 else 1 / (1 - rate)), mask
+
+
+def _scores(query: Any, key: Any, causal: bool, mask: Any, scale: float) -> Any:
+    scores = query @ key.mT * scale
+    if mask is not None:
+        scores = scores + mask
+    if causal:
+        is_later = torch.arange(key.shape[-2]) > torch.arange(query.shape[-2])[:, None]
+        scores = scores.masked_fill(is_later, -math.inf)
+    return scores
+
+
+def _widened(query: Any, *others: Any) -> list[Any]:
+    """In the type of the arithmetic, and with a head for each of the query's."""
+    repeated = [
+        one.repeat_interleave(query.shape[1] // one.shape[1], 1) if one.shape[1] != query.shape[1] else one
+        for one in others
+    ]
+    return [one.to(torch.promote_types(query.dtype, torch.float32)) for one in (query, *repeated)]
+
+
+def _like_heads(tensor: Any, dtype: torch.dtype) -> Any:
+    """With the strides that PyTorch's kernel gives, in which the heads are inside the positions."""
+    return tensor.to(dtype).transpose(1, 2).contiguous().transpose(1, 2)
+
+
+def _attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    dropout: float = 0.0,
+    causal: bool = False,
+    *,
+    attn_mask: Any = None,
+    scale: Any = None,
+) -> Any:
+    q, k, v = _widened(query, key, value)
+    scores = _scores(q, k, causal, attn_mask, 1 / torch.sym_sqrt(q.shape[-1]) if scale is None else scale)
+    peak = scores.amax(-1, keepdim=True)
+    is_blind = peak == -math.inf  # a query that may see no key gives zeros
+    shifted = scores - peak.masked_fill(is_blind, 0)
+    total = shifted.exp().sum(-1, keepdim=True).masked_fill(is_blind, 1)
+    log_total = (total.log() + peak.masked_fill(is_blind, 0)).squeeze(-1)
+    result = shifted.exp() / total @ v
+    return aten.copy(torch.empty_like(query), result), _like_heads(log_total, log_total.dtype)
+
+
+def _attention_gradients(
+    dy: Any,
+    query: Any,
+    key: Any,
+    value: Any,
+    y: Any,
+    log_total: Any,
+    dropout: float,
+    causal: bool,
+    *,
+    attn_mask: Any = None,
+    scale: Any = None,
+) -> Any:
+    q, k, v, dy, y = _widened(query, key, value, dy, y)
+    scale = 1 / torch.sym_sqrt(q.shape[-1]) if scale is None else scale
+    weights = (_scores(q, k, causal, attn_mask, scale) - log_total[..., None]).exp()
+    dscores = weights * (dy @ v.mT - (dy * y).sum(-1, keepdim=True)) * scale
+    gradients = dscores @ k, dscores.mT @ q, weights.mT @ dy
+    summed = [one.unflatten(1, (like.shape[1], -1)).sum(2) for one, like in zip(gradients, (query, key, value))]
+    return tuple(_like_heads(one, query.dtype) for one in summed)

@@ -1,0 +1,176 @@
+"""With `freeze`, what depends on the weights alone is computed once, and products get their weights packed."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+import torch
+from torch.fx import Graph
+from torch.fx import Node as FxNode
+
+from tilewright.torch.compiler import sizes
+from tilewright.torch.compiler.steps import Packed
+from tilewright.torch.compiler.values import Buffer, Value
+
+aten: Any = torch.ops.aten
+
+# Computes a constant from the tensor of each frozen input.
+Recipe: TypeAlias = Callable[[Mapping[FxNode, Any]], Any]
+
+_SHIFTS = {aten.add.Tensor: operator.add, aten.sub.Tensor: operator.sub}
+_SCALINGS = {aten.mul.Tensor: operator.mul, aten.div.Tensor: operator.truediv}
+
+
+def find_constants(graph: Graph, weights: Collection[FxNode], results: Collection[FxNode]) -> set[FxNode]:
+    """The nodes that follow from the weights. The `results` are left out, since each call returns new ones."""
+    constants = set(weights)
+    for node in graph.nodes:
+        is_fixed = node.op == "get_attr" or (_is_repeatable(node.target) and node not in results)
+        if is_fixed and constants.issuperset(node.all_input_nodes):
+            constants.add(node)
+    return constants
+
+
+def _is_repeatable(target: Any) -> bool:
+    if not isinstance(target, torch._ops.OpOverload):
+        return target is operator.getitem
+    varies = {torch.Tag.nondeterministic_seeded, torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
+    returns_tensors = target._schema.returns and all("Tensor" in str(one.type) for one in target._schema.returns)
+    return target.namespace in ("aten", "prims") and bool(returns_tensors) and varies.isdisjoint(target.tags)
+
+
+def ancestors(nodes: Iterable[Any]) -> list[FxNode]:
+    """The nodes and all that they depend on, in the graph's order."""
+    found, waiting = set(), [node for node in nodes if isinstance(node, FxNode)]
+    while waiting:
+        if (node := waiting.pop()) not in found:
+            found.add(node)
+            waiting += node.all_input_nodes
+    return sorted(found)
+
+
+def _compute(node: Any, inputs: Mapping[FxNode, Any]) -> Any:
+    known: dict[FxNode, Any] = {}
+    for one in ancestors([node]):
+        if one.op == "call_function" and callable(one.target):
+            args, kwargs = torch.fx.map_arg((one.args, one.kwargs), known.__getitem__)
+            known[one] = one.target(*args, **kwargs)
+        else:
+            known[one] = inputs[one]
+    return known[node] if isinstance(node, FxNode) else node
+
+
+class Constant(NamedTuple):
+    recipe: Recipe
+    nodes: list[Any]  # that it computes
+
+
+@dataclass
+class Frozen:
+    """The constants that one run needs."""
+
+    nodes: Collection[FxNode]
+    members: Collection[FxNode]
+    constants: dict[Buffer | Packed, Constant] = field(default_factory=dict)
+    folded: dict[FxNode, FxNode] = field(default_factory=dict)  # an operator that is in the weights, and its operand
+
+    def tensor(self, shape: sizes.Shape, dtype: torch.dtype, constant: Constant) -> Value:
+        buffer = Buffer(shape, dtype, sizes.dense_strides(shape, range(len(shape))), "constant")
+        self.constants[buffer] = constant._replace(recipe=lambda inputs: constant.recipe(inputs).contiguous())
+        return buffer.value
+
+    def value(self, node: FxNode) -> Value:
+        example = node.meta["val"]
+        return self.tensor(tuple(example.shape), example.dtype, Constant(lambda inputs: _compute(node, inputs), [node]))
+
+    def layer(self, node: FxNode, weight_at: int, bias_at: int | None, filters: int, channels: int) -> Layer | None:
+        """A product or convolution whose weight is constant.
+
+        `filters` is the weight's dimension, and `channels` the result's, that has an element for each output channel.
+        """
+        weight: Any = node.args[weight_at]
+        bias: Any = None if bias_at is None else node.args[bias_at]
+        if weight not in self.nodes or not weight.meta["val"].numel():
+            return None
+        if bias is not None and bias not in self.nodes:
+            return Layer(self, weight, filters, None, [])
+        return Layer(self, weight, filters, bias, self._fold_after(node, channels))
+
+    def _fold_after(self, node: FxNode, channels: int) -> list[tuple[Any, Any]]:
+        """Takes over what scales and shifts each channel, as a batch norm does. Gives each operator and constant."""
+        example, found = node.meta["val"], []
+        while example.dtype in (torch.float32, torch.float64) and len(node.users) == 1:
+            (user,), before = node.users, node.meta["val"]
+            if user.target is aten.view.default and channels == -1 and _same_sizes(before, user.meta["val"], -1):
+                node = user
+                continue
+            if user not in self.members or user.target not in _SHIFTS | _SCALINGS or user.kwargs or len(user.args) != 2:
+                break
+            if user.args[0] is not node and user.target not in (aten.add.Tensor, aten.mul.Tensor):
+                break
+            other = user.args[user.args[0] is node]
+            if user.meta["val"].dtype != example.dtype or not self._is_by_channel(other, before.ndim, channels):
+                break
+            if not _same_sizes(before, user.meta["val"], channels):
+                break
+            self.folded[user] = node
+            found.append((user.target, other))
+            node = user
+        return found
+
+    def _is_by_channel(self, operand: Any, rank: int, channels: int) -> bool:
+        if not isinstance(operand, FxNode):
+            return True
+        if operand not in self.nodes or operand.meta["val"].ndim > rank:
+            return False
+        shape = operand.meta["val"].shape
+        return all(size == 1 or dim == channels % rank for dim, size in enumerate(shape, rank - len(shape)))
+
+
+def _same_sizes(one: Any, other: Any, dim: int) -> bool:
+    return bool(other.ndim and sizes.from_torch(one.shape[dim]) == sizes.from_torch(other.shape[dim]))
+
+
+class Layer(NamedTuple):
+    frozen: Frozen
+    weight: FxNode
+    filters: int
+    own_bias: FxNode | None
+    folded: list[tuple[Any, Any]]
+
+    def packed(self, prepack: Callable[[Any], Any]) -> Packed:
+        scalings = [(_SCALINGS[target], other) for target, other in self.folded if target in _SCALINGS]
+
+        def recipe(inputs: Mapping[FxNode, Any]) -> Any:
+            weight = _compute(self.weight, inputs)
+            if scalings:
+                scale = _folded(torch.ones(weight.shape[self.filters], dtype=torch.float64), scalings, inputs)
+                weight = (weight.movedim(self.filters, -1) * scale.to(weight.dtype)).movedim(-1, self.filters)
+            return prepack(weight)
+
+        packed = Packed()
+        self.frozen.constants[packed] = Constant(recipe, [self.weight, *(other for _, other in scalings)])
+        return packed
+
+    def bias(self) -> Value | None:
+        """None if nothing is folded into it."""
+        if not self.folded:
+            return None
+        example = self.weight.meta["val"]
+        count, changes = example.shape[self.filters], [((_SHIFTS | _SCALINGS)[key], one) for key, one in self.folded]
+        if self.own_bias is not None:
+            changes.insert(0, (operator.add, self.own_bias))
+
+        def recipe(inputs: Mapping[FxNode, Any]) -> Any:
+            return _folded(torch.zeros(count, dtype=torch.float64), changes, inputs).to(example.dtype)
+
+        return self.frozen.tensor((count,), example.dtype, Constant(recipe, [other for _, other in changes]))
+
+
+def _folded(start: Any, changes: list[tuple[Any, Any]], inputs: Mapping[FxNode, Any]) -> Any:
+    for change, other in changes:
+        start = change(start, torch.as_tensor(_compute(other, inputs), dtype=torch.float64).flatten())
+    return start
