@@ -23,6 +23,7 @@ BUILTINS: dict[str, Meaning] = {
     **TYPES,
     **{name: LayoutValue(layout, layout.axes) for name, layout in BUILTIN_LAYOUTS.items()},
 }
+BUILTIN_NAMES = (*BUILTINS, *_FLOATS)
 
 _ADVICE = {
     "tl triton": "there is no `tl`: x[i] loads, y[i] = v stores, and `parallel i in tiles(N):` replaces program ids",

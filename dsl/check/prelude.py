@@ -19,10 +19,12 @@ from tilewright.dsl.diagnostics import Source, Span, TileTypeError
 from tilewright.dsl.primitives import Primitive
 from tilewright.dsl.types import DType
 
+PATH = Path(__file__).parents[1] / "prelude.tile"
+
 
 @cache
-def _prelude() -> Prelude:
-    text = (Path(__file__).parents[1] / "prelude.tile").read_text(encoding="utf-8")
+def load() -> Prelude:
+    text = PATH.read_text(encoding="utf-8")
     source = Source("prelude.tile", text)
     prelude = Prelude(source, syntax.parse(source, remember=True))
     for node in prelude.tree:
@@ -60,7 +62,7 @@ def _inline(cx: Context, row: Primitive, operands: Sequence[Value], span: Span) 
     # A body folds by itself, unless it has a bitcast. Such a row says how.
     if dtype is DType.f64 and None not in constants and (number := row.fold(*constants)) is not None:
         return constant(number, dtype, span)
-    function = _prelude().definitions[row.name]
+    function = load().definitions[row.name]
     assert isinstance(function, FunctionDef)
     given: list[Meaning] = [numbers.share(cx, operand) for operand in operands]
     result = functions.inline_on(cx, function, [*given, dtype], span)

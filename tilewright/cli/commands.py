@@ -76,6 +76,12 @@ def _format(options: argparse.Namespace) -> int:
     return status
 
 
+def _lsp(options: argparse.Namespace) -> None:
+    from tilewright.cli.serving import serve
+
+    serve()
+
+
 def _sample(options: argparse.Namespace) -> Sample:
     module = tw.load(options.file)
     kernels = [name for name in dir(module) if isinstance(getattr(module, name), tw.Kernel)]
@@ -218,6 +224,9 @@ def _parser() -> argparse.ArgumentParser:
     format_.add_argument("--check", action="store_true", help="write nothing, and fail if a file would change")
     format_.add_argument("--diff", action="store_true", help="the same, and print the changes")
     format_.add_argument("--exclude", action="append", default=[], metavar="PATH", help="a file or folder to skip")
+
+    lsp = add("lsp", _lsp, "serve an editor, by the Language Server Protocol")
+    lsp.add_argument("--stdio", action="store_true", help="the default, which some editors ask for")
 
     emit = add_call("emit", _emit, "print a kernel's C, or an earlier stage of it")
     emit.add_argument("--stage", default="c", help="`ir` is the first and `c`, the default, is the last")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tilewright.dsl import syntax
@@ -17,12 +17,12 @@ from tilewright.editor.statements import Statement, statements
 _DIRECTIVE = re.compile(r"#\s*fmt:\s*(on|off|skip)\s*$")
 
 
-def format_text(text: str, name: str = "<string>") -> str:
+def format_text(text: str, name: str = "<string>", parse: Callable[[Source], Node] = syntax.parse) -> str:
     """Keeps a byte order mark and the kind of line ending. Text that does not parse is a `ParseError`."""
     source = Source(name, syntax.normalise(text))
-    before = syntax.parse(source)
+    before = parse(source)
     formatted = "".join(f"{line}\n" for line in _Writer(source.text).lines())
-    if formatted != source.text and _meaning(syntax.parse(Source(name, formatted or "\n"))) != _meaning(before):
+    if formatted != source.text and _meaning(parse(Source(name, formatted or "\n"))) != _meaning(before):
         raise TileError(f"formatting would change the meaning of {name}", notes=["this is a fault in Tilewright"])
     ending = re.search(r"\r\n|\r|\n", text)
     mark = "\ufeff" if text.startswith("\ufeff") else ""

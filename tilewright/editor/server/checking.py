@@ -1,0 +1,201 @@
+"""Finds what `tilewright check` finds, a trial at a time, in just the definitions that an edit may have changed."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+from tilewright.dsl.check import trials
+from tilewright.dsl.definitions import Definition, Routine
+from tilewright.dsl.diagnostics import Diagnostic, Span, TileError, TileWarning
+from tilewright.editor.server.workspace import File, names_in
+
+_REMEMBERED = 2048  # versions of definitions in which nothing was found
+
+
+class Problem(NamedTuple):
+    diagnostic: Diagnostic
+    span: Span | None  # where to show it in the open file, which for a mistake in another is a call or an import
+
+
+class Uses(NamedTuple):
+    """All that checking a definition can read: itself, and the definitions that it names, directly or not."""
+
+    definitions: list[Definition]
+    meaning: Hashable  # the same as long as no text of theirs changes
+    places: Hashable  # the same as long as they do not move either
+    is_sure: bool  # whether the others are all whole
+    names_itself: bool
+
+
+def uses(root: Definition, files: dict[str, File]) -> Uses:
+    found, meaning = [root], set()
+    is_sure, names_itself = True, False
+    for user in found:  # which grows
+        file = files[user.span.source.name]
+        text = file.texts[user]
+        meaning.add((file.name, text))
+        is_sure &= user is root or user.name not in file.unsure
+        for name in names_in(text) - {user.name}:
+            is_sure &= name not in file.unsure
+            if used := file.module.definitions.get(name):
+                meaning.add((file.name, f"{name} is {used.name} of {used.span.source.name}"))
+                names_itself |= used is root
+                found += [] if used in found else [used]
+    names_itself |= files[root.span.source.name].texts[root].count(root.name) > 1 or not root.name.isascii()
+    # A note may offer any name of the file.
+    places = frozenset((one.name, one.node.span.line) for one in found), frozenset(root.module.definitions)
+    return Uses(found, (root.name, root.span.source.name, frozenset(meaning)), places, is_sure, names_itself)
+
+
+class _Examination:
+    """The trials of one definition, which may go on over several edits of others."""
+
+    def __init__(self, definition: Definition, used: Uses) -> None:
+        self.places = used.places
+        self.errors: list[TileError] = []
+        self.warnings: list[TileWarning] = []
+        self.steps = 0
+        self.has_passed = False
+        self.is_over = False
+        self._findings = trials.examine(definition)
+
+    def step(self) -> None:
+        self.steps += 1
+        if findings := next(self._findings, None):
+            self.errors, self.warnings, _, self.has_passed = findings
+        else:
+            self.is_over = True
+
+    @property
+    def is_clean(self) -> bool:
+        return not self.errors and not self.warnings
+
+
+class Checks:
+    """What is known of each version of each definition."""
+
+    def __init__(self) -> None:
+        self._clean: OrderedDict[Hashable, None] = OrderedDict()
+        self._examinations: dict[Hashable, _Examination] = {}
+
+    def examination(self, definition: Definition, used: Uses) -> _Examination | None:
+        """None if nothing is to be found."""
+        if used.meaning in self._clean:
+            self._clean.move_to_end(used.meaning)
+            return None
+        known = self._examinations.get(used.meaning)
+        # One that has moved is good only while it has found nothing, since what it finds has the old places.
+        if known is None or (known.places != used.places and not known.is_clean):
+            known = self._examinations[used.meaning] = _Examination(definition, used)
+        return known
+
+    def forget_all_but(self, reports: list[Report]) -> None:
+        """An examination holds a whole load in memory."""
+        needed = {used.meaning for report in reports for used in report.used.values()}
+        for meaning, examination in list(self._examinations.items()):
+            if examination.is_over and examination.is_clean:
+                self._clean[meaning] = None
+            if meaning in self._clean or meaning not in needed:
+                del self._examinations[meaning]
+        while len(self._clean) > _REMEMBERED:
+            self._clean.popitem(last=False)
+
+
+class Report:
+    """The problems of one open file and of all that it imports."""
+
+    def __init__(self, root: File, checks: Checks) -> None:
+        self.root = root
+        self.used: dict[Definition, Uses] = {}
+        self._checks = checks
+        self._recursion: dict[File, list[TileError]] = {}
+        for file in root.files.values():
+            if file is root or not file.in_library:  # a load, too, trusts the library
+                used = {one: uses(one, root.files) for one in file.module.own_definitions}
+                circular = [one for one in used if used[one].names_itself]
+                self._recursion[file] = []
+                if any(trials.recursion_errors(circular)):
+                    self._recursion[file] = list(trials.recursion_errors(list(used)))
+                else:
+                    self.used |= {one: used[one] for one in used if used[one].is_sure}
+
+    def _examinations(self) -> Iterator[tuple[Definition, _Examination]]:
+        for definition, used in self.used.items():
+            if examination := self._checks.examination(definition, used):
+                yield definition, examination
+
+    def _unfinished(self) -> list[_Examination]:
+        """An imported file's warnings are not shown, so there one trial that passes is enough."""
+        return [
+            examination
+            for definition, examination in self._examinations()
+            if not examination.is_over and (definition.module is self.root.module or not examination.has_passed)
+        ]
+
+    @property
+    def has_tried_all(self) -> bool:
+        """Whether each definition has had a trial. Later trials seldom change the errors."""
+        return all(examination.steps for examination in self._unfinished())
+
+    def step(self) -> bool:
+        """Runs the most urgent trial, and says whether there was one."""
+        unfinished = self._unfinished()
+        if unfinished:
+            min(unfinished, key=lambda one: (one.steps > 0, one.has_passed, one.steps)).step()
+        return bool(unfinished)
+
+    def problems(self) -> list[Problem]:
+        found: dict[File, list[TileError]] = {file: list(errors) for file, errors in self._recursion.items()}
+        warnings: dict[Span, TileWarning] = {}
+        for definition, examination in self._examinations():
+            file = self.root.files[definition.span.source.name]
+            if definition.name in file.unsure:
+                found[file] += _before_damage(examination.errors, definition, file)
+                continue
+            found[file] += examination.errors
+            for warning in examination.warnings if file is self.root else ():
+                warnings.setdefault(_without_text(warning.span), warning)
+
+        problems = [Problem(error, error.span) for error in self.root.errors]
+        for path, files in self.root.imports.items():
+            errors = [error for error, place in self.root.failed_imports.items() if place is path]
+            for file in files:
+                errors += [*file.errors, *file.failed_imports, *_distinct(found.get(file, []))]
+            problems += [Problem(error, self._place(error) or path.span) for error in errors]
+        shown = {_line(problem.diagnostic) for problem in problems}
+        own = [error for error in _distinct(found[self.root]) if _line(error) not in shown or self._is_here(error.span)]
+        return problems + [Problem(one, self._place(one)) for one in (*own, *warnings.values())]
+
+    def _is_here(self, span: Span | None) -> bool:
+        return span is not None and span.source.name == self.root.name
+
+    def _place(self, diagnostic: Diagnostic) -> Span | None:
+        span = diagnostic.span
+        while span and not self._is_here(span):
+            span = span.caller
+        return span
+
+
+def _before_damage(errors: list[TileError], definition: Definition, file: File) -> list[TileError]:
+    """The errors of a half-written definition that cannot come from what was cut out of it."""
+    damage = min((line for line in file.parsed.damaged if line >= definition.node.span.line), default=0)
+    if not isinstance(definition, Routine):
+        return []
+    lines = range(definition.body.first.span.line, damage)
+    return [one for one in errors if one.span and one.span.source.name == file.name and one.span.line in lines]
+
+
+def _without_text(span: Span) -> Span:
+    """Findings come from different versions of a file, in which their places are the same."""
+    return span._replace(source=span.source._replace(text=""), caller=None)
+
+
+def _line(diagnostic: Diagnostic) -> Hashable:
+    return (diagnostic.span.source.name, diagnostic.span.line) if diagnostic.span else diagnostic
+
+
+def _distinct(errors: list[TileError]) -> list[TileError]:
+    """The first on each line, as in a load."""
+    return list({_line(error): error for error in reversed(errors)}.values())[::-1]
