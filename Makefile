@@ -4,7 +4,7 @@ BIN := .venv/bin
 # mypy and editors do not read pyproject.toml's package-dir, so they find these folders through links.
 LINKS := tilewright/grammar tilewright/dsl tilewright/backends tilewright/ops
 
-.PHONY: links reference test test-slow lint demo bench docs
+.PHONY: links reference test test-slow lint demo bench docs vsix
 
 test: .venv/.has-test
 	$(BIN)/python -m pytest -n 2 $(ARGS)
@@ -26,6 +26,9 @@ bench: .venv/.has-bench
 
 docs: .venv/.has-docs
 	$(BIN)/mkdocs build --strict
+
+vsix:
+	cd editors && npm install --ignore-scripts --no-audit --no-fund && npm run package
 
 reference: .venv/.has-lint
 	$(BIN)/python tools/op_reference.py

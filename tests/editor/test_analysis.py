@@ -76,6 +76,7 @@ def test_every_question_has_an_answer_at_any_keystroke(count):
         report = Report(file, checks)
         while not report.has_tried_all:
             report.step()
+        assert not any("a fault in Tilewright" in problem.diagnostic.message for problem in report.problems()), text
         found = [problem.diagnostic for problem in report.problems() if type(problem.diagnostic) is ParseError]
         assert summary(found) == summary(syntax_errors(file)), text
         hover.hover(file, cursor)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
@@ -59,11 +60,18 @@ class _Examination:
         self.steps = 0
         self.has_passed = False
         self.is_over = False
+        self._span = definition.span
         self._findings = trials.examine(definition)
 
     def step(self) -> None:
         self.steps += 1
-        if findings := next(self._findings, None):
+        try:
+            findings = next(self._findings, None)
+        except Exception as fault:  # which must not stop the checking of everything else
+            logging.getLogger(__name__).exception("checking failed")
+            failure = TileError(f"this cannot be checked, through a fault in Tilewright: {fault!r}", self._span)
+            findings = trials.Findings([failure], [])
+        if findings:
             self.errors, self.warnings, _, self.has_passed = findings
         else:
             self.is_over = True
@@ -155,7 +163,8 @@ class Report:
                 found[file] += _before_damage(examination.errors, definition, file)
                 continue
             found[file] += examination.errors
-            for warning in examination.warnings if file is self.root else ():
+            # Beside an error, a warning is most often its echo: the name that was misspelt is now unused.
+            for warning in examination.warnings if file is self.root and not examination.errors else ():
                 warnings.setdefault(_without_text(warning.span), warning)
 
         problems = [Problem(error, error.span) for error in self.root.errors]

@@ -100,9 +100,10 @@ class _Loader(Loader):
         self.workspace = workspace
         self.files = files
 
-    def load(self, source: Source, path: tuple[str, ...], remember: bool) -> CheckedModule:
+    def load(self, source: Source, path: tuple[str, ...], remember: bool, constants: object = None) -> CheckedModule:
         if source.name not in self.files:
             file = self.files[source.name] = File(source, self.folder.joinpath(*path[:-1]), self.files)
+            file.module.in_library = self.in_library
             file.errors += self.define_names(file.module, path)
         return self.files[source.name].module
 
