@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+from tilewright.backends.c.machine.target import WORD_BYTES
 from tilewright.backends.geometry import Dim, Geometry, Strand, digit_counts, extent
 from tilewright.dsl import ir
 from tilewright.dsl.types import DType
@@ -23,6 +24,7 @@ LONG = 16383  # beyond this, one axis alone has work for several threads
 SMALL_SPAN = 1 << 29  # elements; a few coordinates or offsets below this add up to an i32
 SMALL_SCALAR_BITS = 22  # the product of such a number and a size cannot wrap
 _SMALL_CALL = 2048  # elements; a call with no larger tensor is quick anyway, so it assumes nothing of its sizes
+_UNIT_TYPES = (DType.u8, DType.i8, DType.i16, DType.bf16)
 
 Extent = int | Literal["short", "middle", "long", "huge"]
 
@@ -38,6 +40,7 @@ class StrandForm(NamedTuple):
     extent: int  # a position in `Variant.extents`
     strides: tuple[Stride, ...]
     blocks: tuple[int, ...]
+    word: int = 1  # the extent, and each given stride of the tensor, is a multiple of this many elements
 
 
 class Variant(NamedTuple):
@@ -80,7 +83,9 @@ def classify(
                     positions[key, s] = len(extents)
                     extents.append(strand.extent)
                 strides = tuple(next(remaining) for _ in strand.strides)
-                strands.append(StrandForm(positions[key, s], strides, strand.blocks))
+                is_operand = not is_small and strides[-1] == Stride("constant", 1) and _has_dot(kernel)
+                word = _word(kernel.tensors[t].dtype, [strand.extent, *given]) if is_operand else 1
+                strands.append(StrandForm(positions[key, s], strides, strand.blocks, word))
             dims.append(tuple(strands))
         tensors.append(tuple(dims))
 
@@ -95,6 +100,18 @@ def classify(
     fits_i32 = all(span <= SMALL_SPAN for span in spans)
     given_extents = [n for n, kind in zip(extents, classes) if isinstance(kind, str)]
     return Variant(classes, tuple(tensors), found, small_scalars, fits_i32), given_extents + given_strides
+
+
+@lru_cache(maxsize=512)
+def _has_dot(kernel: ir.Kernel) -> bool:
+    nodes = ir.walk(kernel.body)
+    return any(isinstance(node, ir.Dot) or (isinstance(node, ir.Reduce) and node.op == "sum") for node in nodes)
+
+
+def _word(dtype: DType, counts: Sequence[int]) -> int:
+    """How many narrow elements fill the 32 bits that a dot unit takes at once, if all of `counts` are whole words."""
+    elements = WORD_BYTES // dtype.size if dtype in _UNIT_TYPES else 1
+    return elements if elements > 1 and all(count % elements == 0 for count in counts) else 1
 
 
 def _span(geometry: Geometry) -> int:

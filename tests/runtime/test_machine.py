@@ -13,8 +13,10 @@ from runtime.support import KERNELS, PRELUDE, TESTS, needs_proc
 
 import tilewright as tw
 from tilewright.backends.c.machine import TARGETS, can_run, current_target, detection, table
-from tilewright.backends.c.machine.target import DotUnit, Feature, Target
+from tilewright.backends.c.machine.target import Feature, Target
 from tilewright.dsl.types import DType
+
+AVX512_VNNI = "AVX2 FMA3 F16C BMI2 AVX512F AVX512VL AVX512BW AVX512DQ AVX512VNNI"
 
 needs_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86's features")
 
@@ -37,6 +39,10 @@ def pretend(monkeypatch, features):
     ("features", "name"),
     [
         ("AVX2 FMA3 F16C BMI2 AVX512F AVX512VL AVX512BW AVX512DQ", "avx512"),
+        (f"{AVX512_VNNI} AVX512BF16 SSE4A", "avx512bf16"),
+        (f"{AVX512_VNNI} AVX512BF16", "avx512vnni"),
+        ("AVX2 FMA3 F16C BMI2 AVXVNNI", "avx2vnni"),
+        ("ASIMD ASIMDDP", "neondot"),
         ("AVX2 FMA3 F16C BMI2 AVX512F", "avx2"),
         ("AVX2 FMA3 F16C", "avx2"),
         ("AVX2 FMA3 F16C -BMI2", "generic"),
@@ -78,7 +84,6 @@ def test_the_compiler_means_the_same_by_a_features_names(tmp_path):
 
 @pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
 def test_a_register_tile_fits_the_registers(target):
-    assert set(target.dot_units[-1].operands) == set(DType)
     assert target.tile_rows * target.tile_vectors + target.tile_vectors + 1 <= target.registers
     widths = [target.panel_width(dtype) for dtype in (DType.f64, DType.f32, DType.bf16, DType.i8)]
     assert widths == [target.tile_vectors * target.vector_bytes // size for size in (8, 4, 4, 4)]
@@ -99,7 +104,8 @@ def test_a_new_row_needs_no_other_edit(monkeypatch, tmp_path):
         vector_bytes=16,
         registers=16,
         l2_bytes=256 << 10,
-        dot_units=(DotUnit(table.EVERY_TYPE, tile_rows=3, tile_vectors=4),),
+        tile_rows=3,
+        tile_vectors=4,
         features=(Feature("sse4_2", ("SSE42",), "__SSE4_2__", "-msse4.2", "sse4.2"),),
     )
     monkeypatch.setattr(table, "TARGETS", (row, *TARGETS))

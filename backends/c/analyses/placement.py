@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
-from tilewright.backends.c.graph.intervals import buffer_for
+from tilewright.backends.c.graph.intervals import buffer_for, interval
 from tilewright.backends.c.graph.memory import Load, Memory
 from tilewright.backends.c.graph.statements import Check, Graph, Loop, Nest, Statement, Write
 from tilewright.backends.c.graph.traversal import distinct_names, with_places
@@ -15,6 +15,7 @@ from tilewright.backends.c.graph.values import (
     Accumulation,
     Apply,
     Axis,
+    Convert,
     Leaf,
     Place,
     Reduce,
@@ -68,6 +69,7 @@ class Placement:
         self.hosts: dict[Statement, Host] = {}
         self.added: dict[Place, list[Host]] = {}  # by the statement that they go before
         self.buffers: dict[Value, Memory] = {}
+        self._multiplies_bf16 = any(unit.broadcast is DType.bf16 for unit in graph.target.dot_units)
         self._loops: set[Place] = set()
         self._writes: dict[Memory, list[Place]] = {}
         self._uses: dict[Value, dict[Use, int]] = {}  # each with the depth of the operations above it
@@ -161,14 +163,17 @@ class Placement:
                 return place[:length]
         return place
 
+    def _buffer(self, value: Value, is_operand: bool) -> Memory:
+        if value.dtype is DType.i32 and not is_operand:
+            return buffer_for(value, _name(value), value.axes)
+        # A microkernel broadcasts only whole words. A dot unit makes them from narrow numbers, if it can tell them.
+        is_bf16 = isinstance(value, Convert) and value.to is DType.bf16 and is_operand and self._multiplies_bf16
+        buffer = Memory.over(_name(value), DType.bf16 if is_bf16 else value.dtype, value.axes)
+        buffer.contents = interval(value) if value.dtype is DType.i32 else None
+        return buffer
+
     def _store(self, value: Value, uses: dict[Use, int]) -> Use:
-        # A microkernel broadcasts only whole 32-bit elements.
-        may_be_narrow = value.dtype is DType.i32 and all(use.role != "operand" for use in uses)
-        buffer = (
-            buffer_for(value, _name(value), value.axes)
-            if may_be_narrow
-            else Memory.over(_name(value), value.dtype, value.axes)
-        )
+        buffer = self._buffer(value, any(use.role == "operand" for use in uses))
         self.buffers[value] = buffer
         first = min(uses, key=lambda use: (use.host.place, use.host.order))
         place = first.host.place

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from tilewright.backends.c.analyses.access import Access, memory_order
+from tilewright.backends.c.analyses.words import Words
 from tilewright.backends.c.graph import algebra
 from tilewright.backends.c.graph.memory import Load, Memory
 from tilewright.backends.c.graph.statements import Nest, Write
@@ -17,13 +18,17 @@ _WIDEST_STEP = 64  # beyond this stride or dilation, most of a bounding box woul
 class Window:
     """The copy of a value into a buffer. An index that slides is copied once, as its bounding box."""
 
-    def __init__(self, span: Span, value: Value) -> None:
+    def __init__(self, span: Span, value: Value, words: Words | None = None) -> None:
+        name = operand_name(value)
         self.boxes: dict[Axis, Poly] = {}  # for each new axis, the index that it stands for
         if isinstance(value, Load) and not (value.fallback and value.fallback.axes):
             value, self.boxes = boxed(value)
+        if words:
+            assert isinstance(value, Load)
+            value = words.pack(value)
         self.source = value
         self.axes = memory_order(value.axes, [Access.of(load) for load in walk([value]) if isinstance(load, Load)])
-        self.buffer = Memory.over(f"{operand_name(value)}_window", value.dtype, self.axes)
+        self.buffer = Memory.over(f"{name}_window", value.dtype, self.axes)
         self.copy = Nest(span, value.axes, [Write.into(self.buffer, value)])
 
     def index(self, axis: Axis) -> Poly:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tilewright.backends.c.emit import c
 from tilewright.backends.c.emit.code import Code, declaration, indented
 from tilewright.backends.c.emit.vectors import Vectors
@@ -10,11 +12,13 @@ from tilewright.backends.c.graph.memory import CACHE_LINE
 from tilewright.dsl.types import DType
 
 _READ, _WRITE, _INTO_L2 = 0, 1, 2  # arguments of `__builtin_prefetch`
+_TILE_PITCH = 64  # as in vectors/tiles.h
 _TABLES = ("a_runs", "b_runs", "rows", "a_steps", "b_steps", "places")
 
 
 def define_microkernel(kernel: Microkernel, name: str, vectors: Vectors) -> str:
-    return _Definition(kernel, name, vectors).text()
+    kind = _OnTiles if kernel.unit and kernel.unit.is_matrix else _Definition
+    return kind(kernel, name, vectors).text()
 
 
 class _Definition:
@@ -23,6 +27,7 @@ class _Definition:
         self.code = Code(line_directives=False)
         self.given = {parameter: self.code.name(parameter) for parameter in kernel.parameters}
         self.scalar, self.vector = vectors.ctype(kernel.dtype), vectors.ctype(kernel.dtype, kernel.lanes)
+        self.word = vectors.element(kernel.broadcast)
         self.rows: list[c.Token] = []  # where each row of the broadcast operand starts
         self.sums: list[list[c.Token]] = []  # by row and vector
 
@@ -46,8 +51,8 @@ class _Definition:
 
     def ctype(self, parameter: str) -> str:
         types = dict.fromkeys(_TABLES, "const int64_t *")
-        types |= {"a": f"const {self.scalar} *", "b": f"const {self.vectors.element(self.kernel.stored)} *"}
-        types |= {"tile": f"{self.scalar} *", "resume": "int", "next": "const uint8_t *"}
+        types |= {"a": f"const {self.word} *", "b": f"const {self.vectors.element(self.kernel.stored)} *"}
+        types |= {"tile": f"{self.scalar} *", "resume": "int", "in_vectors": "int", "next": "const uint8_t *"}
         return types.get(parameter, "int64_t")
 
     def halve(self) -> None:
@@ -71,7 +76,7 @@ class _Definition:
                 [self.variable("half", self.load(sums + (r * width + v * kernel.lanes))) for v in range(kernel.vectors)]
                 for r in range(kernel.rows)
             ]
-            self.finish()
+            _Definition.finish(self)
             code.line("return;")
 
     def call_on_halves(self, arguments: dict[str, c.Operand], count: str) -> None:
@@ -92,7 +97,7 @@ class _Definition:
     def start(self) -> None:
         kernel, code, given = self.kernel, self.code, self.given
         for r in range(kernel.rows):
-            self.rows.append(code.declare(f"const {self.scalar} *", f"a{r}", given["a"] + given["rows"][r]))
+            self.rows.append(code.declare(f"const {self.word} *", f"a{r}", given["a"] + given["rows"][r]))
         for row in self.rows:  # or gcc would add each row's offset again at every step
             self.hide(row)
         zero = self.vectors.splat(self.vectors.constant(0, kernel.dtype), kernel.dtype, kernel.lanes)
@@ -118,14 +123,36 @@ class _Definition:
             for v in range(kernel.vectors):
                 pointer = given["b"] + offsets["b"] + v * kernel.lanes
                 loaded = self.vectors.load(pointer, kernel.stored, kernel.lanes, given.get("count"))
-                columns.append(code.declare(self.vector, f"b{v}", loaded))
+                columns.append(code.declare(self.vectors.ctype(kernel.stored, kernel.lanes), f"b{v}", loaded))
             if kernel.prefetching:
                 self.prefetch(given["next"] + k * given["next_step"], kernel.stored, _READ)
-            for r, (row, sums) in enumerate(zip(self.rows, self.sums)):
-                spread = self.vectors.splat(row[offsets["a"]], kernel.dtype, kernel.lanes)
-                factor = code.declare(self.vector, f"s{r}", spread)
-                for column, total in zip(columns, sums):
-                    code.assign(total, self.apply("muladd", factor, column, total))
+            places = [row + offsets["a"] for row in self.rows]
+            if kernel.unit is None:
+                spread = [self.vectors.splat(row[offsets["a"]], kernel.dtype, kernel.lanes) for row in self.rows]
+                self.multiply("muladd", kernel.dtype, spread, columns)
+            elif kernel.unit.broadcast is DType.f32:
+                self.multiply_widened(places, columns)
+            else:
+                op = f"{kernel.unit.op}_in_fma" if kernel.in_fma else kernel.unit.op
+                spread = [self.vectors.unit("spread_word", DType.i32, kernel.lanes, place) for place in places]
+                self.multiply(op, DType.i32, spread, columns, kernel.unit.swapped)
+
+    def multiply(
+        self, op: str, dtype: DType, factors: Sequence[c.Expr], columns: Sequence[c.Expr], swapped: bool = False
+    ) -> None:
+        for r, (spread, sums) in enumerate(zip(factors, self.sums)):
+            factor = self.code.declare(self.vectors.ctype(dtype, self.kernel.lanes), f"s{r}", spread)
+            for column, total in zip(columns, sums):
+                operands = (column, factor) if swapped else (factor, column)
+                self.code.assign(total, self.apply(op, *operands, total))
+
+    def multiply_widened(self, places: Sequence[c.Expr], pairs: Sequence[c.Expr]) -> None:
+        """Each row has two f32 for each pair of bf16."""
+        lanes, unit = self.kernel.lanes, self.vectors.unit
+        for step, half in enumerate(("low_bf16", "high_bf16")):
+            columns = [self.code.declare(self.vector, half, unit(half, DType.f32, lanes, pair)) for pair in pairs]
+            spread = [unit("spread_word", DType.f32, lanes, c.cast("const float *", place) + step) for place in places]
+            self.multiply("muladd", DType.f32, spread, columns)
 
     def finish(self) -> None:
         kernel, code, given = self.kernel, self.code, self.given
@@ -162,3 +189,35 @@ class _Definition:
 
     def apply(self, op: str, *args: c.Expr) -> c.Expr:
         return self.vectors.apply(op, self.kernel.dtype, self.kernel.lanes, args)
+
+
+class _OnTiles(_Definition):
+    """For a matrix unit. The sums come back from its registers into an array, whose rows are a panel wide."""
+
+    def start(self) -> None:
+        self.array = self.code.array(self.scalar, "sums", self.kernel.rows * _TILE_PITCH)
+        self.code.assign(self.given["in_vectors"], self.tiles("start_tiles", self.given["in_vectors"]))
+
+    def run(self, starts: dict[str, c.Token]) -> None:
+        kernel, given = self.kernel, self.given
+        assert kernel.unit and kernel.broadcast_step == 1 and kernel.vector_step != "table"
+        a, b = (given[operand] + starts[operand] if starts else given[operand] for operand in "ab")
+        step = given["b_step"] if kernel.vector_step == "stride" else kernel.vector_step
+        arguments = (a, given["rows"], b, step, given["depth"], kernel.vectors, given["in_vectors"])
+        self.code.do(self.tiles("tile_run", *arguments, op=kernel.unit.op))
+
+    def finish(self) -> None:
+        kernel, code, given = self.kernel, self.code, self.given
+        code.do(self.tiles("finish_tiles", given["in_vectors"]))
+        r = code.name("r")
+        with code.loop(r, 0, c.binary("<", r, kernel.rows), 1):
+            start = given["tile"] + (given["places"][r] if kernel.pitch is None else r * kernel.pitch)
+            row = code.declare(f"{self.scalar} *", "row", start)
+            for at in range(0, kernel.vectors * kernel.lanes, kernel.lanes):
+                total = self.variable("total", self.load(self.array + r * _TILE_PITCH + at))
+                with code.when(given["resume"]):
+                    code.assign(total, self.apply("add", total, self.load(row + at)))
+                code.do(self.vectors.store(row + at, total, kernel.dtype, kernel.lanes))
+
+    def tiles(self, name: str, *arguments: c.Operand, op: str | None = None) -> c.Expr:
+        return self.vectors.unit(name, self.kernel.dtype, self.kernel.lanes, self.array, *arguments, op=op)

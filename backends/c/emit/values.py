@@ -56,7 +56,10 @@ class Values(Hoisting):
             self.pointers[root] = name = self.name(f"table_{root.name}")
             items = c.show(c.braces(self.vectors.constant(number, root.dtype) for number in root.values))
             self.tables.append(f"static const {self.vectors.element(root.dtype)} {name.text}[] = {items};")
-        return self.pointers[root] if offset == ZERO else self.pointers[root] + self.poly(offset)
+        start = self.pointers[root]
+        if memory.dtype is not root.dtype:  # it is read as words
+            start = c.cast(f"const {self.vectors.element(memory.dtype)} *", start)
+        return start if offset == ZERO else start + self.poly(offset)
 
     def compute(self, value: Value) -> c.Expr:
         match value:

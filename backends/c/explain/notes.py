@@ -112,6 +112,10 @@ def _product(product: st.Product, tile: RegisterTile, graph: st.Graph, sizes: Si
     core = nest.core
     assert core is not None and nest.vector is not None
     yield f"dot over {names(product.depth)}: {_lanes(nest, target.lanes(core.dtype), sizes)}"
+    if unit := product.unit:
+        yield f"on the dot unit {unit.name}, {unit.steps} steps in each lane"
+        if unit.flushes:
+            yield "checks the operands, and runs on FMA where a subnormal number could arise"
     yield f"register tile: {tile.heights[0]} rows ({names(nest.rows)}) by {tile.widths[0]} vectors"
     buffers = {staged.buffer: staged for staged in product.staged}
     for operand, role in ((product.vector, "vectors"), (product.broadcast, "broadcasts")):

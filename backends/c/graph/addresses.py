@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from tilewright.backends.c.graph.algebra import Rewrite, blocks_in, integer, load, substitution, value_of
 from tilewright.backends.c.graph.memory import CACHE_LINE, Load, Memory, Strand
-from tilewright.backends.c.graph.prove import estimate
+from tilewright.backends.c.graph.prove import estimate, multiple
 from tilewright.backends.c.graph.values import ONE, ZERO, Axis, Poly, Symbol, Value, varying
 from tilewright.dsl.types import Digit, Layout
 
@@ -163,7 +163,7 @@ def _named(memory: Memory, stride: Poly) -> Poly:
     if is_product or stride.atom:
         return stride
     symbol = Symbol.size(f"{memory.name}_stride", ZERO)
-    symbol.hint = estimate(stride)
+    symbol.hint, symbol.multiple = estimate(stride), multiple(stride) or 1
     memory.definitions.append((symbol, stride))
     return Poly.of(symbol)
 

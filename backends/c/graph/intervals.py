@@ -88,10 +88,10 @@ def _exact(value: Value) -> Interval | None:
     if isinstance(value, Leaf):
         return _of_leaf(value)
     if isinstance(value, Load):
-        stored = value.memory.root.interval
+        stored = value.memory.interval
         return _of("where", stored, stored, interval(value.fallback)) if value.fallback else stored
     if isinstance(value, Gather | Shuffled):
-        return _of("where", (0, 1), (0, 0), value.memory.root.interval)
+        return _of("where", (0, 1), (0, 0), value.memory.interval)
     if value.dtype is DType.bool:
         return None
     if isinstance(value, Sum):

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from tilewright.backends.c.graph.memory import Load, Memory
 from tilewright.backends.c.graph.statements import Block, Statement, Write
 from tilewright.backends.c.graph.values import ONE, ZERO, Accumulation, Axis, Lane, Poly, Symbol, Value
+from tilewright.backends.c.machine import DotUnit
 from tilewright.dsl.diagnostics import Span
 from tilewright.dsl.types import DType
 
@@ -93,6 +94,7 @@ class Microkernel(NamedTuple):
     """The register tile of a dot: a few rows, each broadcast in turn, by a few vectors."""
 
     dtype: DType
+    broadcast: DType  # the element type of the operand that is broadcast
     stored: DType  # the vector operand's element type in memory
     rows: int
     vectors: int
@@ -104,6 +106,8 @@ class Microkernel(NamedTuple):
     masked: bool  # its one vector may be cut short
     prefetching: bool  # at each step it fetches a row of the operand that comes next
     longest_run: int  # if not 0, a longer reduction is halved, so that no sum in a register grows long
+    unit: DotUnit | None = None  # with one, the operands are its words
+    in_fma: bool = False  # it gives what that unit would if it flushed no subnormal
 
     @property
     def parameters(self) -> list[str]:
@@ -119,6 +123,8 @@ class Microkernel(NamedTuple):
             names.append("count")
         if self.prefetching:
             names += ["next", "next_step"]
+        if self.unit and self.unit.is_matrix:
+            names.append("in_vectors")
         return names
 
 
@@ -147,11 +153,19 @@ class Sorter(NamedTuple):
     lanes: int
 
 
+class TileSwitch(NamedTuple):
+    """Sets up the registers of a matrix unit, or gives them back."""
+
+    on: bool
+
+
 Argument: TypeAlias = Poly | Value | Address
 
 
 class Call(Statement):
-    def __init__(self, span: Span, function: Microkernel | Transposer | Sorter, arguments: Sequence[Argument]) -> None:
+    def __init__(
+        self, span: Span, function: Microkernel | Transposer | Sorter | TileSwitch, arguments: Sequence[Argument]
+    ) -> None:
         super().__init__(span)
         self.function = function
         self.arguments = arguments

@@ -53,6 +53,7 @@ class Memory:
         self.private = kind == "buffer"  # no other thread touches it
         self.contents: tuple[int, int] | None = None  # the least and the greatest integer that is ever put in it
         self.fits_i32 = False  # the variant promises that no element is 2^31 or more away from the first
+        self.word_views: dict[tuple[int, int], Memory | None] = {}  # kept by `analyses.words`
         # For what the kernel allocates:
         self.size = ZERO  # in elements
         self.most: int | None = None  # a bound on `size`
@@ -101,6 +102,8 @@ class Memory:
     @property
     def interval(self) -> tuple[int, int]:
         """Of its integers or bools."""
+        if self.root is not self and self.dtype is self.root.dtype:
+            return self.root.interval
         if self.values:
             return int(min(self.values)), int(max(self.values))
         return self.contents or ((0, 1) if self.dtype is DType.bool else self.dtype.limits)

@@ -177,6 +177,8 @@ def _loop_statement(s: st.Statement) -> Iterator[str]:
             yield f"microkernel {rows}x{vectors}({', '.join(map(_argument, s.arguments))})"
         case loops.Call(function=loops.Sorter()):
             yield f"sort({', '.join(map(_argument, s.arguments))})"
+        case loops.Call(function=loops.TileSwitch(on=on)):
+            yield "configure tiles" if on else "release tiles"
         case loops.Call():
             yield f"transpose({', '.join(map(_argument, s.arguments))})"
         case loops.Copies():

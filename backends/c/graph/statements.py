@@ -24,7 +24,7 @@ from tilewright.backends.c.graph.values import (
     varying,
     walk,
 )
-from tilewright.backends.c.machine import Target
+from tilewright.backends.c.machine import DotUnit, Target
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import Span, TileError
 from tilewright.dsl.types import DType
@@ -191,6 +191,7 @@ class Product(Statement):
         self.vector = vector
         self.staged = staged
         self.chunks: Chunks | None = None
+        self.unit: DotUnit | None = None  # with one, the operands are its words, and one of `depth` counts those
         self.fetched: Load | None = None  # the operand whose next part the microkernel prefetches
 
 

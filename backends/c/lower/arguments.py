@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from tilewright.backends.c.graph.addresses import digit_counts
@@ -53,13 +54,17 @@ class Arguments:
             [Strand(size if len(dim) == 1 else self.extents[form.extent], (), form.blocks) for form in dim]
             for size, dim in zip(shape, dims)
         ]
+        word = max((form.word for dim in dims for form in dim), default=1)
+        for strand, form in ((s, f) for strands, dim in zip(bare, dims) for s, f in zip(strands, dim)):
+            if isinstance(size := strand.extent.atom, Symbol):
+                size.multiple = math.lcm(size.multiple, form.word)
         counts = [count for dim in bare for strand in dim for count in digit_counts(strand)]
         forms = [(d, stride) for d, dim in enumerate(dims) for form in dim for stride in form.strides]
         given = {}
         for i, (d, form) in enumerate(forms):
             if form.kind == "given":
                 given[i] = Symbol.size(f"{tensor.name}_stride{d}")
-                given[i].hint = LARGE ** (form.number + 1)
+                given[i].hint, given[i].multiple = LARGE ** (form.number + 1), word
                 self.graph.geometry.append(given[i])
 
         def stride(i: int) -> Poly:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from tilewright.backends.c.graph.algebra import integer, value_of
@@ -73,6 +74,8 @@ def _tile(cx: Context, loop: Loop, name: str, start: Poly, stop: Poly, size: Pol
         most = min((limit for limit in (longest, whole.most) if limit is not None), default=None)
     end = Symbol(f"{name}_stop", low=Poly.of(counter) + 1, high=stop)
     end.hint = counter.hint + hint
+    if size is not None:
+        end.multiple = math.gcd(multiple(start + step), counter.multiple, multiple(stop)) or 1
     counter.is_size = end.is_size = counter.bounded
     axis = Axis(name, Poly.of(counter), Poly.of(end), hint, most)
     axis.picked = size is None

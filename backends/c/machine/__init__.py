@@ -2,6 +2,6 @@
 
 from tilewright.backends.c.machine.detection import can_run, current_target
 from tilewright.backends.c.machine.table import TARGETS, all_targets
-from tilewright.backends.c.machine.target import Target
+from tilewright.backends.c.machine.target import DotUnit, Target
 
-__all__ = ["TARGETS", "Target", "all_targets", "can_run", "current_target"]
+__all__ = ["TARGETS", "DotUnit", "Target", "all_targets", "can_run", "current_target"]

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import ctypes
 import itertools
 import os
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 
 import numpy as np
 
-from tilewright.backends.c.machine.table import all_targets
+from tilewright.backends.c.machine.table import TARGETS, all_targets
 from tilewright.backends.c.machine.target import Feature, Target
 from tilewright.dsl.diagnostics import BuildError
+
+_GLIBC_LEAVES = {(7, 0): 1, (0x80000001, 0): 2, (7, 1): 6}  # CPUID's, as <bits/platform/x86.h> numbers them
 
 
 def current_target() -> Target:
@@ -24,10 +28,39 @@ def can_run(target: Target) -> bool:
     return all(map(_has, target.features))
 
 
+@cache
 def cpu_features() -> Mapping[str, bool]:
     """NumPy asks the CPU from inside the process. /proc/cpuinfo describes the host, even under valgrind or qemu."""
     features: Mapping[str, bool] = getattr(np, "_core")._multiarray_umath.__cpu_features__  # noqa: B009 (no stub)
-    return features
+    if sys.platform != "linux":
+        return features
+    asked = _from_auxv if features.get("ASIMD") else _from_glibc
+    missing = {one for target in TARGETS for one in target.features if features.keys().isdisjoint(one.numpy)}
+    return {**features, **dict(sorted((one.numpy[0], asked(one)) for one in missing))}
+
+
+class _Leaf(ctypes.Structure):
+    """glibc's `struct cpuid_feature`: EAX to EDX as the CPU gives them, and then the bits that the system allows."""
+
+    _fields_ = (("present", ctypes.c_uint * 4), ("active", ctypes.c_uint * 4))
+
+
+def _from_glibc(feature: Feature) -> bool:
+    """NumPy does not list the newest features. glibc has told them since 2.33."""
+    leaf_at = getattr(ctypes.CDLL(None), "__x86_get_cpuid_feature_leaf", None)
+    if leaf_at is None or feature.cpuid is None:
+        return False
+    leaf, subleaf, register, bit = feature.cpuid
+    leaf_at.restype = ctypes.POINTER(_Leaf)
+    return bool(leaf_at(_GLIBC_LEAVES[leaf, subleaf])[0].active[register] >> bit & 1)
+
+
+def _from_auxv(feature: Feature) -> bool:
+    if feature.hwcap is None:
+        return False
+    getauxval = ctypes.CDLL(None).getauxval
+    getauxval.restype = ctypes.c_ulong
+    return bool(getauxval(ctypes.c_ulong(feature.hwcap[0])) >> feature.hwcap[1] & 1)
 
 
 def _has(feature: Feature) -> bool:
@@ -40,7 +73,7 @@ def _choose(name: str | None) -> Target:
     targets = all_targets()
     runnable = [target.name for target in targets.values() if can_run(target)]
     if not name:
-        return targets[runnable[0]]
+        return next(targets[one] for one in runnable if targets[one].is_automatic)
     if name in runnable:
         return targets[name]
     choices = f"unset it, or use one of {', '.join(runnable)}"

@@ -6,7 +6,7 @@ from tilewright.backends.c.machine.target import DotUnit, Feature, Target
 from tilewright.dsl.types import DType
 
 KB = 1 << 10
-EVERY_TYPE = tuple(DType)
+I8, U8, I16, BF16, F32 = DType.i8, DType.u8, DType.i16, DType.bf16, DType.f32
 
 # Linux's name, NumPy's names, the compiler's macro, its flag, and its name in `__builtin_cpu_supports`.
 AVX2 = (
@@ -23,44 +23,112 @@ AVX512 = (
 )
 NEON = (Feature("asimd", ("ASIMD",), "__ARM_NEON", None, None),)
 
+
+def _in_assembly(linux: str, name: str) -> Feature:
+    """One that only our own assembly uses. Its flag defines a macro, since older compilers have no flag for it."""
+    return Feature(linux, (name,), f"TW_{name}", f"-DTW_{name}", None)
+
+
+AVX512_VNNI = _in_assembly("avx512_vnni", "AVX512VNNI")._replace(cpuid=(7, 0, 2, 11))
+AVX512_BF16 = _in_assembly("avx512_bf16", "AVX512BF16")._replace(cpuid=(7, 1, 0, 5))
+AVX_VNNI = _in_assembly("avx_vnni", "AVXVNNI")._replace(cpuid=(7, 1, 0, 4))
+AMX = (
+    _in_assembly("amx_tile", "AMXTILE")._replace(cpuid=(7, 0, 3, 24)),
+    _in_assembly("amx_int8", "AMXINT8")._replace(cpuid=(7, 0, 3, 25)),
+    _in_assembly("amx_bf16", "AMXBF16")._replace(cpuid=(7, 0, 3, 22)),
+)
+SSE4A = _in_assembly("sse4a", "SSE4A")._replace(cpuid=(0x80000001, 0, 2, 6))  # unused, but only AMD's CPUs have it
+DOTPROD = _in_assembly("asimddp", "ASIMDDP")._replace(hwcap=(16, 20))
+I8MM = _in_assembly("i8mm", "I8MM")._replace(hwcap=(26, 13))
+
+# Plain FMA, on bf16 that is stored in pairs: a shift or a mask widens each half of a word.
+WIDENING = DotUnit("dot_widened", F32, BF16, speed=1)
+# vpmaddubsw saturates unless one operand has 7 bits. Moving a sign from one operand to the other fails at -128.
+MULTIPLY_ADD = (
+    DotUnit("dot_small", U8, I8, speed=1.9, vector_range=(-64, 64), tile_rows=4),
+    DotUnit("dot_small", U8, I8, speed=1.9, broadcast_range=(0, 128), tile_rows=4),
+    DotUnit("dot_small", I8, U8, speed=1.9, swapped=True, vector_range=(0, 128), tile_rows=4),
+    DotUnit("dot_by_sign", I8, I8, speed=1.6, broadcast_range=(-127, 127), tile_rows=4),
+    DotUnit("dot_halves", I16, I16, speed=1.5),
+    WIDENING,
+)
+VNNI = (
+    DotUnit("dot_mixed", U8, I8, speed=4),
+    DotUnit("dot_mixed", I8, U8, speed=4, swapped=True),
+    DotUnit("dot_halves", I16, I16, speed=2),
+)
+PAIRS = DotUnit("dot_pairs", BF16, BF16, speed=2, flushes=True)  # on Intel's CPUs it has half the speed of FMA
+TILES = (
+    DotUnit("tdpbusd", U8, I8, speed=16, tile_rows=16, is_matrix=True),
+    DotUnit("tdpbsud", I8, U8, speed=16, tile_rows=16, is_matrix=True),
+    DotUnit("tdpbssd", I8, I8, speed=16, tile_rows=16, is_matrix=True),
+    DotUnit("tdpbuud", U8, U8, speed=16, tile_rows=16, is_matrix=True),
+    DotUnit("tdpbf16ps", BF16, BF16, speed=8, tile_rows=16, is_matrix=True, flushes=True),
+)
+SDOT = (DotUnit("dot_signed", I8, I8, speed=4), DotUnit("dot_unsigned", U8, U8, speed=4))
+USDOT = VNNI[:2]
+
 # A microkernel whose loop straddles one more cache line than it needs is a few percent slower.
 X86_TUNING = ("-mtune=generic", "-falign-loops=64")
 
-# Best first: a process takes the first row that it can run. A register tile must leave free one register for each
-# vector of the packed operand, and one for a broadcast.
+# A register tile must leave free one register for each vector of the packed operand, and one for a broadcast.
+_AVX512 = Target(
+    name="avx512",
+    vector_bytes=64,
+    registers=32,
+    l2_bytes=1024 * KB,
+    tile_rows=6,
+    tile_vectors=4,
+    dot_units=MULTIPLY_ADD,
+    features=(*AVX2, *AVX512),
+    tuning_flags=(*X86_TUNING, "-mprefer-vector-width=512"),
+)
+_AVX2 = Target(
+    name="avx2",
+    vector_bytes=32,
+    registers=16,
+    l2_bytes=512 * KB,
+    tile_rows=6,
+    tile_vectors=2,
+    dot_units=MULTIPLY_ADD,
+    features=AVX2,
+    tuning_flags=X86_TUNING,
+)
+_NEON = Target(
+    name="neon",
+    vector_bytes=16,
+    registers=32,
+    l2_bytes=512 * KB,
+    tile_rows=6,
+    tile_vectors=4,
+    dot_units=(WIDENING,),
+    features=NEON,
+)
+
+
+def _with(base: Target, name: str, features: tuple[Feature, ...], units: tuple[DotUnit, ...]) -> Target:
+    return base._replace(name=name, features=(*base.features, *features), dot_units=(*units, WIDENING))
+
+
+# Best first: a process takes the first automatic row that it can run.
 TARGETS: tuple[Target, ...] = (
-    Target(
-        name="avx512",
-        vector_bytes=64,
-        registers=32,
-        l2_bytes=1024 * KB,
-        dot_units=(DotUnit(EVERY_TYPE, tile_rows=6, tile_vectors=4),),
-        features=(*AVX2, *AVX512),
-        tuning_flags=(*X86_TUNING, "-mprefer-vector-width=512"),
-    ),
-    Target(
-        name="avx2",
-        vector_bytes=32,
-        registers=16,
-        l2_bytes=512 * KB,
-        dot_units=(DotUnit(EVERY_TYPE, tile_rows=6, tile_vectors=2),),
-        features=AVX2,
-        tuning_flags=X86_TUNING,
-    ),
-    Target(
-        name="neon",
-        vector_bytes=16,
-        registers=32,
-        l2_bytes=512 * KB,
-        dot_units=(DotUnit(EVERY_TYPE, tile_rows=6, tile_vectors=4),),
-        features=NEON,
-    ),
+    _with(_AVX512, "avx512amx", (AVX512_VNNI, *AMX), (*TILES, *VNNI))._replace(is_automatic=False),
+    _with(_AVX512, "avx512bf16", (AVX512_VNNI, AVX512_BF16, SSE4A), (*VNNI, PAIRS)),
+    _with(_AVX512, "avx512vnni", (AVX512_VNNI,), VNNI),
+    _AVX512,
+    _with(_AVX2, "avx2vnni", (AVX_VNNI,), VNNI),
+    _AVX2,
+    _with(_NEON, "neoni8mm", (DOTPROD, I8MM), (*SDOT, *USDOT)),
+    _with(_NEON, "neondot", (DOTPROD,), SDOT),
+    _NEON,
     Target(
         name="generic",
         vector_bytes=16,
         registers=16,
         l2_bytes=256 * KB,
-        dot_units=(DotUnit(EVERY_TYPE, tile_rows=4, tile_vectors=2),),
+        tile_rows=4,
+        tile_vectors=2,
+        dot_units=(WIDENING,),
     ),
 )
 
@@ -68,7 +136,6 @@ TARGETS: tuple[Target, ...] = (
 def all_targets() -> dict[str, Target]:
     """The rows by name, best first, and then the portable form of the best row of each vector width."""
     targets = {target.name: target for target in TARGETS}
-    for target in TARGETS:
-        portable = target.portable()
+    for portable in (target.portable() for target in TARGETS if target.is_automatic):
         targets.setdefault(portable.name, portable)
     return targets

@@ -7,24 +7,42 @@ from typing import NamedTuple
 from tilewright.dsl.types import DType
 
 _NARROWEST_LANE_BYTES = 4  # narrow types and masks are widened to this while computing
+WORD_BYTES = 4
 
 
 class Feature(NamedTuple):
     """An extension of the instruction set, under each of its names."""
 
     linux: str  # in /proc/cpuinfo, and so in messages
-    numpy: tuple[str, ...]  # in NumPy's table of what the process can run; the first that NumPy knows decides
+    numpy: tuple[str, ...]  # in `cpu_features`, which is mostly NumPy's table; the first name that it knows decides
     macro: str  # that the C compiler defines when it may use the feature
     flag: str | None  # that allows it; None if the architecture always has it
     cpu_supports: str | None  # for `__builtin_cpu_supports`; None if some compiler lacks a name for it
+    cpuid: tuple[int, int, int, int] | None = None  # on x86: the leaf, the subleaf, the register (EAX is 0) and the bit
+    hwcap: tuple[int, int] | None = None  # on Arm under Linux: the argument of `getauxval`, and the bit
 
 
 class DotUnit(NamedTuple):
-    """A way to multiply and add, and the tile of sums that a `dot` keeps in registers when it goes that way."""
+    """An instruction that multiplies narrow numbers. Each 32-bit lane, a word, holds several steps of the sum."""
 
-    operands: tuple[DType, ...]  # the element types that it takes
-    tile_rows: int
-    tile_vectors: int
+    op: str  # its template in emit/vectors/units.h, which has a portable form too
+    broadcast: DType  # the elements of the operand that is broadcast
+    vector: DType  # and of the one that is read in vectors
+    speed: float  # its multiply-adds in the time of one in f32
+    swapped: bool = False  # `op` takes the vector operand first
+    broadcast_range: tuple[int, int] | None = None  # if it is exact only for part of the type
+    vector_range: tuple[int, int] | None = None
+    tile_rows: int | None = None  # if the target's register tile would leave it too few registers
+    flushes: bool = False  # it takes subnormal numbers for zero
+    is_matrix: bool = False  # it multiplies whole tiles of 16 rows, in registers of its own
+
+    @property
+    def steps(self) -> int:
+        return WORD_BYTES // self.vector.size
+
+    @property
+    def name(self) -> str:
+        return f"{self.op} {self.broadcast} by {self.vector}"
 
 
 class Target(NamedTuple):
@@ -32,33 +50,28 @@ class Target(NamedTuple):
     vector_bytes: int
     registers: int
     l2_bytes: int
-    dot_units: tuple[DotUnit, ...]  # best first; the last is plain vector arithmetic, which takes every type
+    tile_rows: int  # of the sums that a `dot` keeps in registers
+    tile_vectors: int
+    dot_units: tuple[DotUnit, ...] = ()  # best first; a `dot` that fits none goes through plain vector arithmetic
     features: tuple[Feature, ...] = ()  # what the CPU must have
     tuning_flags: tuple[str, ...] = ()  # for the C compiler; they change only the speed
+    is_automatic: bool = True  # if not, only its name in TILEWRIGHT_TARGET picks it
 
     @property
     def flags(self) -> tuple[str, ...]:
         """All that the C compiler is told about this target."""
         return (*(feature.flag for feature in self.features if feature.flag), *self.tuning_flags)
 
-    @property
-    def tile_rows(self) -> int:
-        return self.dot_units[-1].tile_rows
-
-    @property
-    def tile_vectors(self) -> int:
-        return self.dot_units[-1].tile_vectors
-
     def lanes(self, dtype: DType) -> int:
         """How many values of this type one vector holds while computing."""
         return self.vector_bytes // max(_NARROWEST_LANE_BYTES, dtype.size)
 
-    def dot_unit(self, dtype: DType) -> DotUnit:
-        return next(unit for unit in self.dot_units if dtype in unit.operands)
+    def dot_unit(self, name: str) -> DotUnit:
+        return next(unit for unit in self.dot_units if unit.name == name)
 
     def panel_width(self, dtype: DType) -> int:
         """The width, in elements, of the panels into which a `dot` packs its operand: one row of the register tile."""
-        return self.dot_unit(dtype).tile_vectors * self.lanes(dtype)
+        return self.tile_vectors * self.lanes(dtype)
 
     def portable(self) -> Target:
         """The same row in plain C: slow, but it lets any machine test this vector width."""

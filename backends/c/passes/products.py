@@ -15,8 +15,9 @@ from typing import NamedTuple
 from tilewright.backends.c.analyses.access import Access, accesses
 from tilewright.backends.c.analyses.lanes import within_blocks
 from tilewright.backends.c.analyses.streams import ahead
+from tilewright.backends.c.analyses.words import tiny_halves
 from tilewright.backends.c.graph import algebra
-from tilewright.backends.c.graph.addresses import at_point, distance, even_stride, first_point, unit_coordinates
+from tilewright.backends.c.graph.addresses import at_point, distance, even_stride, first_point, unit_coordinates, whole
 from tilewright.backends.c.graph.algebra import (
     Rewrite,
     all_of,
@@ -32,12 +33,23 @@ from tilewright.backends.c.graph.algebra import (
     value_of,
 )
 from tilewright.backends.c.graph.builder import Builder, Coordinates
-from tilewright.backends.c.graph.loops import Address, Alias, Argument, Call, FindPanel, Microkernel, Poll, Step, Store
-from tilewright.backends.c.graph.memory import Memory
+from tilewright.backends.c.graph.loops import (
+    Address,
+    Alias,
+    Argument,
+    Call,
+    FindPanel,
+    Microkernel,
+    Poll,
+    Step,
+    Store,
+    TileSwitch,
+)
+from tilewright.backends.c.graph.memory import Load, Memory
 from tilewright.backends.c.graph.reductions import carry
-from tilewright.backends.c.graph.statements import Allocate, Block, Graph, If, Nest, Product, Staged, Write
+from tilewright.backends.c.graph.statements import Allocate, Block, Declare, Graph, If, Nest, Product, Staged, Write
 from tilewright.backends.c.graph.traversal import replace_each
-from tilewright.backends.c.graph.values import ONE, ZERO, Axis, Lane, Poly, Symbol, Value, point_count, product
+from tilewright.backends.c.graph.values import ONE, ZERO, Axis, Lane, Poly, Reduce, Symbol, Value, point_count, product
 from tilewright.backends.c.machine import Target
 from tilewright.backends.c.schedule.decisions import RegisterTile
 from tilewright.backends.c.schedule.sites import axis_names, decided
@@ -86,6 +98,8 @@ class _ProductLoops:
         in_blocks = self.vectors.is_uneven(self.vector) and any(s.blocks for dim in along for s in dim.strands)
         self.masked = not self.vectors.memory.has_slack and not in_blocks
         self.full_height = target.tile_rows
+        self.is_matrix = found.unit is not None and found.unit.is_matrix
+        self.broadcasts_flush = self.flushes = truth(False)  # of all rows; and of those or this panel
 
         self.sums: _Sums | None = None
         self.tables: dict[str, Memory] = {}
@@ -100,9 +114,43 @@ class _ProductLoops:
                 for staged in self.product.staged:
                     self.fill(staged)
                 kernel, a_start, b_start = self.tabulate()
-                with b.each_point(self.others, self.units) as coordinates:
+                self.broadcasts_flush = self.may_flush(self.all_broadcasts())
+                with self.matrix_registers(), b.each_point(self.others, self.units) as coordinates:
                     self.panels(kernel, a_start, b_start, coordinates)
         return b.block
+
+    # Dot units
+
+    @contextmanager
+    def matrix_registers(self) -> Iterator[None]:
+        switches = [TileSwitch(True), TileSwitch(False)] if self.is_matrix else []
+        self.b.add(*(Call(self.b.span, switch, []) for switch in switches[:1]))
+        yield
+        self.b.add(*(Call(self.b.span, switch, []) for switch in switches[1:]))
+
+    def all_broadcasts(self) -> Value:
+        """Each element once, where they are copied."""
+        memory = self.product.broadcast.memory
+        is_copy = any(staged.buffer is memory for staged in self.product.staged)
+        return whole(memory) if is_copy else self.product.broadcast
+
+    def may_flush(self, words: Value) -> Value:
+        """Whether the unit might take a product of these for zero. If not, FMA gives the very same bits."""
+        if not (self.product.unit and self.product.unit.flushes):
+            return truth(False)
+        assert isinstance(words, Load)
+        found = Symbol(f"{words.memory.name}_tiny", DType.u32)
+        scan = Nest(self.b.span, (), [Write(found, (), Reduce("max", (tiny_halves(words),), words.axes))])
+        runs = Access.of(words).run(self.lanes)
+        scan.vector, scan.lanes = (runs[-1], self.lanes) if runs else (None, 1)
+        self.b.add(Declare(self.b.span, found), scan)
+        return self.b.flag("may_flush", apply("ne", found, algebra.constant(0, DType.u32)))
+
+    def panel_of(self, outer: Coordinates, column: Poly, count: Poly) -> Value:
+        start = self.vector.start + column
+        panel = Axis(self.vector.name, start, start + count, self.pitch, self.pitch)
+        others = {axis: at for axis, at in outer.items() if axis not in self.product.depth}
+        return substitution(others | {self.vector: panel})(self.product.vector)
 
     # Chunks of the reduction
 
@@ -188,6 +236,7 @@ class _ProductLoops:
         self.tables = b.tabulate(self.rows, columns, self.units, spare=self.tallest)
         kernel = Microkernel(
             dtype=self.core.dtype,
+            broadcast=self.broadcasts.memory.dtype,
             stored=self.vectors.memory.dtype,
             rows=0,
             vectors=0,
@@ -199,6 +248,7 @@ class _ProductLoops:
             masked=False,
             prefetching=False,
             longest_run=self.tile.longest_run,
+            unit=self.product.unit,
         )
         return kernel, a_start - columns["rows"], b_start
 
@@ -232,6 +282,8 @@ class _ProductLoops:
             self.arguments["a"] = Address(self.broadcasts.memory, at_point(a_start, first))
             self.arguments["b"] = Address(self.vectors.memory, at_point(b_start, corner))
             self.arguments["count"] = count
+            self.flushes = any_of([self.broadcasts_flush, self.may_flush(self.panel_of(outer, Poly.of(column), count))])
+            self.arguments["in_vectors"] = self.flushes
             upcoming = self.upcoming(first, Poly.of(column))
             with b.loop(row, ZERO, rows, Poly.of(rows_taken)):
                 self.arguments["rows"] = Address(self.tables["rows"], Poly.of(row))
@@ -314,7 +366,7 @@ class _ProductLoops:
         chosen = kernel._replace(rows=height, vectors=width, masked=self.masked and width == 1, prefetching=prefetching)
         branch = If(b.span, when, [])
         with b.inside(branch.then):
-            b.add(Call(b.span, chosen, [self.arguments[name] for name in chosen.parameters]))
+            self.call_one(chosen)
             b.assign(rows_taken, height)
         if when is truth(True):
             b.add(*branch.then)
@@ -322,6 +374,24 @@ class _ProductLoops:
         b.add(branch)
         with b.inside(branch.otherwise):
             self.call(kernel, others, rows_taken)
+
+    def call_one(self, kernel: Microkernel) -> None:
+        b = self.b
+        call = Call(b.span, kernel, [self.arguments[name] for name in kernel.parameters])
+        if self.flushes is truth(False) or self.is_matrix:
+            b.add(call)
+            return
+        # One vector at a time, so that few more functions are built for such rare data.
+        narrow = kernel._replace(vectors=1, prefetching=False, in_fma=True)
+        b.add(branch := If(b.span, self.flushes, [], [call]))
+        branch.is_rare = True
+        with b.inside(branch.then), b.counting("part", Poly.of(kernel.vectors * self.lanes), self.lanes) as part:
+            moved = dict(self.arguments)
+            for name in ("b", "tile"):
+                address = moved[name]
+                assert isinstance(address, Address)
+                moved[name] = address._replace(offset=address.offset + part)
+            b.add(Call(b.span, narrow, [moved[name] for name in narrow.parameters]))
 
     # Prefetching
 

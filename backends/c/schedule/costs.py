@@ -29,6 +29,7 @@ from tilewright.backends.c.graph.values import (
     varying,
 )
 from tilewright.backends.c.machine import Target
+from tilewright.backends.c.schedule.units import best_unit
 from tilewright.backends.c.variant import TINY
 from tilewright.dsl.primitives import APPLY_OPS, CHEAP
 from tilewright.dsl.types import DType
@@ -281,6 +282,8 @@ class NestCosts:
         width = self.target.lanes(self.core.dtype)
         operand, other = operands(self.nest, vector)
         cycles = CHEAP * _vectors(self.axes, vector, width)
+        if choice := best_unit(self.nest, vector, rows, self.target):
+            cycles /= choice.speed
         if vector.hint <= width:
             cycles *= _ONE_VECTOR_WIDE
         if any(axis is not vector and axis in self.result_axes and axis not in other.axes for axis in operand.axes):

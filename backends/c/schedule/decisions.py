@@ -189,11 +189,30 @@ class Windows(Decision):
     copies: tuple[WindowCopy, ...]
 
 
+class UnitUse(NamedTuple):
+    """A dot unit, and the reduced axis along which it takes several elements at once."""
+
+    name: str
+    axis: str
+    shift: int  # as in `analyses.units.Fit`
+
+    def __str__(self) -> str:
+        return f"{self.name} along {self.axis}" + (f", shifted by {self.shift}" if self.shift else "")
+
+
+@dataclass(frozen=True)
+class Chained(Decision):
+    """An integer dot that is written out as instructions of a dot unit, inside ordinary loops."""
+
+    unit: UnitUse | None
+    vector_operand: int = 0  # which of the dot's two
+
+
 @dataclass(frozen=True)
 class Operands(Decision):
     """How a product's operands reach the microkernel."""
 
-    SUM_ORDER = ("depth", "chunk_points", "granule")
+    SUM_ORDER = ("depth", "chunk_points", "granule", "unit")
     depth: tuple[str, ...]  # the reduced axes, outermost first
     chunk_points: int | None  # about how many of their points are taken at a time; None for all
     granule: int  # a chunk's extent along the outermost is a multiple of this
@@ -203,6 +222,9 @@ class Operands(Decision):
     prefetch_rows: int  # how far ahead that copy fetches
     lookahead: bool  # the microkernel fetches the part of that operand that comes next
     broadcast_copy: WindowCopy | None
+    unit: UnitUse | None = None
+    words_copy: WindowCopy | None = None  # the vector operand goes into words before it is transposed into panels
+    sums_copy: WindowCopy | None = None  # for a shift
 
 
 @dataclass(frozen=True)

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from tilewright.backends.c.analyses.access import Access
 from tilewright.backends.c.analyses.products import can_broadcast, can_read_vectors, is_in_panels, operands
+from tilewright.backends.c.analyses.units import broadcast_sums
 from tilewright.backends.c.analyses.windows import Window, sliding_loads
+from tilewright.backends.c.analyses.words import word_axis
 from tilewright.backends.c.graph.memory import Load
 from tilewright.backends.c.graph.reductions import is_float_sum
 from tilewright.backends.c.graph.statements import Graph, Nest
-from tilewright.backends.c.graph.values import Axis, Value, likely_points, most_points, varying
+from tilewright.backends.c.graph.values import Axis, Poly, Value, likely_points, most_points, varying, walk
 from tilewright.backends.c.machine import Target
 from tilewright.backends.c.schedule.costs import NestCosts
-from tilewright.backends.c.schedule.decisions import Operands, WindowCopy, Windows
+from tilewright.backends.c.schedule.decisions import Operands, UnitUse, WindowCopy, Windows
 from tilewright.backends.c.schedule.sites import axis_names, load_names, sites
+from tilewright.backends.c.schedule.units import UnitChoice, best_unit
 from tilewright.backends.c.schedule.value import Draft
 from tilewright.backends.c.variant import SHORT
 
@@ -56,27 +60,68 @@ def is_local(access: Access, axes: Iterable[Axis]) -> bool:
 def _product_operands(nest: Nest, target: Target) -> Operands:
     core, vector = nest.core, nest.vector
     assert core is not None and vector is not None
+    if choice := best_unit(nest, vector, nest.rows, target):
+        return _unit_operands(nest, vector, choice, target)
     operand, other = operands(nest, vector)
-    panel = target.panel_width(core.dtype)
     depth = list(varying(core.over))
+    decision = _vector_operand(nest, operand, other, depth, target)
+    if not _is_broadcast_in_place(other, nest, depth):
+        decision = replace(decision, broadcast_copy=_window_copy(Window(nest.span, other), None, target))
+    return replace(decision, depth=axis_names(nest.all_axes).of_each(depth))
+
+
+def _unit_operands(nest: Nest, vector: Axis, choice: UnitChoice, target: Target) -> Operands:
+    """The same decisions, for the operands' words."""
+    assert nest.core is not None
+    (unit, shift), names = choice.fit, axis_names(nest.all_axes)
+    operand, other = operands(nest, vector)
+    assert isinstance(operand, Load) and isinstance(other, Load)
+    counted = word_axis(choice.axis, unit.steps)
+    for_broadcast, for_vectors = choice.fit.words(choice.axis, Poly.of(counted))
+    vectors, broadcasts = for_vectors.pack(operand), for_broadcast.pack(other)
+    depth = [counted if axis is choice.axis else axis for axis in varying(nest.core.over)]
+
+    # A matrix unit reads whole rows of both operands, along one run of words.
+    must_pack = unit.is_matrix and not (is_in_panels(vectors, vector) and _is_even(vectors, counted))
+    decision = _vector_operand(nest, vectors, broadcasts, depth, target, must_pack)
+    if unit.is_matrix:
+        depth.sort(key=lambda axis: axis is counted)
+    is_in_rows = isinstance(broadcasts, Load) and Access.of(broadcasts).is_contiguous(counted)
+    if not _is_broadcast_in_place(broadcasts, nest, depth) or (unit.is_matrix and not is_in_rows):
+        window = Window(nest.span, other, for_broadcast)
+        decision = replace(decision, broadcast_copy=_window_copy(window, counted if unit.is_matrix else None, target))
+    if for_vectors.lifted(operand) is None and Access.of(operand).is_contiguous(choice.axis):
+        decision = replace(decision, words_copy=_window_copy(Window(nest.span, vectors), counted, target))
+    if shift:
+        decision = replace(decision, sums_copy=_sums_copy(broadcast_sums(nest, other), target))
+    in_order = names.of_each(choice.axis if axis is counted else axis for axis in depth)
+    return replace(decision, depth=in_order, unit=UnitUse(unit.name, names.of(choice.axis), shift))
+
+
+def _is_even(operand: Value, axis: Axis) -> bool:
+    return isinstance(operand, Load) and not Access.of(operand).is_uneven(axis)
+
+
+def _vector_operand(
+    nest: Nest, operand: Value, other: Value, depth: list[Axis], target: Target, must_pack: bool = False
+) -> Operands:
+    """Sorts `depth` too."""
+    core, vector = nest.core, nest.vector
+    assert core is not None and vector is not None
+    panel = target.panel_width(core.dtype)
     in_place = can_read_vectors(operand, vector, depth, panel) and _is_good_in_place(operand, vector, nest)
+    in_place = in_place and not must_pack
     leader = operand if in_place else other  # a packed operand can take any order
-    if isinstance(leader, Load):
-        access = Access.of(leader)
-        depth.sort(key=lambda axis: -min(access.likely_strides(axis), default=0))
+    if loads := [Access.of(load) for load in walk([leader]) if isinstance(load, Load) and load.axes == leader.axes]:
+        depth.sort(key=lambda axis: -min(loads[0].likely_strides(axis), default=0))
 
     points = target.l2_bytes // 4 // (panel * core.dtype.size)  # a panel gets a quarter of L2
     is_streamed = _is_streamed(operand, nest, depth)
     if is_streamed:  # its rows may all fall in one set of the cache, so only a single pass can read them in place
         in_place = in_place and likely_points(nest.rows) <= target.tile_rows
         points = _STREAMED_ROWS if in_place else 2 * _STREAMED_ROWS
-
-    broadcast_copy = None
-    is_near = isinstance(other, Load) and (is_local(Access.of(other), depth) or has_few_rows(nest))
-    if not (is_near and can_broadcast(other, nest.rows, depth)):
-        broadcast_copy = _window_copy(Window(nest.span, other), None, target)
     return Operands(
-        depth=axis_names(nest.all_axes).of_each(depth),
+        depth=(),
         chunk_points=None if most_points(depth) <= points else points,
         granule=_ALIGNED_CHUNK if likely_points(depth[1:]) <= _THIN_SLICE else 1,
         panel=panel,
@@ -84,8 +129,20 @@ def _product_operands(nest: Nest, target: Target) -> Operands:
         kept=not in_place and not is_streamed,
         prefetch_rows=0 if in_place else _PACKING_AHEAD,
         lookahead=in_place or is_streamed,
-        broadcast_copy=broadcast_copy,
+        broadcast_copy=None,
     )
+
+
+def _is_broadcast_in_place(other: Value, nest: Nest, depth: Sequence[Axis]) -> bool:
+    is_near = isinstance(other, Load) and (is_local(Access.of(other), depth) or has_few_rows(nest))
+    return is_near and can_broadcast(other, nest.rows, depth)
+
+
+def _sums_copy(sums: Nest, target: Target) -> WindowCopy:
+    buffer, contiguous = sums.writes[0].root, sums.axes[-1]
+    assert buffer is not None
+    best, names = NestCosts(sums, target).best({buffer: contiguous}), axis_names(sums.all_axes, sums.axes)
+    return WindowCopy(names.of(contiguous), names.of_optional(best.vector), best.lanes, 0)
 
 
 def _is_good_in_place(operand: Value, vector: Axis, nest: Nest) -> bool:

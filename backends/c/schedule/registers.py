@@ -27,14 +27,17 @@ def propose_register_tiles(graph: Graph, draft: Draft) -> None:
 
 
 def _register_tile(product: Product, target: Target) -> RegisterTile:
-    nest, dtype = product.nest, product.vector.dtype
-    assert nest.vector is not None
+    nest, unit = product.nest, product.unit
+    assert nest.vector is not None and nest.core is not None
+    dtype, tallest = nest.core.dtype, (unit and unit.tile_rows) or target.tile_rows
     rows = point_count(nest.rows).constant
     heights: tuple[int, ...]
-    if rows and rows <= target.tile_rows:
+    if unit and unit.is_matrix:
+        heights, narrow_height = (tallest,), tallest
+    elif rows and rows <= tallest:
         heights, narrow_height = (rows,), rows
     else:
-        heights, narrow_height = tuple(range(target.tile_rows, 0, -2)), max(target.tile_rows, _NARROW_HEIGHT)
+        heights, narrow_height = tuple(range(tallest, 0, -2)), max(tallest, _NARROW_HEIGHT)
     widest = target.tile_vectors
     if nest.vector.most:
         widest = min(widest, math.ceil(nest.vector.most / target.lanes(dtype)))
@@ -59,6 +62,8 @@ def _register_tile(product: Product, target: Target) -> RegisterTile:
 def _run(product: Product) -> int:
     """The most reduced axes along which both operands move evenly; or all of them, if those make a short run."""
     depth = product.depth
+    if product.unit and product.unit.is_matrix:  # it takes no table of steps
+        return max(len(depth) - start for start in range(len(depth)) if is_even_run(product, depth[start:]))
     for start in range(len(depth)):
         if is_even_run(product, depth[start:]) and likely_points(depth[start:]) >= _LEAST_RUN:
             return len(depth) - start

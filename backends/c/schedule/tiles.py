@@ -14,7 +14,7 @@ from tilewright.backends.c.graph.prove import estimate
 from tilewright.backends.c.graph.statements import Graph, Loop, Nest, Range
 from tilewright.backends.c.graph.traversal import blocks
 from tilewright.backends.c.graph.values import ONE, Axis, Scan, Value, likely_points
-from tilewright.backends.c.machine import Target
+from tilewright.backends.c.machine import DotUnit, Target
 from tilewright.backends.c.schedule.costs import worthwhile_transpose
 from tilewright.backends.c.schedule.decisions import Tiles, TileSize
 from tilewright.backends.c.schedule.formulas import ExtentOf, Formula, SizeOf, at_least, at_most, quotient, share, times
@@ -22,6 +22,7 @@ from tilewright.backends.c.schedule.loops import unroll_factors
 from tilewright.backends.c.schedule.operands import has_few_rows, is_local, padded_windows
 from tilewright.backends.c.schedule.pieces import MOST_BUFFERED
 from tilewright.backends.c.schedule.sites import axis_names, range_names, sites
+from tilewright.backends.c.schedule.units import best_unit
 from tilewright.backends.c.schedule.value import Draft
 from tilewright.dsl.types import DType
 
@@ -115,7 +116,9 @@ class _Tiling:
         assert nest.vector is not None
         operand, other = operands(nest, nest.vector)
         self.order.sort(key=lambda r: not _moves(r, operand))
-        self.pick_rows(nest, other, self.pick_columns(nest, nest.vector, operand, other))
+        choice = best_unit(nest, nest.vector, nest.rows, self.target)
+        unit = choice.fit.unit if choice else None
+        self.pick_rows(nest, other, self.pick_columns(nest, nest.vector, operand, other, unit), unit)
         for axis in self.picked:
             if axis in operand.axes and axis not in other.axes and axis is not nest.vector:
                 self.pick(axis, _OUTER_COLUMNS)
@@ -125,7 +128,7 @@ class _Tiling:
         count = quotient(cache_bytes // dtype.size, times(map(self.extent, depth)))
         return at_most(at_least(count, least), most)
 
-    def pick_columns(self, nest: Nest, vector: Axis, operand: Value, other: Value) -> Formula:
+    def pick_columns(self, nest: Nest, vector: Axis, operand: Value, other: Value, unit: DotUnit | None) -> Formula:
         core = nest.core
         assert core is not None
         if vector not in self.picked:
@@ -134,21 +137,24 @@ class _Tiling:
         # An operand that is copied to be broadcast is copied again for each tile of columns, so those get all of L2.
         is_copied = isinstance(other, Load) and (other.fallback or not is_local(Access.of(other), core.over))
         room = self.target.l2_bytes if is_copied else self.target.l2_bytes // 2
-        most = self.fitting(room, core.dtype, core.over, max(panel, _LEAST_COLUMNS), _MOST_COLUMNS)
+        most = self.fitting(
+            room, unit.vector if unit else core.dtype, core.over, max(panel, _LEAST_COLUMNS), _MOST_COLUMNS
+        )
         least = max(panel, _LEAST_COLUMNS // 2)
         if has_few_rows(nest) and isinstance(operand, Load) and Access.of(operand).is_contiguous(vector):
             most, least = _STREAMED_COLUMNS, _STREAMED_COLUMNS // 2
         # Threads that share the rows of a tile would each pack its columns, unless they are in panels already.
         return self.pick(vector, most, least, _LATE if is_in_panels(operand, vector) else _FIRST, panel)
 
-    def pick_rows(self, nest: Nest, other: Value, columns: Formula) -> None:
-        core, height = nest.core, self.target.tile_rows
+    def pick_rows(self, nest: Nest, other: Value, columns: Formula, unit: DotUnit | None) -> None:
+        core, height = nest.core, (unit and unit.tile_rows) or self.target.tile_rows
         assert core is not None
         # An axis that shares an index with a row, as a filter's taps do, revisits the same elements.
         indices = other.indices if isinstance(other, Load) else ()
         taps = {axis for index in indices if set(index.axes) & set(nest.rows) for axis in index.axes}
         fresh = [axis for axis in core.over if axis not in taps]
-        budget = self.fitting(self.target.l2_bytes // 4, core.dtype, fresh, _LEAST_ROWS, _MOST_ROWS)
+        element = unit.broadcast if unit else core.dtype
+        budget = self.fitting(self.target.l2_bytes // 4, element, fresh, _LEAST_ROWS, _MOST_ROWS)
         # With little to sum, storing the results is the work, and it goes best along a few rows at a time.
         results = _LEAST_RESULTS * _SEVERAL_ROW_AXES if len(nest.rows) > 1 else _LEAST_RESULTS
         enough = at_least(times(map(self.extent, core.over)), share(results, columns))

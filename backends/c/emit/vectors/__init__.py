@@ -261,6 +261,10 @@ class Vectors:
         """
         return self._use("transpose", source, lanes, to)
 
+    def unit(self, name: str, dtype: DType, lanes: int, *arguments: c.Operand, op: str | None = None) -> c.Expr:
+        """A call of a definition in `units.h` or `tiles.h`."""
+        return c.call(self._definitions.use(name, self._vec(dtype, lanes), op), *arguments)
+
     def sorter(self, lanes: int) -> str:
         """The name of `f(worker, sorted, keys, count)`, for one finite f64 or more. `sorting.py` has the method."""
         return self._definitions.use("sort", self._vec(DType.f64, lanes))

@@ -11,3 +11,6 @@
 #if defined(__FMA__) || defined(__AVX512F__) || defined(__ARM_FEATURE_FMA) || defined(__FP_FAST_FMAF)
 #define TW_HAS_FMA
 #endif
+#if __GNUC__ >= 11 || __clang_major__ >= 12 /* what comes with older ones may not know the newer dot units */
+#define TW_RECENT_ASSEMBLER
+#endif
