@@ -104,9 +104,9 @@ def _explain(options: argparse.Namespace) -> None:
 
 
 def _export(options: argparse.Namespace) -> None:
-    from tilewright.cli.export import export
+    from tilewright.cli.export_command import export
 
-    for path in export(_sample(options), options.output, options.name, options.target, options.present):
+    for path in export(options):
         print(path)
 
 
@@ -201,11 +201,11 @@ def _parser() -> argparse.ArgumentParser:
         return own
 
     def add_call(
-        name: str, command: Callable[[argparse.Namespace], None], summary: str, invents: bool = True
+        name: str, command: Callable[[argparse.Namespace], None], summary: str, invents: bool = True, many: bool = False
     ) -> argparse.ArgumentParser:
         own = add(name, command, summary)
         own.add_argument("file", metavar="FILE")
-        own.add_argument("kernel", metavar="KERNEL")
+        own.add_argument("kernel", metavar="KERNEL", nargs="?" if many else None)
         own.add_argument(
             "values", nargs="*", metavar="[NAME=]VALUE", help=".npy and .npz files, numbers, true, false, fn names"
         )
@@ -240,10 +240,11 @@ def _parser() -> argparse.ArgumentParser:
 
     add_call("explain", _explain, "say what the C backend does with each line of a kernel")
 
-    export = add_call("export", _export, "write a kernel as a C file and a header that need no Python")
-    export.add_argument("-o", "--output", default=".", metavar="DIR", help="the folder for KERNEL.c and KERNEL.h")
-    export.add_argument("--name", help="of the files and functions, instead of the kernel's")
-    export.add_argument("--target", default="generic", help=f"one of {', '.join(all_targets())}; generic by default")
+    export = add_call("export", _export, "write kernels as a C file and a header that need no Python", many=True)
+    export.add_argument("-o", "--output", default=".", metavar="DIR", help="the folder for NAME.c and NAME.h")
+    export.add_argument("--name", help="of the files and functions, instead of the kernel's or the file's")
+    targets = f"of {', '.join(all_targets())}, or all. By default, generic for one kernel and all for several"
+    export.add_argument("--target", action="append", default=[], metavar="avx2,neon", help=targets)
     export.add_argument(
         "--with", dest="present", action="append", default=[], metavar="bias", help="an optional parameter to take"
     )

@@ -1,13 +1,12 @@
-"""The `export` command: fixes from its options what a call from Python would fix from its arguments."""
+"""Fixes from the options of `export` what a call from Python would fix from its arguments."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Sequence
 from math import prod
-from pathlib import Path
 
 from tilewright.backends.c import export as c_export
-from tilewright.backends.c.machine import Target, all_targets
+from tilewright.backends.c.machine import Target
 from tilewright.calls import scalars
 from tilewright.calls.matching import dim_slices
 from tilewright.cli.samples import Sample
@@ -19,18 +18,8 @@ from tilewright.dsl.types import DType
 from tilewright.tensors import layouts
 
 
-def export(sample: Sample, folder: str, name: str | None, target_name: str, present: Sequence[str]) -> list[Path]:
-    """Writes the C file and the header, and gives their paths. `present` names the optional parameters to take."""
-    name = sample.signature.name if name is None else name
-    if not name.isidentifier():
-        raise TileTypeError(f"--name takes letters, digits and underscores, and got {name!r}")
-    targets = all_targets()
-    if target_name not in targets:
-        raise TileTypeError(f"there is no target {target_name!r}: use one of {', '.join(targets)}")
-    return c_export.export(_request(sample, name, targets[target_name], present), Path(folder))
-
-
-def _request(sample: Sample, name: str, target: Target, present: Sequence[str]) -> c_export.Request:
+def request_for(sample: Sample, name: str, target: Target, present: Sequence[str]) -> c_export.Request:
+    """`present` names the optional parameters to take."""
     signature = sample.signature
     absent = _absent(sample, present)
     given = [one for one in signature.parameters if one.name not in absent]

@@ -1,4 +1,4 @@
-"""A kernel as a C file and a header that need no Python."""
+"""Kernels as a C file and a header that need no Python."""
 
 from __future__ import annotations
 
@@ -7,78 +7,85 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tilewright.backends.c.emit import c
-from tilewright.backends.c.export.dense import check_reshapes, dense_variant
+from tilewright.backends.c.export import dispatch, headers
+from tilewright.backends.c.export.cpu import only_on_its_architecture
 from tilewright.backends.c.export.files import write_files
 from tilewright.backends.c.export.interface import Interface, Request, Scalar, scalar_slot
-from tilewright.backends.c.export.reports import message_row, print_row, string_literal, with_placeholders
-from tilewright.backends.c.export.sizes import SizeSolver
+from tilewright.backends.c.export.names import in_ascii
+from tilewright.backends.c.export.sections import Section, joined
 from tilewright.backends.c.machine import Target
-from tilewright.backends.c.pipeline import compile_kernel
 from tilewright.backends.c.runtime.launcher import runtime_source
 from tilewright.dsl.diagnostics import TileTypeError
 
-__all__ = ["Request", "Scalar", "export"]
-
-# A definition takes its linkage from an earlier declaration.
-_ENTRY = "static tw_entry tw_kernel;"
-
-_ZEROS = c.braces([0])  # the row that ends a table
+__all__ = ["Request", "Scalar", "export", "export_module"]
 
 # The parameters are numbered, because system headers come before these definitions.
 _ENTRY_POINTS = """\
-static const tw_exported tw_this = {{tw_kernel, tw_solve, tw_operands, tw_messages, tw_prints}};
-
 TW_VISIBLE {shapes} {{
 {variables}
-    return tw_export_shapes(&tw_this, shapes, scalars, extents, error);
+    return tw_export_shapes({kernel}, shapes, scalars, extents, error);
 }}
 
 TW_VISIBLE {run} {{
 {variables}
     void *data[] = {data};
-    return tw_export_run(&tw_this, data, shapes, scalars, extents, threads, error);
+    return tw_export_run({kernel}, data, shapes, scalars, extents, threads, error);
 }}
 """
 
 
 def export(request: Request, folder: Path) -> list[Path]:
-    """Writes the C file and the header that it includes, and gives their paths."""
-    check_reshapes(request)
-    interface = Interface(request)
-    texts = {
-        folder / f"{request.name}.c": _source(request, interface),
-        folder / f"{request.name}.h": interface.header(_text("common.h")),
-    }
+    """One kernel for one target. Writes the C file and the header that it includes, and gives their paths."""
+    interface, section = Interface(request), Section(request)
+    code = _target_check(request.target) + _with_host(request.name, [section.code], [section.tables()])
+    _check_names(code, [f"{interface.prefix}_{function}" for function in ("run", "shapes", "is_supported")])
+    source = f"/* {interface.prefix}_run is described in the header. */\n\n{code}\n\n"
+    return _write(folder, request.name, source + _entry_points(interface, "&tw_this"), headers.for_kernel(interface))
+
+
+def export_module(name: str, kernels: Sequence[Sequence[Request]], folder: Path) -> list[Path]:
+    """Each kernel has a request for each target, best first. They agree in their layouts, and end with `generic`."""
+    targets = [request.target for request in kernels[0]]
+    interfaces = [Interface(requests[0]) for requests in kernels]
+    regions, tables, functions = [], [], []
+    for number, (requests, interface) in enumerate(zip(kernels, interfaces)):
+        sections: dict[str, Section] = {}
+        suffixes: list[str] = []
+        for section in map(Section, reversed(requests)):
+            same = (suffix for suffix, lesser in sections.items() if dispatch.serves(lesser, section))
+            suffixes.insert(0, next(same, f"_{number}_{section.target.name}"))
+            sections.setdefault(suffixes[0], section)
+        regions += [dispatch.region(section, suffix) for suffix, section in sections.items()]
+        tables += [only_on_its_architecture(one.target, one.tables(suffix)) for suffix, one in sections.items()]
+        tables.append(dispatch.builds_table(f"tw_builds_{number}", targets, suffixes))
+        functions.append(_entry_points(interface, f"tw_builds_{number}[tw_chosen_target()]"))
+
+    asks_target = f"{in_ascii(name)}_target"
+    code = _with_host(name, regions, [*tables, headers.text_of("cpu.h"), dispatch.choice(targets)])
+    _check_names(code, [asks_target, *(f"{one.prefix}_{word}" for one in interfaces for word in ("run", "shapes"))])
+    functions.append(f"TW_VISIBLE const char *{asks_target}(void) {{ return tw_target_names[tw_chosen_target()]; }}")
+    source = joined(["/* The functions are described in the header. */", code, *functions]) + "\n"
+    return _write(folder, name, source, headers.for_module(name, interfaces, targets))
+
+
+def _with_host(name: str, kernels: Sequence[str], tables: Sequence[str]) -> str:
+    before = [headers.text_of("prelude.h"), runtime_source("runtime.h")]
+    host = [f'#include "{name}.h"', runtime_source("runtime.c"), headers.text_of("host.c")]
+    return joined([*before, *kernels, *host, *tables])
+
+
+def _check_names(code: str, names: Sequence[str]) -> None:
+    for name in names:
+        if names.count(name) > 1:
+            raise TileTypeError(f"two kernels would both be {name} in C: rename one")
+        if name in code and re.search(rf"(?m)^(?:static|TW_)[^(=]*\b{name}\b", code):
+            raise TileTypeError(f"{name} names something else in the C: choose another --name")
+
+
+def _write(folder: Path, name: str, source: str, header: str) -> list[Path]:
+    texts = {folder / f"{name}.c": source, folder / f"{name}.h": header}
     write_files(texts)
     return list(texts)
-
-
-def _source(request: Request, interface: Interface) -> str:
-    program = compile_kernel(request.kernel, dense_variant(request), request.target)
-    solver = SizeSolver(request, first_site=len(program.failures))
-    failures = [*map(with_placeholders, program.failures), *solver.failures]
-    operands = [_operand_row(request, at) for at in range(len(request.kernel.tensors))]
-    parts = [
-        _target_check(request.target) + _text("prelude.h"),
-        runtime_source("runtime.h"),
-        _ENTRY,
-        program.source,  # before any system header, whose macros could capture the user's names
-        solver.source,
-        f'#include "{request.name}.h"',
-        runtime_source("runtime.c"),
-        _text("host.c"),
-        _table("static const tw_message tw_messages[]", [*map(message_row, failures), _ZEROS]),
-        _table("static const tw_printed *const tw_prints[]", [*map(print_row, program.prints), 0]),
-        _table("static const tw_operand tw_operands[]", [*operands, _ZEROS]),
-    ]
-    code = "\n\n".join(text.strip("\n") for text in parts)
-    if clash := re.search(rf"(?m)^(?:static|TW_)[^(=]*\b{interface.prefix}_(run|shapes|is_supported)\b", code):
-        raise TileTypeError(f"{interface.prefix}_{clash[1]} names something else in the C: choose another --name")
-    return f"/* {interface.prefix}_run is described in the header. */\n\n{code}\n\n{_entry_points(interface)}"
-
-
-def _text(name: str) -> str:
-    return Path(__file__).with_name(name).read_text(encoding="utf-8")
 
 
 def _target_check(target: Target) -> str:
@@ -91,21 +98,8 @@ def _target_check(target: Target) -> str:
     return f'#if {c.show(missing)}\n#error "this kernel was exported for {target.name}, which needs {needs}"\n#endif\n'
 
 
-def _table(declaration: str, rows: Sequence[c.Operand]) -> str:
-    lines = [f"    {c.show(row)}," for row in rows]
-    return "\n".join([f"{declaration} = {{", *lines, "};"])
-
-
-def _operand_row(request: Request, at: int) -> c.Expr:
-    """A `tw_operand`."""
-    tensor = request.kernel.tensors[at]
-    role = c.Token(f"TW_{tensor.role.upper()}")
-    blocks = c.braces(request.padded_to(at), "const int64_t[]")
-    return c.braces([string_literal(tensor.name), role, tensor.dtype.size, len(tensor.shape), blocks])
-
-
-def _entry_points(interface: Interface) -> str:
-    """The two public functions, which gather their arguments into arrays for `host.c`."""
+def _entry_points(interface: Interface, kernel: str) -> str:
+    """The two public functions, which gather their arguments for `host.c`. `kernel` points to a `tw_exported`."""
     request = interface.request
     tensors = request.kernel.tensors
     shapes = c.braces(c.Token(f"shape{at}") if tensor.shape else 0 for at, tensor in enumerate(tensors))
@@ -126,4 +120,5 @@ def _entry_points(interface: Interface) -> str:
         run=interface.prototype("run", numbered=True),
         variables="\n".join(f"    {line}" for line in variables),
         data=c.show(data),
+        kernel=kernel,
     )

@@ -1,4 +1,4 @@
-"""The C signature of an exported kernel, and the header that documents it."""
+"""The C signature of an exported kernel, and the comments that document it."""
 
 from __future__ import annotations
 
@@ -89,19 +89,18 @@ class Interface:
         rows.append("int threads, tilewright_error *error" if function == "run" else "tilewright_error *error")
         return f"int {self.prefix}_{function}(\n    " + ",\n    ".join(filter(None, rows)) + ")"
 
-    def header(self, common: str) -> str:
-        request, target = self.request, self.request.target
-        guard = f"TILEWRIGHT_{self.prefix}_H"
-        flags = " ".join(["cc -O2", *target.flags, "-c", f"{request.name}.c"])
-        about = [
-            "The kernel is",
-            "",
-            *_item(request.signature.text),
-            *(["", *request.signature.doc.splitlines()] if request.signature.doc else []),
-            "",
-            *textwrap.wrap(f"Fixed: {', '.join([*request.fixed, f'the {target.name} target'])}.", _WIDTH),
-            f"Build with `{flags}`, and link with `-lm -pthread`.",
-        ]
+    def about(self, *also_fixed: str) -> list[str]:
+        """Lines for a comment."""
+        request = self.request
+        lines = ["The kernel is", "", *_item(request.signature.text)]
+        if request.signature.doc:
+            lines += ["", *request.signature.doc.splitlines()]
+        if fixed := [*request.fixed, *also_fixed]:
+            lines += ["", *textwrap.wrap(f"Fixed: {', '.join(fixed)}.", _WIDTH)]
+        return lines
+
+    def declarations(self) -> list[str]:
+        """The two functions, with their comments."""
         run = [
             "Runs the kernel. Tensors are dense. A shape lists the sizes in the order below, whatever the layout, and",
             "a `*` group is one size: the product of its axes. No output or `mut` tensor may overlap another tensor.",
@@ -112,28 +111,8 @@ class Interface:
             "",
             "Returns TILEWRIGHT_OK, which is 0, or another tilewright_status.",
         ]
-        return "\n\n".join(
-            [
-                f"{_comment(about)}\n#ifndef {guard}\n#define {guard}",
-                common.strip(),
-                '#ifdef __cplusplus\nextern "C" {\n#endif',
-                f"{_comment(run)}\n{self.prototype('run')};",
-                f"/* Checks the sizes as {self.prefix}_run does, and writes the shape of each output. */\n"
-                f"{self.prototype('shapes')};",
-                self._support_test(),
-                "#ifdef __cplusplus\n}\n#endif\n#endif\n",
-            ]
-        )
-
-    def _support_test(self) -> str:
-        """It is in the header so that it is built without the target's flags, and can itself run on any CPU."""
-        names = [feature.cpu_supports for feature in self.request.target.features if feature.cpu_supports]
-        test = c.chain("&&", [c.call("__builtin_cpu_supports", c.Token(f'"{name}"')) for name in names], 1)
-        return (
-            "/* Whether this CPU can run the two functions above. */\n"
-            f"static inline __attribute__((unused)) bool {self.prefix}_is_supported(void) {{\n"
-            f"    return {c.show(test)};\n}}"
-        )
+        shapes = f"/* Checks the sizes as {self.prefix}_run does, and writes the shape of each output. */"
+        return [f"{comment(run)}\n{self.prototype('run')};", f"{shapes}\n{self.prototype('shapes')};"]
 
     def _declare_scalar(self, name: str, numbered: bool) -> str:
         at = self._scalars[name]
@@ -173,7 +152,7 @@ def _item(text: str) -> list[str]:
     return textwrap.wrap(text, _WIDTH, initial_indent=" " * 4, subsequent_indent=" " * 8)
 
 
-def _comment(lines: Sequence[str]) -> str:
+def comment(lines: Sequence[str]) -> str:
     """Nothing in `lines` can end the comment, open another, continue a line, or reorder the text on screen."""
     printable = ("".join(one if one.isprintable() else " " for one in line) for line in lines)
     safe = [re.sub(r"(\*(?=/)|/(?=\*)|\?(?=\?))", r"\1 ", line).rstrip("\\ ") for line in printable]
