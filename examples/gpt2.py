@@ -23,8 +23,15 @@ from tilewright import ops
 
 Array = NDArray[np.float32]
 
-# Any fn can be fused into a linear layer: this one is the library's, and one of your own would do as well.
-GELU = tw.compile("from ops.activations import gelu_tanh\n").gelu_tanh
+KERNELS = tw.load(Path(__file__).with_name("gpt2.tile"))
+LAYER_PARTS = {
+    "norm1": "ln_1",
+    "project": "attn.c_attn",
+    "merge": "attn.c_proj",
+    "norm2": "ln_2",
+    "widen": "mlp.c_fc",
+    "narrow": "mlp.c_proj",
+}
 
 
 def fetch(model: str, file: str) -> Path:
@@ -32,47 +39,17 @@ def fetch(model: str, file: str) -> Path:
     return Path(model, file) if Path(model).is_dir() else Path(hf_hub_download(model, file))
 
 
-class Linear:
-    def __init__(self, weights: dict[str, Array], name: str) -> None:
-        # GPT-2 stores its weights as (inputs, outputs).
-        self.weight, self.bias = ops.prepack_linear(weights[f"{name}.weight"].T), weights[f"{name}.bias"]
-
-    def __call__(self, x: Array, residual: Array | None = None, activation: Any = None) -> Any:
-        return ops.linear(x, self.weight, self.bias, residual=residual, activation=activation)
-
-
-class Norm:
-    def __init__(self, weights: dict[str, Array], name: str, eps: float) -> None:
-        self.weight, self.bias, self.eps = weights[f"{name}.weight"], weights[f"{name}.bias"], eps
-
-    def __call__(self, x: Array) -> Any:
-        return ops.layer_norm(x, self.weight.shape, self.weight, self.bias, self.eps)
-
-
-class Layer:
-    def __init__(self, weights: dict[str, Array], name: str, eps: float) -> None:
-        self.norm1, self.norm2 = Norm(weights, f"{name}.ln_1", eps), Norm(weights, f"{name}.ln_2", eps)
-        self.project, self.merge = Linear(weights, f"{name}.attn.c_attn"), Linear(weights, f"{name}.attn.c_proj")
-        self.widen, self.narrow = Linear(weights, f"{name}.mlp.c_fc"), Linear(weights, f"{name}.mlp.c_proj")
-
-    def __call__(self, x: Array, cache: Array, start: int) -> Any:
-        """`x` holds the tokens from `start` on. `cache` is (key or value, head, token, width), and gains theirs."""
-        count, stop, heads = len(x), start + len(x), cache.shape[1]
-        projected = self.project(self.norm1(x)).reshape(count, 3, heads, -1).transpose(1, 2, 0, 3)
-        cache[:, :, start:stop] = projected[1:]
-        # is_causal lines the first query up with the first key, which is right only while the cache was empty.
-        mask = np.tri(count, stop, start, dtype=bool) if start and count > 1 else None
-        attended = np.empty_like(x)
-        ops.scaled_dot_product_attention(
-            projected[0],
-            cache[0, :, :stop],
-            cache[1, :, :stop],
-            attn_mask=mask,
-            is_causal=start == 0,
-            out=attended.reshape(count, heads, -1).transpose(1, 0, 2),
+def stacked(weights: dict[str, Array], count: int) -> dict[str, Any]:
+    """The layers' weights, as the kernel takes them: each stacked along a first axis, and the matrices prepacked."""
+    stacks: dict[str, Any] = {}
+    for ours, theirs in LAYER_PARTS.items():
+        weight, bias = (
+            np.stack([weights[f"h.{n}.{theirs}.{kind}"] for n in range(count)]) for kind in ("weight", "bias")
         )
-        x = self.merge(attended, residual=x)
-        return self.narrow(self.widen(self.norm2(x), activation=GELU), residual=x)
+        # GPT-2 stores its matrices as (inputs, outputs).
+        stacks[ours] = ops.prepack_linear(weight.transpose(0, 2, 1)) if weight.ndim == 3 else weight
+        stacks[f"{ours}_bias"] = bias
+    return stacks
 
 
 class GPT2:
@@ -80,13 +57,13 @@ class GPT2:
 
     def __init__(self, weights: dict[str, Array], config: dict[str, Any]) -> None:
         weights = {name.removeprefix("transformer."): array for name, array in weights.items()}
-        eps, heads = config["layer_norm_epsilon"], config["n_head"]
+        self.eps, self.heads = config["layer_norm_epsilon"], config["n_head"]
         self.tokens, self.positions = weights["wte.weight"], weights["wpe.weight"]
-        self.layers = [Layer(weights, f"h.{number}", eps) for number in range(config["n_layer"])]
-        self.norm, self.head = Norm(weights, "ln_f", eps), ops.prepack_linear(self.tokens)
+        self.layers = stacked(weights, config["n_layer"])
+        self.norm, self.head = (weights["ln_f.weight"], weights["ln_f.bias"]), ops.prepack_linear(self.tokens)
         self.end_of_text = config["eos_token_id"]
         self.capacity, width = self.positions.shape
-        self.cache = np.zeros((len(self.layers), 2, heads, self.capacity, width // heads), np.float32)
+        self.cache = np.zeros((config["n_layer"], 2, self.heads, self.capacity, width // self.heads), np.float32)
         self.length = 0
 
     def __call__(self, ids: Sequence[int], keep: int = 1) -> Any:
@@ -95,10 +72,13 @@ class GPT2:
         if stop > self.capacity:
             raise ValueError(f"the model reads at most {self.capacity} tokens, and got {stop}")
         x = ops.add(ops.embedding(np.array(ids, np.int64), self.tokens), self.positions[start:stop])
-        for layer, cache in zip(self.layers, self.cache):
-            x = layer(x, cache, start)
+        # A causal mask lines the first query up with the first key, which is right only while the cache was empty.
+        mask = None
+        if start and len(ids) > 1:
+            mask = np.broadcast_to(np.tri(len(ids), stop, start, dtype=bool), (self.heads, len(ids), stop))
+        x = KERNELS.layers(x, self.cache, start, mask, start == 0, self.eps, **self.layers)
         self.length = stop
-        return ops.linear(self.norm(x[-keep:]), self.head)
+        return ops.linear(ops.layer_norm(x[-keep:], x.shape[1:], *self.norm, self.eps), self.head)
 
     def generate(self, prompt: Sequence[int], count: int) -> Iterator[int]:
         """The likeliest token, up to `count` times: until the text ends or the cache is full."""

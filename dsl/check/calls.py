@@ -307,6 +307,8 @@ class _Call:
             sizes.require(cx, sizes.equal(cx, a, b, span), span, report)
         if taken == 1:
             return ref
+        if ref.part and members is not expected:
+            ref = parts.resized(cx, ref, position, expected, span)
         shape = [*ref.sizes[:position], sizes.product(cx, expected, span, group[1:]), *ref.sizes[position + taken :]]
         groups = tuple((taken if n == position else 1, 1) for n in range(len(shape)))
         return views.view(cx, ref, shape, groups, False, span)

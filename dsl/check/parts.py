@@ -29,6 +29,16 @@ def make(cx: Context, name: str, source: TensorRef, cuts: Sequence[Cut], span: S
     return ref
 
 
+def resized(cx: Context, ref: TensorRef, first: int, equals: Sequence[Value], span: Span) -> TensorRef:
+    """The same part with other names for its sizes from `first` on, so that a backend sees that they are equal."""
+    assert ref.part
+    cuts = [cut for cut in ref.part.cuts if cut.size]
+    if all(cut.is_whole for cut in cuts[first : first + len(equals)]):
+        return ref
+    shape = [*ref.sizes[:first], *equals, *ref.sizes[first + len(equals) :]]
+    return make(cx, ref.name, ref, [all_of(size) for size in shape], span)
+
+
 def _of_base(cx: Context, outer: Part, cuts: Sequence[Cut], span: Span) -> Part:
     """A part of a part, as a part of the first one's base."""
     remaining = iter(cuts)

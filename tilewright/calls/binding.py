@@ -16,6 +16,7 @@ from tilewright.dsl.diagnostics import Label, LayoutError, ShapeError, TileError
 from tilewright.dsl.signature import Choice, ExactFloat, Machine, Parameter, Signature
 from tilewright.dsl.types import DType
 from tilewright.tensors import layouts, operands, orders
+from tilewright.tensors.packed import Unnamed
 from tilewright.tensors.tensor import Tensor
 
 _BOUNDS: dict[str, Callable[[DType], bool]] = {
@@ -133,7 +134,7 @@ def choose(
         signature,
         kernel,
         inputs,
-        [value.axes for _, value in tensors if type(value) is Tensor],
+        [value.axes for _, value in tensors if isinstance(value, Tensor) and not isinstance(value, Unnamed)],
         groups,
         {one.name: dtype_of(one) for one, _ in given if one.kind == "scalar"},
         dict(zip(kernel.scalars, numbers.values())),

@@ -38,6 +38,7 @@ class Context:
         self.cells: dict[ir.Var, Memory | Symbol] = {}
         self.source_axes: dict[ir.Axis, SourceAxis] = {}
         self.memories: dict[ir.Tensor, Memory] = {}
+        self.views: dict[object, Memory] = {}  # equal views are one memory, so that their indices can be compared
         self.parts: dict[Memory, Part] = {}  # by the memory that holds their bounds
         self.strand_extents: dict[Poly, tuple[Poly, ...]] = {}  # of each grouped dimension, by its extent
         self.tiles: dict[Value, Axis] = {}  # by the symbol for its stop

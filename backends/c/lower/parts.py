@@ -24,7 +24,8 @@ class Part(NamedTuple):
         """Stands for the part in checks of its indices. Its strands only tell how to split an axis over a group."""
         dims: list[Dim] = []
         for old, new in self._matched():
-            merged = [self.source.dims[dim].extent for dim in old] if len(new) == 1 and len(old) > 1 else []
+            is_group = len(old) > 1 and len(new) == 1 and self.shape[new[0]] != ZERO
+            merged = [self.source.dims[dim].extent for dim in old] if is_group else []
             dims += [Dim(ZERO, self.shape[dim], tuple(Strand(extent, ()) for extent in merged)) for dim in new]
         return Memory(name, self.source.dtype, self.source.kind, dims, self.source)
 

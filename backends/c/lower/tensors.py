@@ -57,7 +57,8 @@ def view(cx: Context, s: ir.View) -> None:
         stride = strands_offset(strands, ONE)  # the group is evenly strided, so its second element tells the stride
         for i, extent in enumerate(extents):
             dims.append(Dim(ZERO, extent, (Strand(extent, (product(extents[i + 1 :]) * stride,)),)))
-    cx.adopt(s.tensor, Memory(s.tensor.name or source.name, source.dtype, source.kind, dims, source))
+    memory = Memory(s.tensor.name or source.name, source.dtype, source.kind, dims, source)
+    cx.adopt(s.tensor, cx.views.setdefault((memory.root, memory.dims), memory))
 
 
 def fill(cx: Context, span: Span, memory: Memory) -> None:
