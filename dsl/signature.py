@@ -33,6 +33,7 @@ class Parameter(NamedTuple):
     optional: bool = False
     required: bool = True
     default: Hashable = None  # for `fn`, a function as `Choice.arguments` takes it
+    gradient_of: str = ""  # in a gradient's signature: the tensor whose gradient this is
     is_scalar: bool = False  # an output that is written without a shape; to a caller, a tensor of no dimensions
 
 

@@ -38,6 +38,8 @@ from tilewright.tensors.tensor import Tensor, empty_like, tensor
 if TYPE_CHECKING:
     from tilewright import ops
     from tilewright.calls.comparison import compare
+    from tilewright.calls.gradcheck import gradcheck
+    from tilewright.calls.gradient import grad
     from tilewright.calls.tuning import tune
     from tilewright.weights import load_weights, save_weights
 
@@ -80,6 +82,8 @@ __all__ = [
     "empty_like",
     "from_storage",
     "get_num_threads",
+    "grad",
+    "gradcheck",
     "load",
     "load_weights",
     "nChw8c",
@@ -109,6 +113,10 @@ def _import_on_use(name: str) -> Any:
         return importlib.import_module(f"tilewright.{name}")
     if name == "compare":
         return importlib.import_module("tilewright.calls.comparison").compare
+    if name == "grad":
+        return importlib.import_module("tilewright.calls.gradient").grad
+    if name == "gradcheck":
+        return importlib.import_module("tilewright.calls.gradcheck").gradcheck
     if name == "tune":
         return importlib.import_module("tilewright.calls.tuning").tune
     if name in ("load_weights", "save_weights"):

@@ -50,6 +50,23 @@ class Match(NamedTuple):
         shape, strides = tuple(one.extent for one in strands), tuple(one.strides[0] for one in strands)
         return orders.order_of_strides(shape, strides, self.parameter.layout_axes or ())
 
+    @property
+    def order_of_axes(self) -> Order:
+        """As `order`, with each axis of a `*B` group on its own."""
+        if all(len(dim) == 1 for dim in self.geometry):
+            return self.order
+        strands = [strand for dim in self.geometry for strand in dim]
+        if not any(strand.blocks for strand in strands):
+            return orders.order_of_strides(
+                tuple(one.extent for one in strands), tuple(one.strides[0] for one in strands)
+            )
+        digits = [
+            (abs(stride), types.Digit(axis, math.prod(strand.blocks[at:]), (None, *strand.blocks)[at]))
+            for axis, strand in enumerate(strands)
+            for at, stride in enumerate(strand.strides)
+        ]
+        return tuple(digit for _, digit in sorted(digits, key=lambda pair: -pair[0]))
+
     def is_dense(self, order: Order) -> bool:
         strands = self.merged
         return strands is not None and orders.is_dense(strands, order)

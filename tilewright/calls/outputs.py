@@ -30,9 +30,17 @@ class Output:
             binding.groups.get(dim.name or "", (size,)) if dim.is_group else (size,)
             for dim, size in zip(parameter.dims, sizes.shape_of(tensor, binding.sizes))
         ]
+        # A gradient is stored and named like its argument. It is None if that is absent, or holds no floats.
+        like = next((one for one in binding.inputs if one.parameter.name == parameter.gradient_of), None)
+        self.is_none = bool(parameter.gradient_of) and (like is None or not tensor.dtype.is_float)
+        if self.is_none:
+            like, dims = None, [(0,)] * len(dims)
         self.shape = tuple(size for dim in dims for size in dim)
         slices = matching.dim_slices(parameter, len(self.shape))
-        order = _spell_out(tensor.layout.order if tensor.layout else orders.plain_order(range(len(dims))), slices)
+        if like:
+            order: Order | None = like.order_of_axes
+        else:
+            order = _spell_out(tensor.layout.order if tensor.layout else orders.plain_order(range(len(dims))), slices)
         if order is None:
             message = f"{parameter.name} is stored in blocks along a `*` group, so that must be one axis"
             raise LayoutError(f"{message}, and the shape would be {self.shape}", parameter.span)
@@ -41,9 +49,14 @@ class Output:
         strands = orders.dense_strands(order, self.shape)
         self.geometry: Geometry = tuple(strands[part] for part in slices)
 
-        self.names = _names(binding, parameter, dims, blocked=len(order) > len(self.shape))
+        named_inputs = binding.named_inputs
+        if like:
+            self.names = tuple(name for dim in like.names or () for name in dim)
+            named_inputs = [axes for one, axes in zip(_named(binding.inputs), named_inputs) if one is like]
+        else:
+            self.names = _names(binding, parameter, dims, blocked=len(order) > len(self.shape))
         # The caller sees the declared axes in this order.
-        self.listing = _listing(self.names, binding.named_inputs) if self.names else list(range(len(self.shape)))
+        self.listing = _listing(self.names, named_inputs) if self.names else list(range(len(self.shape)))
         self.seen_shape = tuple(self.shape[axis] for axis in self.listing)
         self.seen_names = tuple(self.names[axis] for axis in self.listing) if self.names else ()
         self.seen_order = orders.renumber(order, [self.listing.index(axis) for axis in range(len(self.shape))])
@@ -60,8 +73,10 @@ class Output:
             return None
         return layout
 
-    def present(self, storage: Array) -> Tensor | Array:
+    def present(self, storage: Array) -> Tensor | Array | None:
         """What the caller gets, given the memory that the kernel filled."""
+        if self.is_none:
+            return None
         if self.is_row_major_array:
             return storage
         data = storage.transpose(self.digits)
@@ -83,6 +98,10 @@ class Output:
     def declared(self, result: Tensor | Array) -> Array:
         """A result's elements, with the axes in the declared order."""
         return np.asarray(result).transpose([self.listing.index(axis) for axis in range(len(self.shape))])
+
+
+def _named(inputs: Sequence[matching.Match]) -> list[matching.Match]:
+    return [one for one in inputs if one.names is not None]
 
 
 def _spell_out(order: Order, slices: Sequence[slice]) -> Order | None:

@@ -1,0 +1,347 @@
+"""Makes and renames the IR of a gradient."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias, TypeVar
+
+from tilewright.dsl import ir
+from tilewright.dsl.primitives import APPLY_OPS
+from tilewright.dsl.types import DType
+
+Name: TypeAlias = ir.Var | ir.Axis | ir.Tensor
+Header: TypeAlias = ir.Range | ir.Tiles
+Operand: TypeAlias = ir.Expr | int | float
+_Node = TypeVar("_Node", bound=ir.Expr | ir.Stmt | Header)
+
+# These stand for a while in the IR of a gradient. `finishing.py` and `threads.py` turn them into ordinary nodes.
+
+
+@dataclass(frozen=True, eq=False)
+class OpenSize(ir.Const):
+    """The size of a tile that the source leaves to the compiler."""
+
+
+@dataclass(frozen=True, eq=False)
+class Update(ir.Store):
+    """`y[i] += v` without `atomic`, held as an addition, so that nothing needs the old value."""
+
+
+@dataclass(frozen=True, eq=False)
+class Clipped(ir.Store):
+    """An addition that skips the elements outside its tensor: the adjoint of a load with an `else`."""
+
+
+class Terms(ir.Builder):
+    """A builder that takes Python's numbers, and leaves out what changes nothing."""
+
+    def number(self, value: Operand, dtype: DType = DType.i64) -> ir.Expr:
+        if isinstance(value, ir.Expr):
+            return value
+        if dtype is DType.bool:
+            return self.const(bool(value), dtype)
+        return self.const(float(value) if dtype.is_float else int(value), dtype)
+
+    def op(self, op: str, *operands: Operand) -> ir.Expr:
+        dtype = next((one.dtype for one in operands if isinstance(one, ir.Expr)), DType.i64)
+        args = [self.number(one, dtype) for one in operands]
+        known = [arg.value for arg in args if isinstance(arg, ir.Const)]
+        if dtype is DType.i64 and len(known) == len(args):
+            folded = APPLY_OPS[op].fold(*known)
+            if folded is not None and abs(folded) < 2**63:
+                return self.const(folded, self.apply(op, *args).dtype)
+        first, last = args[0], args[-1]
+        if (op in ("add", "sub") and equals(last, 0)) or (op in ("mul", "div") and equals(last, 1)):
+            return first
+        if op == "floordiv" and dtype is DType.i64 and equals(last, 1):
+            return first
+        if (op == "add" and equals(first, 0)) or (op == "mul" and equals(first, 1)):
+            return last
+        if op == "mul" and (equals(first, -1) or equals(last, -1)):
+            return self.op("neg", last if equals(first, -1) else first)
+        if op == "add" and isinstance(last, ir.Apply) and last.op == "neg":
+            return self.apply("sub", first, last.args[0])
+        return self.apply(op, *args)
+
+    def add(self, *operands: Operand) -> ir.Expr:
+        return self.number(functools.reduce(lambda a, b: self.op("add", a, b), operands))
+
+    def sub(self, a: Operand, b: Operand) -> ir.Expr:
+        return self.op("sub", a, b)
+
+    def mul(self, *operands: Operand) -> ir.Expr:
+        return self.number(functools.reduce(lambda a, b: self.op("mul", a, b), operands))
+
+    def cdiv(self, a: Operand, positive: Operand) -> ir.Expr:
+        return self.op("floordiv", self.add(a, self.sub(positive, 1)), positive)
+
+    def where(self, condition: ir.Expr, a: Operand, b: Operand) -> ir.Expr:
+        dtype = next((one.dtype for one in (a, b) if isinstance(one, ir.Expr)), DType.i64)
+        if isinstance(condition, ir.Const):
+            return self.number(a if condition.value else b, dtype)
+        return self.apply("where", condition, self.number(a, dtype), self.number(b, dtype))
+
+    def every(self, conditions: Iterable[ir.Expr]) -> ir.Expr:
+        needed = [one for one in conditions if not equals(one, True)]
+        return functools.reduce(lambda a, b: self.apply("and", a, b), needed or [self.number(True, DType.bool)])
+
+    def converted(self, value: ir.Expr, dtype: DType) -> ir.Expr:
+        return value if value.dtype is dtype else self.cast(value, dtype)
+
+    def is_finite(self, value: ir.Expr) -> ir.Expr:
+        return self.op("lt", self.apply("abs", value), float("inf"))
+
+    def extent(self, axis: ir.Axis) -> ir.Expr:
+        return self.sub(self.bound(axis, "stop"), self.bound(axis, "start"))
+
+    def sum(self, value: ir.Expr, over: Iterable[ir.Axis]) -> ir.Expr:
+        """The value may lack some of the axes. A sum of products is a `dot`, with constant factors outside it."""
+        over = ir.union(over)
+        present = tuple(axis for axis in over if axis in value.axes)
+        total = self._sum(value, present) if present else value
+        return self.mul(total, *(self.cast(self.extent(axis), value.dtype) for axis in over if axis not in present))
+
+    def _sum(self, value: ir.Expr, over: ir.Axes) -> ir.Expr:
+        def is_constant(operand: ir.Expr) -> bool:
+            return set(over).isdisjoint(operand.axes)
+
+        match value:
+            case ir.Apply(op="neg", args=(operand,)):
+                return self.apply("neg", self._sum(operand, over))
+            case ir.Apply(op="mul" | "div", args=(left, right)) if is_constant(right):
+                return self.apply(value.op, self._sum(left, over), right)
+            case ir.Apply(op="mul", args=(left, right)) if is_constant(left):
+                return self.apply("mul", left, self._sum(right, over))
+            case ir.Apply(op="mul", args=(left, right)):
+                return self.dot(left, right, over)
+            case ir.Dot():
+                return self.dot(value.left, value.right, ir.union(value.over, over))
+            case ir.Reduce(op="sum"):
+                return self.reduce("sum", value.value, ir.union(value.over, over))
+        return self.reduce("sum", value, over)
+
+    def limits(self, size: ir.Expr | ir.Axis) -> tuple[ir.Expr, ir.Expr]:
+        """The first index of a dimension, and the one past its last."""
+        if isinstance(size, ir.Axis):
+            return self.bound(size, "start"), self.bound(size, "stop")
+        return self.const(0), size
+
+    def between(self, index: ir.Expr, start: Operand, stop: Operand) -> ir.Expr:
+        return self.every([self.op("ge", index, start), self.op("lt", index, stop)])
+
+    def inside(self, tensor: ir.Tensor, indices: Sequence[ir.Expr]) -> ir.Expr:
+        return self.every(self.between(index, *self.limits(size)) for index, size in zip(indices, tensor.shape))
+
+    def load_if(self, tensor: ir.Tensor, indices: Sequence[ir.Expr], condition: ir.Expr | None) -> ir.Expr:
+        """Zero where the condition fails. Such an element is not touched: it may be another iteration's."""
+        if condition is None:
+            return self.load(tensor, indices)
+        zero = self.number(0, tensor.dtype.compute)
+        if not indices:
+            return self.where(condition, self.load(tensor, ()), zero)
+        outside = self.limits(tensor.shape[0])[1]
+        return self.load(tensor, [self.where(condition, indices[0], outside), *indices[1:]], zero)
+
+    def each_element(self, tensor: ir.Tensor, store: Callable[[tuple[ir.Expr, ...]], ir.Store]) -> ir.Stmt:
+        """A `parallel` that makes a store for each index of a tensor."""
+        ranges = [self.open_tiles(f"d{dim}", *self.limits(size)) for dim, size in enumerate(tensor.shape)]
+        return self.nested(ranges, (store(tuple(self.coord(one.axis) for one in ranges)),), parallel=True)[0]
+
+    def copy(self, target: ir.Tensor, source: ir.Tensor, atomic: str | None = None) -> ir.Stmt:
+        return self.each_element(
+            target, lambda at: ir.Store(self.span, target, at, self.load(source, at), None, atomic)
+        )
+
+    def open_tiles(self, name: str, start: ir.Expr, stop: ir.Expr) -> ir.Tiles:
+        return ir.Tiles(ir.Axis(name), start, stop, self.open_size())
+
+    def open_size(self) -> OpenSize:
+        """Any size would do, and `threads.py` chooses again where it can."""
+        return OpenSize(DType.i64, (), self.span, 64)
+
+    def nested(self, ranges: Sequence[Header], body: Sequence[ir.Stmt], parallel: bool) -> ir.Block:
+        """A loop for each range."""
+        block = tuple(body)
+        for header in reversed(ranges):
+            block = (ir.Loop(self.span, (header,), block, parallel),)
+        return block
+
+
+def equals(expr: ir.Expr, number: ir.Number) -> bool:
+    return isinstance(expr, ir.Const) and expr.value == number
+
+
+def is_addition(store: ir.Store) -> bool:
+    """An `atomic` one, of floats: the kind whose order shows in the result."""
+    return store.atomic == "add" and store.tensor.dtype.is_float and not isinstance(store, Update)
+
+
+def variable_of(header: Header) -> ir.Var | ir.Axis:
+    return header.var if isinstance(header, ir.Range) else header.axis
+
+
+def index_axes(access: ir.Load | ir.Store) -> ir.Axes:
+    return ir.union(*(index.axes for index in access.indices))
+
+
+def scratch_like(tensor: ir.Tensor, name: str, dtype: DType, keeps_layout: bool = True) -> ir.Tensor:
+    return ir.Tensor(name, dtype, tensor.shape, "scratch", tensor.layout if keeps_layout else None)
+
+
+def with_operands(node: _Node, change: Callable[[ir.Expr], ir.Expr], names: Mapping[Any, Any] | None = None) -> _Node:
+    """A copy of one node, with `change` applied to the expressions that it holds directly."""
+
+    def copy(part: Any) -> Any:
+        if isinstance(part, ir.Expr):
+            return change(part)
+        if type(part) is tuple:
+            return tuple(map(copy, part))
+        if isinstance(part, Header):
+            return with_operands(part, change, names)
+        if names and isinstance(part, Name):
+            return names.get(part, part)
+        return part
+
+    fields = {name: copy(field) for name, field in vars(node).items()}
+    kind: Any = type(node)
+    if isinstance(node, ir.Read):
+        fields["axes"] = fields["var"].axes
+    elif isinstance(node, ir.Expr) and not isinstance(node, ir.Coord):
+        axes = ir.union(*(operand.axes for operand in ir.operands(kind(**fields))))
+        if isinstance(node, ir.Reduce | ir.Dot):
+            fields["over"] = ir.union(fields["over"])
+            axes = tuple(axis for axis in axes if axis not in fields["over"])
+        fields["axes"] = axes
+    result: _Node = kind(**fields)
+    return result
+
+
+def with_blocks(statement: ir.Stmt, change: Callable[[ir.Block], Sequence[ir.Stmt]]) -> ir.Stmt:
+    match statement:
+        case ir.If():
+            return replace(statement, then=tuple(change(statement.then)), otherwise=tuple(change(statement.otherwise)))
+        case ir.Loop() | ir.Forever():
+            return replace(statement, body=tuple(change(statement.body)))
+        case ir.Custom():
+            return replace(statement, rule=tuple(change(statement.rule)))
+    return statement
+
+
+def replace_statements(block: ir.Block, change: Callable[[ir.Stmt], Sequence[ir.Stmt] | None]) -> ir.Block:
+    """From the outside in. Where `change` gives None, the statement stays, and its blocks are visited."""
+    result: list[ir.Stmt] = []
+    for statement in block:
+        new = change(statement)
+        if new is None:
+            new = [with_blocks(statement, lambda inner: replace_statements(inner, change))]
+        result += new
+    return tuple(result)
+
+
+class Names(dict[Any, Any]):
+    """What stands for each variable, axis and tensor: another one, or for a variable or an axis an expression."""
+
+    def __missing__(self, name: Name) -> Name:
+        return name
+
+    def node(self, node: _Node) -> _Node:
+        """A renamed copy. A statement's blocks are left as they are."""
+        return with_operands(node, self.expr, self)
+
+    def expr(self, expr: ir.Expr) -> ir.Expr:
+        if isinstance(expr, ir.Read | ir.Coord):
+            meaning = self[expr.var if isinstance(expr, ir.Read) else expr.axis]
+            if isinstance(meaning, ir.Expr):
+                return meaning
+            build = ir.Builder(expr.span)
+            return build.read(meaning) if isinstance(meaning, ir.Var) else build.coord(meaning)
+        return expr if isinstance(expr, ir.Const) else self.node(expr)
+
+    def new_var(self, var: ir.Var) -> ir.Var:
+        self[var] = new = ir.Var(var.name, var.dtype, ir.union(self[axis] for axis in var.axes))
+        return new
+
+    def new_axis(self, axis: ir.Axis) -> ir.Axis:
+        self[axis] = new = ir.Axis(axis.name)
+        return new
+
+    def new_tensor(self, tensor: ir.Tensor) -> ir.Tensor:
+        shape = tuple(self[size] if isinstance(size, ir.Axis) else self.expr(size) for size in tensor.shape)
+        self[tensor] = new = replace(tensor, shape=shape)
+        return new
+
+    def new_header(self, header: Header) -> Header:
+        if isinstance(header, ir.Range):
+            self.new_var(header.var)
+        else:
+            self.new_axis(header.axis)
+        return self.node(header)
+
+
+def structure(part: object) -> Hashable:
+    """Equal for expressions that are written alike."""
+    if isinstance(part, ir.Const):
+        return part.dtype, repr(part.value)
+    if isinstance(part, ir.Expr):
+        return type(part), *(structure(field) for name, field in vars(part).items() if name not in ("span", "axes"))
+    return tuple(map(structure, part)) if type(part) is tuple else part
+
+
+def evaluated(statement: ir.Stmt) -> Iterator[ir.Expr]:
+    """Every expression of one statement, with those in the shape of a tensor that it makes."""
+    yield from ir.expressions(statement)
+    if isinstance(statement, ir.Alloc | ir.View):
+        for size in statement.tensor.shape:
+            if isinstance(size, ir.Expr):
+                yield from ir.expressions(size)
+
+
+def reads(block: Iterable[ir.Stmt]) -> list[ir.Var]:
+    found = (expr for statement in ir.statements(tuple(block)) for expr in evaluated(statement))
+    return [expr.var for expr in found if isinstance(expr, ir.Read)]
+
+
+def assigned(block: Iterable[ir.Stmt]) -> list[ir.Var]:
+    return [one.var for one in ir.statements(tuple(block)) if isinstance(one, ir.Assign | ir.Size)]
+
+
+def stores(block: Iterable[ir.Stmt]) -> list[ir.Store]:
+    return [one for one in ir.statements(tuple(block)) if isinstance(one, ir.Store)]
+
+
+def loads(block: Iterable[ir.Stmt]) -> list[ir.Load]:
+    return [one for one in ir.walk(tuple(block)) if isinstance(one, ir.Load)]
+
+
+def allocated(block: Iterable[ir.Stmt]) -> set[ir.Tensor]:
+    """Scratch and views."""
+    return {one.tensor for one in ir.statements(tuple(block)) if isinstance(one, ir.Alloc | ir.View)}
+
+
+def with_paths(block: ir.Block, path: tuple[ir.Stmt, ...] = ()) -> Iterator[tuple[ir.Stmt, tuple[ir.Stmt, ...]]]:
+    """Every statement, with those around it."""
+    for statement in block:
+        yield statement, path
+        for inner in ir.blocks(statement):
+            yield from with_paths(inner, (*path, statement))
+
+
+class Roots(dict[ir.Tensor, ir.Tensor]):
+    """For any tensor, the one that owns its elements."""
+
+    def __init__(self, block: ir.Block) -> None:
+        super().__init__(ir.view_roots(block))
+
+    def __missing__(self, tensor: ir.Tensor) -> ir.Tensor:
+        return tensor
+
+    def holder(self, name: ir.Var | ir.Tensor) -> ir.Var | ir.Tensor:
+        return self[name] if isinstance(name, ir.Tensor) else name
+
+    def written(self, block: Iterable[ir.Stmt]) -> set[ir.Tensor]:
+        return {self[store.tensor] for store in stores(block)}
+
+    def loaded(self, block: Iterable[ir.Stmt]) -> set[ir.Tensor]:
+        return {self[load.tensor] for load in loads(block)}
