@@ -29,6 +29,7 @@ nav:
   - Home: index.md
   - Start:
       - Tutorial: tutorial.md
+      - Gallery: gallery.md
       - Coming from Triton: triton.md
   - Guides:
       - Layouts: layouts.md

@@ -25,6 +25,8 @@ GROUPS = {
         "Untuned kernels for images, physics and signals",
         "NumPy, Numba, OpenCV, SciPy, PyTorch, `torch.compile`, Halide",
     ),
+    "additions": Group("additions:ROWS", "Sorting, running sums and dropout", "NumPy, PyTorch"),
+    "gallery": Group("gallery:ROWS", "Kernels that no library has as an op", "NumPy or PyTorch"),
     "calls": Group("calls:ROWS", "Calls of a few microseconds", "PyTorch"),
     "models": Group("models:ROWS", "ResNets and distilgpt2 at batch 1", "ONNX Runtime, PyTorch"),
     "sweep": Group("sweep:ROWS", "The ops at many odd shapes", _LIBRARIES),

@@ -1,4 +1,4 @@
-"""Writes saved rows into the README's headline, and into the tables and the chart of docs/performance.md."""
+"""Writes saved rows into the README's headline, the tables and the chart of docs/performance.md, and the gallery."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ def publish(run: Run, root: Path = ROOT) -> None:
     _replace(page, "summary", _summary(run))
     _replace(page, "losses", _losses(run))
     _draw(run, page.with_name(CHART))
+    if "gallery" in run.groups:
+        _gallery(run, page.with_name("gallery.md"))
     if missing := [group for group in DEFAULT if group not in run.groups]:
         print(f"Not measured, and so left out: {', '.join(missing)}.")
 
@@ -87,6 +89,14 @@ def _losses(run: Run) -> list[str]:
     if not lines:
         return ["No row was slower than its fastest peer."]
     return ["", "| Group | Row | Tilewright | Fastest peer | Its time | Ratio |", "|---|---|--:|---|--:|--:|", *lines]
+
+
+def _gallery(run: Run, page: Path) -> None:
+    _replace(page, "gallery", [f"{_machine(run)}."])
+    for name, row in run.groups["gallery"].items():
+        kernel, case = name.split(" ", 1)
+        times = f"{duration(row.ours)}, against {duration(row.theirs)} in {row.peer}"
+        _replace(page, kernel, [f"**{row.ratio:.1f}x** for {case}: {times}."])
 
 
 def _draw(run: Run, path: Path) -> None:

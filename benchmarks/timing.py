@@ -26,9 +26,10 @@ class Contest(NamedTuple):
 
     ours: Call
     peers: Mapping[str, Call]
+    references: Mapping[str, Call] | None = None  # to check against, where the peers draw other random numbers
 
     def joined_by(self, name: str, peer: Call) -> Contest:
-        return Contest(self.ours, {**self.peers, name: peer})
+        return self._replace(peers={**self.peers, name: peer})
 
 
 def race(make: Callable[..., Contest], *args: Any, **options: Any) -> Row:
@@ -44,9 +45,10 @@ def race(make: Callable[..., Contest], *args: Any, **options: Any) -> Row:
 
 def check(contest: Contest) -> None:
     result = _as_array(contest.ours())
-    for name, peer in contest.peers.items():
+    for name, peer in (contest.references or contest.peers).items():
         expected = _as_array(peer())
-        np.testing.assert_allclose(result, expected, rtol=0, atol=TOLERANCE * np.abs(expected).max(), err_msg=name)
+        largest = np.abs(expected[np.isfinite(expected)]).max()
+        np.testing.assert_allclose(result, expected, rtol=0, atol=TOLERANCE * largest, err_msg=name)
 
 
 def against_fastest(contest: Contest, rounds: int) -> Result:
