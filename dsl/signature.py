@@ -88,3 +88,4 @@ class Choice(NamedTuple):
     absent: frozenset[str] = frozenset()  # optional parameters that are None
     machine: Machine = _NoMachine()
     gradient_order: int = 0  # how many times the IR is still to be differentiated
+    is_stepping: bool = False  # the IR is for the debugger

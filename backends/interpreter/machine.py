@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -49,11 +48,16 @@ class Machine(Evaluator):
 
     def run(self, block: ir.Block) -> None:
         for statement in block:
-            if self.debugger:
-                self.debugger.before(statement)
             self.execute(statement)
-            if self.debugger:
-                self.debugger.after(statement)
+
+    def run_aside(self, block: ir.Block) -> Machine:
+        """Runs on a copy of this machine, where the block changes no variable and counts in no race."""
+        other = Machine(self.kernel)
+        other.values.update(self.values)
+        other.runs.update(self.runs)
+        other.memories.update(self.memories)
+        other.run(block)
+        return other
 
     def execute(self, statement: ir.Stmt) -> None:
         match statement:
@@ -91,12 +95,11 @@ class Machine(Evaluator):
             case ir.Print():
                 values = [np.asarray(pieces.whole(self.evaluate(item))) for item in ir.operands(statement)]
                 print(reports.format_print(statement, values))
-            case ir.Breakpoint():
-                if os.environ.get("PYTHONBREAKPOINT") != "0":
-                    from tilewright.backends.interpreter.debugger import Debugger
+            case ir.Breakpoint() if statement.translate:
+                from tilewright.backends.interpreter.debugger import Debugger
 
-                    self.debugger = self.debugger or Debugger(self.kernel.name, self)
-                    self.debugger.at_breakpoint(statement)
+                self.debugger = self.debugger or Debugger(self.kernel.name, self.run_aside)
+                self.debugger.visit(statement)
 
     def view(self, view: ir.View) -> Memory:
         source, (shape, starts) = self.memory(view.source), self.measure(view.tensor)
@@ -127,8 +130,6 @@ class Machine(Evaluator):
             for _ in iterations:
                 if loop.parallel:
                     self.races.begin_iteration(self.loops(), picked)
-                if self.debugger:
-                    self.debugger.in_loop(loop)
                 self.run(loop.body)
                 if loop.parallel:
                     self.races.end_iteration()

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tilewright.dsl import ir
-from tilewright.dsl.check import constants, gradients, memory, numbers, prelude, reductions, scans, sizes, views
+from tilewright.dsl.check import constants, gradients, memory, numbers, prelude, reductions, scans, sizes, stops, views
 from tilewright.dsl.check.context import Context
 from tilewright.dsl.check.values import (
     LayoutValue,
     Meaning,
     TensorRef,
     Value,
-    Variable,
     constant,
     count,
     derived,
@@ -218,24 +217,6 @@ def _print(cx: Context, arguments: Sequence[Node], span: Span) -> None:
     cx.emit(ir.Print(span, tuple(items)))
 
 
-def _breakpoint(cx: Context, arguments: Sequence[Node], span: Span) -> None:
-    visible: dict[str, ir.Var | ir.Axis | ir.Tensor] = {}
-    for name, binding in {name: binding for scope in cx.frame.scopes for name, binding in scope.items()}.items():
-        meaning = binding.meaning
-        if isinstance(meaning, Variable):
-            visible[name] = meaning.var
-        elif isinstance(meaning, TensorRef) and not meaning.weak:
-            visible[name] = meaning.tensor
-        elif isinstance(meaning, Value) and meaning.axis:
-            visible[name] = meaning.axis
-        elif isinstance(meaning, Value) and isinstance(meaning.expr, ir.Read):
-            visible[name] = meaning.expr.var
-        elif isinstance(meaning, Value) and meaning.fits_i64:
-            visible[name] = var = ir.Var(name, meaning.dtype, meaning.axes)
-            cx.emit(ir.Assign(span, var, meaning.expr))
-    cx.emit(ir.Breakpoint(span, tuple(visible.items())))
-
-
 SPECIAL_RULES: dict[str, Callable[[Context, Sequence[Node], Span], Meaning]] = {
     "where": _where,
     "clamp": _clamp,
@@ -254,5 +235,5 @@ SPECIAL_RULES: dict[str, Callable[[Context, Sequence[Node], Span], Meaning]] = {
     "relayout": _relayout,
     "reshape": _reshape,
     "print": _print,
-    "breakpoint": _breakpoint,
+    "breakpoint": lambda cx, arguments, span: stops.mark(cx, span, is_written=True),
 }

@@ -16,6 +16,7 @@ from tilewright.dsl.check import (
     numbers,
     signatures,
     sizes,
+    stops,
 )
 from tilewright.dsl.check.context import Context, Refused, within_limits
 from tilewright.dsl.check.values import Binding, Meaning, TensorRef, Undecided, Unusable, Value, Variable, describe
@@ -44,6 +45,8 @@ class Checker(Context):
             if self.stopped or len(self.errors) >= limits.REPORTED_ERRORS:
                 return
             self.step(statement)
+            if self.is_stepping:
+                stops.before(self, statement)
             try:
                 _RULES[statement.kind](self, statement)
             except (TileError, Undecided) as error:

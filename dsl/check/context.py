@@ -103,6 +103,7 @@ class Context(ABC):
         self.is_trial = guesses is not None
         self.guesses = guesses or {}
         self.gradient_order = 0  # as in a `Choice`
+        self.is_stepping = False  # likewise
         self.questions: dict[Hashable, int] = {}  # what was guessed, and among how many options
         self.errors: list[TileError] = []  # a trial goes on after an error
         self.learnt: dict[Node, Meaning] = {}  # in a trial, what each node first meant

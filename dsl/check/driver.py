@@ -19,6 +19,7 @@ from tilewright.dsl.types import Layout
 def specialise(kernel: KernelDef, choice: Choice) -> tuple[ir.Kernel, list[TileWarning]]:
     cx = Checker(kernel, machine=choice.machine)
     cx.gradient_order = choice.gradient_order
+    cx.is_stepping = choice.is_stepping
     with within_limits():
         result = entry.build(cx, kernel, choice)
     # The checker reuses leaves and formulas freely. In a copy, every expression has one place.

@@ -67,9 +67,8 @@ def _redirect(wide: dict[ir.Tensor, ir.Tensor], node: ir.Expr | ir.Stmt) -> ir.E
             return replace(node, tensor=wide[tensor], source=wide[node.source])
         case ir.Copy(tensor=tensor, source=source) if tensor in wide or source in wide:
             return _copy(node.span, wide.get(tensor, tensor), wide.get(source, source), tensor.dtype)
-        case ir.Breakpoint():
-            names = [(name, wide.get(one, one) if isinstance(one, ir.Tensor) else one) for name, one in node.names]
-            return replace(node, names=tuple(names))
+        case ir.Breakpoint(translate=translate) if translate:
+            return replace(node, translate=lambda text: rewrite(translate(text), functools.partial(_redirect, wide)))
     return node
 
 

@@ -10,7 +10,7 @@ never narrow, and its `axes` are ordered by `Axis.serial`. Operands broadcast by
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -350,7 +350,15 @@ class Print(Stmt):
 
 @dataclass(frozen=True, eq=False)
 class Breakpoint(Stmt):
-    names: tuple[tuple[str, Var | Axis | Tensor], ...] = ()  # what the user can see here
+    """A place where the debugger can stop. IR for stepping has one before each statement of the source.
+
+    Only there has it `names`, which the user can see here, and `translate`. That gives statements for the text of an
+    expression, of which the last is a `Print` of its values.
+    """
+
+    is_written: bool = True  # the source says `breakpoint()`
+    names: tuple[str, ...] = ()
+    translate: Callable[[str], Block] | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -93,11 +93,6 @@ class _Verifier:
                 for item in node.items:
                     if isinstance(item, ir.Expr):
                         self.expr(item, scope)
-            case ir.Breakpoint():
-                visible = (
-                    thing for _, thing in node.names if not isinstance(thing, ir.Tensor) or thing.role != "table"
-                )
-                _expect(scope.issuperset(visible), node, "names what is not in scope")
         return True
 
     def whole_tensor(self, node: ir.Alloc | ir.View | ir.Copy, scope: _Scope) -> None:

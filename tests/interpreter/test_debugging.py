@@ -27,12 +27,12 @@ print(tw.load("k.tile").k(np.arange(4, dtype="f").reshape(2, 2), backend="numpy"
 """
 
 
-def debug(folder, *commands, **environment):
+def debug(folder, *commands, source=SOURCE, python=("-c", SCRIPT), **environment):
     """Types the commands into a real terminal, and returns all that it showed."""
-    (folder / "k.tile").write_text(SOURCE)
+    (folder / "k.tile").write_text(source)
     ours, theirs = pty.openpty()
     environment = {**os.environ, "PYTHONBREAKPOINT": "", "TERM": "dumb", "HOME": str(folder), **environment}
-    command = [sys.executable, "-c", SCRIPT]
+    command = [sys.executable, *python]
     process = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, cwd=folder, env=environment)
     os.close(theirs)
     shown, typed = "", 0
@@ -63,12 +63,83 @@ def test_breakpoint_shows_the_source_and_the_variables(tmp_path):
 
 
 def test_step_enters_a_fn_and_quit_ends_the_call(tmp_path):
-    shown = debug(tmp_path, "step", "step", "quit")
-    assert stops(shown) == [9, 2, 10] and "BdbQuit" in shown
+    shown = debug(tmp_path, "step", "step", "step", "v + twice", "step", "quit")
+    assert stops(shown) == [9, 10, 2, 3, 11] and "f32[col = 0:2] [0., 3.]" in shown and "BdbQuit" in shown
 
 
 def test_breakpoints_set_in_pdb(tmp_path):
     assert stops(debug(tmp_path, "break 8", "continue", "continue", "continue")) == [9, 8, 9]
+
+
+SCORES = """\
+const SHIFT = 10
+
+fn double(v):
+    return v * 2
+
+kernel k[T: float](x: T[R, C], scale: const int = 3) -> (y: T[R, C]):
+    scratch counts: f16[2]
+    atomic counts[1] += 5
+    parallel i in tiles(R, 2):
+        j = axis(C)
+        score = x[i, j]
+        breakpoint()
+        y[i, j] = double(score)
+"""
+
+
+def answers(shown):
+    """What each command printed."""
+    return dict((part.rstrip("\n") + "\n").split("\n", 1) for part in shown.split("(Pdb) ")[1:])
+
+
+def test_the_prompt_takes_tile_expressions(tmp_path):
+    expected = {
+        "max(score, j)": "f32[i = 0:2] [1., 3.]",
+        "p sum(double(score) * scale, i, j) + SHIFT": "46.0",
+        "pp x[i, 0] - x[0, j]": "[[ 0., -1.],\n",  # by axis, where NumPy would give one row
+        "where(j > 0, 1, hypot(3, 4))": "[5., 1.]",
+        "x[1, j + 1] else -1": "f32[j = 0:2] [ 3., -1.]",
+        "p T(SHIFT), i.stop, x.shape, T": "(10.0, 2, (2, 2), 'f32')",
+        "SHIFT": "10",
+        "counts[1]": "5.0",
+        "p max(score, i).tolist(), score[1].tolist()": "([2.0, 3.0], [2.0, 3.0])",
+        "top = argmax(score, j)": "",
+        "p top.sum()": "2",
+        "sum(x[i, 0], j)": "ShapeError: sum runs over j, but the value lacks that axis",
+        "x[2, 0]": "BoundsError",
+        "max(scor, j)": "did you mean `score`?",
+    }
+    shown = debug(tmp_path, *expected, "continue", source=SCORES)
+    for command, answer in expected.items():
+        assert answer in answers(shown)[command], shown
+    assert "***" not in answers(shown)["p top.sum()"]
+    assert shown.endswith("[[0.0, 2.0], [4.0, 6.0]]\n")
+
+
+def test_a_break_from_plain_pdb(tmp_path):
+    """The kernel has been compiled and recorded by then, and has no breakpoint() of its own."""
+    (tmp_path / "run.py").write_text(
+        "import numpy as np, tilewright as tw\n"
+        'k, x = tw.load("k.tile").k, np.arange(12, dtype="f").reshape(6, 2)\n'
+        "for _ in range(4): k(x)\n"
+        "breakpoint()\n"
+        "print(k(x).sum(), k(x).sum())\n"
+    )
+    commands = ["tbreak k.tile:13, i.start == 2", "continue", "max(score, j)", "tbreak 4", "continue", "p v + 1", "c"]
+    shown = debug(tmp_path, *commands, source=SCORES.replace("breakpoint()", "pass"), python=["run.py"])
+    assert stops(shown) == [13, 4], shown
+    assert "f32[i = 2:4] [5., 7.]" in shown and "[[5., 6.]," in shown
+    assert shown.count("runs on the interpreter") == 1 and shown.endswith("132.0 132.0\n")
+
+
+def test_a_break_before_the_script_starts(tmp_path):
+    (tmp_path / "run.py").write_text(SCRIPT)
+    source = SOURCE.replace("breakpoint()", "pass")
+    commands = ["break k.tile:11", "continue", "p sum(w, col)", "continue", "p sum(w, col)", "continue"]
+    shown = debug(tmp_path, *commands, source=source, python=["-m", "pdb", "run.py"])
+    assert stops(shown) == [11, 11] and "\n2.0\n" in shown and "\n10.0\n" in shown
+    assert "[[1.0, 3.0], [5.0, 7.0]]" in shown
 
 
 def test_pythonbreakpoint_0_turns_it_off(tmp_path):

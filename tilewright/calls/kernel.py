@@ -12,7 +12,7 @@ import numpy as np
 
 from tilewright.backends import sizes
 from tilewright.backends.symbols import Untraceable
-from tilewright.calls import binding, overlap, replaying, settings, typed
+from tilewright.calls import binding, debugging, overlap, replaying, settings, typed
 from tilewright.calls.arguments import as_taken, check_complete, destinations, in_order, python_signature
 from tilewright.calls.plan import Plan, as_returned
 from tilewright.calls.plan_keys import plan_key, with_floats
@@ -135,6 +135,23 @@ class Kernel:
         bound = binding.bind(self._signature, self._specialise, arguments, outs, settings.machine(backend))
         return Plan(bound, outs, backend, trace)
 
+    def _for_debugger(self, plan: Plan, arguments: Sequence[Any], outs: Sequence[Any]) -> Plan:
+        """A plan that the debugger can step through, if the call has a breakpoint, and else the same one."""
+        is_asked = plan.backend == "numpy" and debugging.calls_breakpoint(plan.binding.kernel)
+        places = debugging.pdb_breakpoints()
+        if not is_asked and not places:
+            return plan
+
+        def specialise(choice: Choice) -> ir.Kernel:
+            return self._specialise(choice._replace(is_stepping=True))
+
+        bound = binding.bind(self._signature, specialise, arguments, outs, settings.machine(plan.backend))
+        if not is_asked and not debugging.has_line(bound.kernel, places):
+            return plan
+        if plan.backend != "numpy":
+            print(f"{self.__name__} has a breakpoint, so this call runs on the interpreter")
+        return Plan(bound, outs, "numpy")
+
     def _forget_plans(self) -> None:
         """Later calls ask the backend again how to run this kernel."""
         for kernel in (self, *self._by_types.values()):
@@ -202,10 +219,11 @@ class Kernel:
             return self._call_converted(given, views, natives, backend)
 
         trace, backend = trace or _trace_of(given), settings.choose_backend(backend)
-        if trace is not None and backend != "c":
+        is_under_pdb = debugging.is_under_pdb()
+        if trace is not None and (backend != "c" or is_under_pdb):
             raise Untraceable
-        plan = self._plan(arguments, outs, backend, trace)
-        if trace is None:
+        plan = self._for_debugger(self._plan(arguments, outs, backend, trace), arguments, outs)
+        if trace is None and not is_under_pdb:
             reads_floats = sizes.prologue_reads_floats(plan.binding.kernel)
             self._remember(with_floats(key, arguments) if reads_floats else key, plan)
         return plan.call(arguments, out)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -29,7 +30,12 @@ def _variable_reader(name: str) -> Callable[[], object]:
 
 # All that a call depends on besides its arguments.
 _VARIABLES = ("TILEWRIGHT_BACKEND", "TILEWRIGHT_TARGET", "CC")
-READERS: tuple[Callable[[], object], ...] = (SCOPE.get, read_raw_count, *map(_variable_reader, _VARIABLES))
+READERS: tuple[Callable[[], object], ...] = (
+    SCOPE.get,
+    read_raw_count,
+    sys.gettrace,
+    *map(_variable_reader, _VARIABLES),
+)
 
 
 @contextmanager
