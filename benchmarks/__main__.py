@@ -51,7 +51,7 @@ def _setup() -> Setup:
 
 def _line(group: str, name: str, result: Result) -> str:
     ours, theirs = duration(result.ours), duration(result.theirs)
-    return f"{group:9}{name:40}{ours:>9}   {result.peer:22}{theirs:>9}{result.ratio:7.2f}x"
+    return f"{group:10}{name:40}{ours:>9}   {result.peer:22}{theirs:>9}{result.ratio:7.2f}x"
 
 
 def _summary(rows: dict[str, Result]) -> str:

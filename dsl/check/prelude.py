@@ -65,7 +65,13 @@ def _inline(cx: Context, row: Primitive, operands: Sequence[Value], span: Span) 
     function = load().definitions[row.name]
     assert isinstance(function, FunctionDef)
     given: list[Meaning] = [numbers.share(cx, operand) for operand in operands]
-    result = functions.inline_on(cx, function, [*given, dtype], span)
+    order = cx.gradient_order
+    if all(operand.exact or operand.constant is not None for operand in operands):
+        cx.gradient_order = 0  # a constant has no gradient, and a rule would keep it from folding
+    try:
+        result = functions.inline_on(cx, function, [*given, dtype], span)
+    finally:
+        cx.gradient_order = order
     assert isinstance(result, Value)
     rounding = precision.after_operation(row.name, result.dtype, operands, span)
     return result._replace(axis=None, size_name=None, precision=rounding)
