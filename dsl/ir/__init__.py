@@ -1,5 +1,6 @@
 """The typed IR. `nodes.py` defines it, and the other files work on it."""
 
+from tilewright.dsl.ir.atomics import as_plain_update as as_plain_update
 from tilewright.dsl.ir.atomics import widen_atomics as widen_atomics
 from tilewright.dsl.ir.builder import Builder as Builder
 from tilewright.dsl.ir.nodes import *  # noqa: F403

@@ -47,6 +47,17 @@ def widen_atomics(kernel: ir.Kernel) -> ir.Kernel:
     return replace(kernel, body=rewrite((*before, *body, *after)))
 
 
+def as_plain_update(store: ir.Store) -> ir.Store:
+    """An `atomic` as `y[i] += v` is without it. An element that a condition leaves alone is not read either."""
+    assert store.atomic
+    build, indices, fallback = Builder(store.span), list(store.indices), None
+    if store.condition and indices:
+        indices[0] = build.apply("where", store.condition, indices[0], _bounds(build, store.tensor.shape[0])[1])
+        fallback = build.const(0.0 if store.value.dtype.is_float else 0, store.value.dtype)
+    value = build.apply(store.atomic, build.load(store.tensor, indices, fallback), store.value)
+    return ir.Store(store.span, store.tensor, store.indices, value, store.condition)
+
+
 def _stand_in(tensor: ir.Tensor, has_views: bool) -> ir.Tensor:
     """An argument's layout is only a guess at its strides, so one with views gets row-major, which allows them all."""
     layout = None if has_views and tensor.role != "scratch" else tensor.layout

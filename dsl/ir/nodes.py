@@ -230,6 +230,7 @@ class Store(Stmt):
     value: Expr
     condition: Expr | None = None
     atomic: str | None = None  # the `Apply` op that updates the old element: add mul and or xor maximum minimum
+    alone: bool = False  # no other iteration of a `parallel` meets this `atomic`: it only repeats its own indices
 
 
 @dataclass(frozen=True, eq=False)
