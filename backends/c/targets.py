@@ -40,10 +40,9 @@ def chosen_target() -> Target:
 
 def architecture(target: Target) -> str | None:
     """As compilers call it. None if the target runs on any."""
-    macros = {feature.macro for feature in target.features}
-    if not macros:
+    if not target.features:
         return None
-    return "aarch64" if "__ARM_NEON" in macros else "x86_64"
+    return "x86_64" if any(feature.cpuid for feature in target.features) else "aarch64"
 
 
 @cache
@@ -73,7 +72,8 @@ def _best_that_is_built(paths: tuple[str, ...]) -> Target | None:
             return max(runnable, key=served.__getitem__)  # the best of those that the most folders have
     if has_compiler():
         return None
-    return next((target for target in runnable if disk.read(_note(target)) is not None), None)
+    cached = [target for target in runnable if disk.read(_note(target)) is not None]
+    return max(cached, key=lambda target: target.is_automatic, default=None)
 
 
 def _note(target: Target) -> str:

@@ -96,7 +96,7 @@ def test_it_builds_without_flags_and_each_cpu_gets_its_best_target(net, compiler
     program = link(net, compiler)
     assert loads_with_masks(program)
     assert target_of(program) == target_of(program, TILEWRIGHT_TARGET="neon") == current_target().name
-    for target in filter(can_run, TARGETS):
+    for target in (one for one in TARGETS if one.is_automatic and can_run(one)):
         assert target_of(program, TILEWRIGHT_TARGET=target.name) == target.name
     need("qemu-x86_64")
     for cpu, expected in ("Haswell", "avx2"), ("Haswell,-xsave", "generic"), ("core2duo", "generic"):
@@ -108,6 +108,8 @@ def test_the_same_file_runs_on_arm(net):
     need("qemu-aarch64")
     program = link(net, "aarch64-linux-gnu-gcc", "-static")
     assert target_of("qemu-aarch64", "-cpu", "cortex-a53", program) == "neon"
+    assert target_of("qemu-aarch64", "-cpu", "neoverse-n1", program) == "neondot"
+    assert target_of("qemu-aarch64", "-cpu", "max", program) == "neoni8mm"
 
 
 @pytest.mark.slow

@@ -106,7 +106,7 @@ def test_a_new_row_needs_no_other_edit(monkeypatch, tmp_path):
         l2_bytes=256 << 10,
         tile_rows=3,
         tile_vectors=4,
-        features=(Feature("sse4_2", ("SSE42",), "__SSE4_2__", "-msse4.2", "sse4.2"),),
+        features=(Feature("sse4_2", ("SSE42",), "__SSE4_2__", "-msse4.2", (1, 0, 2, 20)),),
     )
     monkeypatch.setattr(table, "TARGETS", (row, *TARGETS))
     assert current_target() == row

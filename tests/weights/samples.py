@@ -19,6 +19,7 @@ def weights():
             "é 🧮/half": wave(2, 3).astype(ml_dtypes.bfloat16),
             "image": tw.tensor(wave(1, 2, 2, 11), "nhwc").to(tw.nChw8c),
             "linear": ops.prepack_linear(wave(21, 7)),
+            "stack": ops.prepack_linear(wave(2, 3, 4)),
             "conv": ops.prepack_conv2d(wave(5, 3, 2, 2), stride=(2, 1), padding=((0, 1), (1, 1))),
             "depthwise": ops.prepack_conv2d(wave(4, 1, 3, 3), padding="same", groups=4),
             "winograd": ops.prepack_conv2d(wave(16, 16, 3, 3), padding=1),

@@ -11,7 +11,8 @@ static inline __attribute__((unused)) bool tilewright_x86_has(unsigned leaf, uns
                          : "a"(questions[i][0]), "c"(questions[i][1]));
     bool has_leaf = leaf >> 31 || (leaf <= r[0][0] && (!subleaf || subleaf <= r[2][0]));
     bool has_xgetbv = r[1][2] >> 27 & 1;
-    if (!has_leaf || !has_xgetbv || !(r[3][reg] >> bit & 1)) return false;
+    if (!has_leaf || !(r[3][reg] >> bit & 1)) return false;
+    if (!state || !has_xgetbv) return !state;
     __asm__ volatile("xgetbv" : "=a"(saved), "=d"(high) : "c"(0));
     return (saved & state) == state;
 }

@@ -30,7 +30,7 @@ class Section:
         failures = [*map(with_placeholders, program.failures), *solver.failures]
         operands = [_operand_row(request, at) for at in range(len(request.kernel.tensors))]
         self.code = joined([_ENTRY, program.source, solver.source])
-        self.rows = [
+        self.rows: list[tuple[str, list[c.Operand]]] = [
             ("static const tw_message tw_messages", [*map(message_row, failures), _ZEROS]),
             ("static const tw_printed *const tw_prints", [*map(print_row, program.prints), 0]),
             ("static const tw_operand tw_operands", [*operands, _ZEROS]),

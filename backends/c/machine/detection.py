@@ -16,7 +16,7 @@ from tilewright.backends.c.machine.table import TARGETS, all_targets
 from tilewright.backends.c.machine.target import Feature, Target
 from tilewright.dsl.diagnostics import BuildError
 
-_GLIBC_LEAVES = {(7, 0): 1, (0x80000001, 0): 2, (7, 1): 6}  # CPUID's, as <bits/platform/x86.h> numbers them
+_GLIBC_LEAVES = {(1, 0): 0, (7, 0): 1, (0x80000001, 0): 2, (7, 1): 6}  # CPUID's, as <bits/platform/x86.h> numbers them
 
 
 def current_target() -> Target:

@@ -8,25 +8,25 @@ from tilewright.dsl.types import DType
 KB = 1 << 10
 I8, U8, I16, BF16, F32 = DType.i8, DType.u8, DType.i16, DType.bf16, DType.f32
 
-# Linux's name, NumPy's names, the compiler's macro, its flag, and its name in `__builtin_cpu_supports`.
+# Linux's name, NumPy's names, the compiler's macro, its flag, and where CPUID tells it.
 AVX2 = (
-    Feature("avx2", ("AVX2",), "__AVX2__", "-mavx2", "avx2"),
-    Feature("fma", ("FMA3",), "__FMA__", "-mfma", "fma"),
-    Feature("f16c", ("F16C",), "__F16C__", "-mf16c", None),
-    Feature("bmi2", ("BMI2", "AVX2"), "__BMI2__", "-mbmi2", "bmi2"),  # older NumPy omits it; it came with AVX2
+    Feature("avx2", ("AVX2",), "__AVX2__", "-mavx2", (7, 0, 1, 5)),
+    Feature("fma", ("FMA3",), "__FMA__", "-mfma", (1, 0, 2, 12)),
+    Feature("f16c", ("F16C",), "__F16C__", "-mf16c", (1, 0, 2, 29)),
+    Feature("bmi2", ("BMI2", "AVX2"), "__BMI2__", "-mbmi2", (7, 0, 1, 8)),  # older NumPy omits it; it came with AVX2
 )
 AVX512 = (
-    Feature("avx512f", ("AVX512F",), "__AVX512F__", "-mavx512f", "avx512f"),
-    Feature("avx512vl", ("AVX512VL",), "__AVX512VL__", "-mavx512vl", "avx512vl"),
-    Feature("avx512bw", ("AVX512BW",), "__AVX512BW__", "-mavx512bw", "avx512bw"),
-    Feature("avx512dq", ("AVX512DQ",), "__AVX512DQ__", "-mavx512dq", "avx512dq"),
+    Feature("avx512f", ("AVX512F",), "__AVX512F__", "-mavx512f", (7, 0, 1, 16)),
+    Feature("avx512vl", ("AVX512VL",), "__AVX512VL__", "-mavx512vl", (7, 0, 1, 31)),
+    Feature("avx512bw", ("AVX512BW",), "__AVX512BW__", "-mavx512bw", (7, 0, 1, 30)),
+    Feature("avx512dq", ("AVX512DQ",), "__AVX512DQ__", "-mavx512dq", (7, 0, 1, 17)),
 )
-NEON = (Feature("asimd", ("ASIMD",), "__ARM_NEON", None, None),)
+NEON = (Feature("asimd", ("ASIMD",), "__ARM_NEON", None),)
 
 
 def _in_assembly(linux: str, name: str) -> Feature:
     """One that only our own assembly uses. Its flag defines a macro, since older compilers have no flag for it."""
-    return Feature(linux, (name,), f"TW_{name}", f"-DTW_{name}", None)
+    return Feature(linux, (name,), f"TW_{name}", f"-DTW_{name}")
 
 
 AVX512_VNNI = _in_assembly("avx512_vnni", "AVX512VNNI")._replace(cpuid=(7, 0, 2, 11))

@@ -17,7 +17,6 @@ class Feature(NamedTuple):
     numpy: tuple[str, ...]  # in `cpu_features`, which is mostly NumPy's table; the first name that it knows decides
     macro: str  # that the C compiler defines when it may use the feature
     flag: str | None  # that allows it; None if the architecture always has it
-    cpu_supports: str | None  # for `__builtin_cpu_supports`; None if some compiler lacks a name for it
     cpuid: tuple[int, int, int, int] | None = None  # on x86: the leaf, the subleaf, the register (EAX is 0) and the bit
     hwcap: tuple[int, int] | None = None  # on Arm under Linux: the argument of `getauxval`, and the bit
 

@@ -68,9 +68,11 @@ def offer_runtime(load: Callable[[], SharedObject | None]) -> None:
 
 def kernel_unit(source: str, target: Target) -> Unit:
     header = runtime_source("runtime.h")
+    # Targets that differ only in macros that this source never asks about share a library.
+    flags = tuple(flag for flag in target.flags if not flag.startswith("-D") or flag[2:] in source)
     if "\n#line " in source:  # TILEWRIGHT_DEBUG asks for these lines
-        return Unit("a kernel", header + source, target.flags + debug_flags())
-    return Unit("a kernel", header + _without_lines(source), target.flags)
+        return Unit("a kernel", header + source, flags + debug_flags())
+    return Unit("a kernel", header + _without_lines(source), flags)
 
 
 def runtime_unit() -> Unit:
