@@ -186,13 +186,21 @@ def _reshape(cx: Context, arguments: Sequence[Node], span: Span) -> TensorRef:
     source = cx.tensor(arguments[0])
     written = arguments[1].children if len(arguments) == 2 and arguments[1].kind == "tuple" else arguments[1:]
     shape = []
-    for argument in written:
-        size = numbers.integer_scalar(cx, cx.value(argument), "a size")
+    for argument, meaning in _each_size(cx, written):
+        size = numbers.integer_scalar(cx, cx.as_value(meaning, argument), "a size")
         if size.constant == -1:
             raise ShapeError("reshape does not infer a size from -1", size.span, notes=["write it out: C * H * W"])
         checked = sizes.define_size(cx, "", size, size.span, f"`{argument.text}`")
         shape.append(checked._replace(size_name=size.size_name))
     return views.reshape(cx, source, shape, span)
+
+
+def _each_size(cx: Context, written: Sequence[Node]) -> list[tuple[Node, Meaning]]:
+    """One argument may stand for all of them, as `x.shape` does."""
+    given = [(argument, cx.evaluate(argument)) for argument in written]
+    if len(given) == 1 and isinstance(items := given[0][1], list):
+        return [(written[0], item) for item in items]
+    return given
 
 
 def _print(cx: Context, arguments: Sequence[Node], span: Span) -> None:

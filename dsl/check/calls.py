@@ -44,6 +44,8 @@ def inline(
     defaults = {parameter.name: not parameter.required for parameter in signature.parameters}
     variables = dict(signature.type_variables)
     named_types = [one for one in arguments if one.kind == "keyword" and one.identifier.name in variables]
+    if len({one.identifier.name for one in named_types}) < len(named_types):
+        raise TileTypeError(f"{kernel.name} got two values for one type variable", span)
     arguments = [one for one in arguments if one not in named_types]
     nodes = functions.match_arguments(kernel.name, defaults, arguments, span, signature.text)
     parameters = {parameter.name: parameter for parameter in signature.parameters}

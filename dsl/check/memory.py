@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilewright.dsl import ir
-from tilewright.dsl.check import names, numbers
+from tilewright.dsl.check import names, numbers, parts
 from tilewright.dsl.check.context import Context
 from tilewright.dsl.check.values import TensorRef, Value, axes_text, constant, count, derived, describe, literal
 from tilewright.dsl.diagnostics import Label, RaceError, ShapeError, Span, TileTypeError
@@ -88,7 +88,7 @@ def load(cx: Context, ref: TensorRef, at: Sequence[Value], span: Span, fallback:
         element = Value(ir.Builder(span).const(0, ref.dtype.compute), weak=weak, exact=weak)
         dtype, weak = numbers.common_type([element, fallback], span)
         if ref.weak:
-            tensor = numbers.table_as(cx, tensor, dtype, span)
+            tensor = parts.typed(cx, ref, dtype, span).tensor
         elif dtype is not element.dtype:
             return _load_or_wider(cx, ref, at, span, fallback)
         fallback = numbers.convert(cx, fallback, dtype)

@@ -9,7 +9,7 @@ from functools import lru_cache
 from tilewright.dsl.check import constants
 from tilewright.dsl.check.context import Context
 from tilewright.dsl.check.values import LayoutValue, Meaning, TensorRef, Undecided, Unusable, Value, Variable, literal
-from tilewright.dsl.definitions import ConstantDef, Definition, Routine
+from tilewright.dsl.definitions import ConstantDef, Definition, KernelDef, Routine
 from tilewright.dsl.diagnostics import Span, TileTypeError, did_you_mean
 from tilewright.dsl.layouts import BUILTIN_LAYOUTS
 from tilewright.dsl.primitives import APPLY_OPS, PRIMITIVES
@@ -79,6 +79,9 @@ def _lookup_global(cx: Context, name: str, span: Span) -> Meaning:
     if isinstance(owner, Routine) and name in local_names(owner.node):
         note = "a name lives from its first assignment to the end of that loop body; set it earlier, or further out"
         raise TileTypeError(f"{name} has no value here", span, notes=[note])
+    if isinstance(owner, KernelDef) and name in owner.declarations:
+        note = "parameters share a size by its name, as in x: f32[N], w: f32[N]"
+        raise TileTypeError(f"{name} has no value yet in the signature", span, notes=[note])
     raise undefined(name, span, owner, [known for scope in cx.frame.scopes for known in scope])
 
 

@@ -23,10 +23,19 @@ def make(cx: Context, name: str, source: TensorRef, cuts: Sequence[Cut], span: S
     layout = _layout(part)
     tensor = ir.Tensor(name, source.dtype, tuple(size.expr for size in shape), "view", layout and layout.layout)
     groups = tuple((1, 1 if cut.size else 0) for cut in part.cuts)
-    cx.emit(ir.View(span, tensor, part.base.tensor, groups, False, tuple(cut.start.expr for cut in part.cuts)))
+    base = numbers.table_as(cx, part.base.tensor, source.dtype, span) if source.weak else part.base.tensor
+    cx.emit(ir.View(span, tensor, base, groups, False, tuple(cut.start.expr for cut in part.cuts)))
     ref = TensorRef(tensor, shape, layout, source.level)
     ref.role, ref.root, ref.part, ref.within = source.role, source.root, part, (*source.within, part)
+    ref.weak = source.weak
     return ref
+
+
+def typed(cx: Context, ref: TensorRef, dtype: DType, span: Span) -> TensorRef:
+    """A table of literals, or a part of one, with its elements in this type."""
+    if ref.part:
+        return make(cx, ref.name, typed(cx, ref.part.base, dtype, span), ref.part.cuts, span)
+    return TensorRef(numbers.table_as(cx, ref.tensor, dtype, span), ref.sizes, ref.layout, 0)
 
 
 def resized(cx: Context, ref: TensorRef, first: int, equals: Sequence[Value], span: Span) -> TensorRef:

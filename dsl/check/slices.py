@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from tilewright.dsl.check import builtins, memory, numbers, parts, sizes, views
 from tilewright.dsl.check.context import Context
-from tilewright.dsl.check.values import Cut, Meaning, TensorRef, Value, constant, describe
+from tilewright.dsl.check.values import Cut, Meaning, TensorRef, Undecided, Value, constant, describe
+from tilewright.dsl.definitions import ConstantDef
 from tilewright.dsl.diagnostics import BoundsError, Span, TileTypeError
 from tilewright.dsl.syntax import Node
 from tilewright.dsl.types import DType
@@ -39,9 +40,13 @@ def part(cx: Context, ref: TensorRef, node: Node) -> TensorRef:
             cuts[dim] = _index(cx, ref, dim, index, node)
     if all(cut.is_whole for cut in cuts):
         return ref
-    if ref.weak and all(cut.start.constant is not None and cut.stop.constant is not None for cut in cuts):
-        return _smaller_table(ref, cuts)
-    return parts.make(cx, node.text, views.whole(cx, ref, span), cuts, span)
+    if ref.tensor.role == "table":
+        bounds = [bound for cut in cuts for bound in (cut.start, cut.stop)]
+        if all(bound.constant is not None for bound in bounds):
+            return _smaller_table(ref, cuts)
+        if isinstance(cx.frame.definition, ConstantDef):  # a bound depends on the machine
+            raise Undecided
+    return parts.make(cx, node.text, ref, cuts, span)
 
 
 def _index(cx: Context, ref: TensorRef, dim: int, index: Node, node: Node) -> Cut:
@@ -111,7 +116,7 @@ def _both(cx: Context, tests: Sequence[Value], span: Span) -> Value:
 
 
 def _smaller_table(table: TensorRef, cuts: Sequence[Cut]) -> TensorRef:
-    """Its elements are still literals, which take the type that they meet."""
+    """A table of its own, so that it can be a constant too."""
     places = [0]
     for cut, size in zip(cuts, table.sizes):
         first, count = int(cut.start.constant or 0), int(cut.size.constant or 0) if cut.size else 1
@@ -122,7 +127,7 @@ def _smaller_table(table: TensorRef, cuts: Sequence[Cut]) -> TensorRef:
     kept = tuple(values[place] if 0 <= place < len(values) else type(values[0])(0) for place in places)
     tensor = replace(table.tensor, shape=tuple(size.expr for size in shape), values=kept)
     smaller = TensorRef(tensor, shape, views.plain(len(shape)), 0)
-    smaller.weak = True
+    smaller.weak = table.weak
     return smaller
 
 

@@ -89,7 +89,8 @@ def _unstored_outputs(kernel: KernelDef, steps: list[_Step]) -> Iterator[TileWar
 def _is_handed_on(kernel: KernelDef, output: Node) -> bool:
     """Whether a tensor, or a part of it, gets another name or goes to a call, either of which may store into it."""
     rank = len(output.type.shape.children)
-    harmless, passed = set(), set()
+    harmless: set[Node] = set()
+    passed: set[Node] = set()
     for node in kernel.body.walk():
         if isinstance(kernel.module.definitions.get(names.called_name(node)), KernelDef):
             passed.update(one.source if one.kind == "keyword" else one for one in node.arguments)
@@ -124,9 +125,9 @@ def _unused_values(routine: Routine, steps: list[_Step]) -> Iterator[TileWarning
             # Whoever unpacks a tuple has to name all of it.
             others = [one for one in names.leaves(step.node.target) if not one.name.startswith("_")]
             unused = unused if len(unused) == len(others) else []
-        for name in unused:
+        for target in unused:
             notes = [f"store it, or delete it; {_ON_PURPOSE}"]
-            yield TileWarning(f"this value of {name.name} is never used", name.span, notes=notes)
+            yield TileWarning(f"this value of {target.name} is never used", target.span, notes=notes)
         if targets and not unused and (later := _replacement(steps, at)):
             labels = [Label(targets[0].span, ""), Label(later.span, "it is replaced here")]
             yield TileWarning(f"this value of {targets[0].name} is never used", targets[0].span, labels)

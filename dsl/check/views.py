@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilewright.dsl import ir, layouts, limits
-from tilewright.dsl.check import memory, numbers, parts, precision, sizes
+from tilewright.dsl.check import memory, parts, precision, sizes
 from tilewright.dsl.check.context import Context
 from tilewright.dsl.check.values import LayoutValue, TensorRef, Value, count
 from tilewright.dsl.diagnostics import LayoutError, RaceError, ShapeError, Span, TileTypeError
@@ -69,13 +69,12 @@ def whole(cx: Context, ref: TensorRef, span: Span, dtype: DType | None = None) -
     if not ref.weak:
         return ref
     if dtype and dtype.bits >= 32 and (dtype.is_float or ref.dtype.is_integer):
-        table = numbers.table_as(cx, ref.tensor, dtype, span)
-    elif ref.dtype.is_float:
-        table = numbers.table_as(cx, ref.tensor, DType.f32, span)
-        cx.roundings.watch_table(table, precision.table_type(ref.name, span))
-    else:
-        table = numbers.table_as(cx, ref.tensor, DType.i64, span)
-    return TensorRef(table, ref.sizes, ref.layout, 0)
+        return parts.typed(cx, ref, dtype, span)
+    if not ref.dtype.is_float:
+        return parts.typed(cx, ref, DType.i64, span)
+    table = parts.typed(cx, ref, DType.f32, span)
+    cx.roundings.watch_table(table.root.tensor, precision.table_type(ref.name, span))
+    return table
 
 
 def fits(ref: TensorRef, wanted: Layout) -> bool:

@@ -126,6 +126,25 @@ kernel f(n: int) -> (y: i64[2], z: f16[3]):
     same(z, [0, 1500, 1500])
 
 
+def test_a_part_of_a_table_still_holds_literals():
+    f = kernel("""
+const TENTHS = [[0.1, 0.2], [0.3, 0.7]]
+const FLAGS = [[True, False], [False, True]]
+const LAST = FLAGS[1]
+
+kernel first(x: f64[N]) -> (y: f64):
+    y = x[0]
+
+kernel f(x: f64[1, 2], n: int) -> (y: f64[2], z: f64):
+    i = axis(2)
+    y[i] = reshape(x, y.shape)[i] * TENTHS[n][i] + (TENTHS[n, n:][i] else x[0, 0]) * LAST[1 - i]
+    z = first(TENTHS[n])
+""")
+    y, z = f(np.float64([[3, 5]]), 1)
+    same(y, [3 * 0.3 + 0.7, 5 * 0.7])
+    assert z == 0.3
+
+
 WINDOW = """
 kernel f(x: f32[R, C], r: int, a: int, b: int, at: int) -> (y: f32):
     y = x[r][a:b][at] + x[0, a:a + 2][0]

@@ -94,7 +94,7 @@ class Module:
     def __reduce__(self) -> tuple[Any, ...]:
         name, text = self.__checked.source
         # As bytes, which a cache tells apart though 1 == 1.0. Version 2 does not depend on which objects are shared.
-        constants = marshal.dumps(self.__checked.constants, 2)
+        constants = marshal.dumps(dict[str, Any](self.__checked.constants), 2)
         if name.endswith(".tile") and Path(name).resolve().parent == LIBRARY:
             return _from_library, (Path(name).name, constants)
         return _from_source, (name, text, tuple(self.__checked.imports.items()), constants)
