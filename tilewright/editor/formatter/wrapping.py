@@ -213,7 +213,7 @@ def _rows_as_written(items: list[Words]) -> list[Words]:
     for item in items:
         if item[0].starts_line:
             rows.append([])
-        rows[-1] = rows[-1] + item
+        rows[-1] += item
     return rows
 
 

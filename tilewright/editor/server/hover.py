@@ -22,7 +22,7 @@ from tilewright.editor.server.checking import uses
 from tilewright.editor.server.symbols import Cursor, definitions_of_names, owner_of, token_at
 from tilewright.editor.server.workspace import File, name_of
 
-_SEARCH_SECONDS = 0.08  # for a trial that reaches the cursor, which may stand in an arm that few calls take
+_SEARCH_SECONDS = 0.04  # for a trial that reaches the cursor, which may stand in an arm that few calls take
 _MOST_LINES = 20  # of a definition's header, which may be a long table
 
 
@@ -33,14 +33,14 @@ def hover(file: File, cursor: Cursor) -> tuple[str, Span] | None:
     span, name = file.span_of(token), name_of(token)
     if place := definitions_of_names(file).get(token):
         owner = owner_of(file, place)
-        if owner and owner.span == place:
+        if owner.span == place:
             return _about_definition(file, owner), span
         return _about_local(file, token, place, owner), span
-    if token.kind == "name" and name in names.BUILTIN_NAMES and not _is_attribute(file, token):
-        return about_builtin(name), span
     for path, other in file.imported_files.items():
         if path.span.contains(token.line, token.column):
             return other.module.doc or other.name, path.span
+    if token.kind == "name" and not _is_attribute(file, token):
+        return (about_builtin(name), span) if name in names.BUILTIN_NAMES else None
     fact = _typed(file, Cursor(token.line, token.column))
     return (_markdown(fact.text, _assumptions(fact)), fact.span) if fact else None
 
@@ -86,31 +86,27 @@ def _about_definition(file: File, definition: Definition) -> str:
     return _markdown("\n".join(lines), documentation(definition))
 
 
-def _about_local(file: File, token: Token, place: Span, owner: Definition | None) -> str:
+def _about_local(file: File, token: Token, place: Span, owner: Definition) -> str:
     fact = _typed(file, Cursor(token.line, token.column), exactly=True)
     if fact is None and place.source.name == file.name:
         fact = _typed(file, Cursor(place.line, place.column), exactly=True)
-    declaration = _declaration(owner, place) if owner else None
+    declaration = _declaration(owner, place)
     if declaration and declaration.kind == "parameter":
-        notes = []
-        if fact and fact.assumed and declaration.type.element.name in dict(fact.assumed):
-            notes.append(f"Here `{fact.text}`, if {_guesses(fact)}.")
-        if (
-            fact
-            and fact.layout
-            and not declaration.type.layout
-            and owner
-            and declaration in owner.node.outputs.children
-        ):
-            notes.append("It is row-major.")
-        elif declaration.type.shape and not declaration.type.layout:
-            notes.append("It takes any layout.")
-        return _markdown(declaration.text, " ".join(notes))
+        return _about_parameter(declaration, fact, is_output=declaration in owner.node.outputs.children)
     if declaration and (declaration.kind == "generic" or not fact):
-        return _markdown(declaration.text, f"A parameter of `{owner.name if owner else ''}`.")
+        return _markdown(declaration.text, f"A parameter of `{owner.name}`.")
     if fact is None:
-        return _markdown(token.text, "Its type depends on the call.")
+        return _markdown(token.text, "Its type is not known here.")
     return _markdown(f"{token.text}: {fact.text}", _assumptions(fact))
+
+
+def _about_parameter(declaration: Node, fact: Fact | None, is_output: bool) -> str:
+    notes = []
+    if fact and declaration.type.element.name in dict(fact.assumed):
+        notes.append(f"Here `{fact.text}`, if {_guesses(fact)}.")
+    if declaration.type.shape and not declaration.type.layout:
+        notes.append("It is row-major." if is_output else "It takes any layout.")
+    return _markdown(declaration.text, " ".join(notes))
 
 
 def _declaration(owner: Definition, place: Span) -> Node | None:

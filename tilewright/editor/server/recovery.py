@@ -43,7 +43,6 @@ class _Piece(NamedTuple):
     damaged: frozenset[int]
 
 
-@lru_cache(maxsize=32)
 def recover(source: Source) -> Parsed:
     if len(source.text) > limits.SOURCE_CHARACTERS:
         return Parsed(source, ("start", None, (), 1, 1, 1, 1), [], _errors(source), frozenset())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,7 +13,7 @@ from tilewright.dsl.check import names
 from tilewright.dsl.diagnostics import Span, TileError
 from tilewright.dsl.syntax.tokens import KEYWORDS, SOFT_KEYWORDS, Token
 from tilewright.editor.server.symbols import Cursor, definitions_of_names, owner_of, token_at
-from tilewright.editor.server.workspace import File, Workspace, name_of, names_in
+from tilewright.editor.server.workspace import File, Workspace, name_of
 
 Uses = dict[File, list[Token]]
 
@@ -29,8 +30,9 @@ def references(workspace: Workspace, file: File, cursor: Cursor) -> Uses:
         return {}
     owner = owner_of(file, definition)
     # Of a routine's own names, other files can see only the parameters.
-    is_public = owner is not None and definition.line <= _header_end(owner.node.span, file)
-    others = _possible_users(workspace, file, definition, {name_of(token), _text(definition)}) if is_public else []
+    others: list[File] = []
+    if definition.line <= _header_end(owner.node.span, file):
+        others += _possible_users(workspace, file, definition, {name_of(token), _text(definition)})
     found = {}
     for one in (file, *others):
         if tokens := [use for use, place in definitions_of_names(one).items() if _is_same(place, definition)]:
@@ -59,7 +61,9 @@ def _possible_users(workspace: Workspace, file: File, definition: Span, spelling
     paths = [path for folder in {*folders, Path(file.name).parent} for path in folder.glob("*.tile") if path.is_file()]
     for name in sorted({*workspace.unsaved, *file.files, *map(os.path.realpath, paths)} - {file.name}):
         with suppress(OSError, TileError):  # what cannot be read imports nothing
-            if spellings & names_in(workspace.read(name).text):
+            text = unicodedata.normalize("NFKC", workspace.read(name).text)
+            can_reach = name == definition.source.name or re.search(r"(?m)^from\b", text)
+            if can_reach and any(re.search(rf"(?<!\w){re.escape(one)}(?!\w)", text) for one in spellings):
                 yield workspace.load(name)
 
 
@@ -84,7 +88,6 @@ def rename(workspace: Workspace, file: File, cursor: Cursor, written: str) -> Us
         raise CannotRename(f"`{written}` cannot be a name")
     definition = definitions_of_names(file)[token]
     owner = owner_of(file, definition)
-    assert owner
     alias = _alias_file(file, old)
     found = {}
     for one, uses in references(workspace, file, cursor).items():
@@ -102,8 +105,7 @@ def rename(workspace: Workspace, file: File, cursor: Cursor, written: str) -> Us
                 continue
             # A top-level name can also change what a size or a variable of any routine means.
             is_global = new in one.module.definitions and one.name == definition.source.name
-            rival = owner_of(one, place)
-            if owner.span == definition or is_global or (rival and _is_same(rival.span, owner.span)):
+            if owner.span == definition or is_global or _is_same(owner_of(one, place).span, owner.span):
                 raise CannotRename(f"{new} is already used, on line {other.line} of {Path(one.name).name}")
     return found
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import os
 import time
 from pathlib import Path
@@ -21,6 +22,9 @@ from tilewright.editor.server.workspace import File, Workspace
 _PATIENCE_SECONDS = 0.06
 # Between trials. Reading one message takes several turns of the event loop, and each must not wait for a trial.
 _PAUSE_SECONDS = 0.002
+# A full collection of garbage can take longer than any answer, so it waits for a rest in the typing.
+_REST_SECONDS = 3
+_YOUNG_COLLECTIONS = 300  # after which it waits no longer; Python's own number is 10
 
 
 class Session:
@@ -33,6 +37,7 @@ class Session:
         self._files: dict[str, File] = {}
         self._shown: dict[str, list[lsp.Diagnostic]] = {}
         self._task: asyncio.Task[None] | None = None
+        gc.set_threshold(*gc.get_threshold()[:2], _YOUNG_COLLECTIONS)
 
     def update(self, uri: str, text: str | None) -> None:
         """`text` is None for a file that was closed."""
@@ -94,6 +99,9 @@ class Session:
             while report.step():
                 self._publish(report)
                 await asyncio.sleep(_PAUSE_SECONDS)
+        self._checks.forget_all_but(reports)
+        await asyncio.sleep(_REST_SECONDS)
+        gc.collect()
 
     def _publish(self, report: Report) -> None:
         name = report.root.name

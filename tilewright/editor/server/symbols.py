@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import NamedTuple
 
 from tilewright.dsl.check import names, prelude
@@ -75,11 +74,12 @@ def _is_loop(statement: Statement) -> bool:
     )
 
 
-@lru_cache(maxsize=8)
 def definitions_of_names(file: File) -> dict[Token, Span]:
     """For each name in a file that has a definition, its place. Builtins have none."""
+    if file.name_places is not None:
+        return file.name_places
     places = {(node.span.line, node.span.column, node.name): place for node, place in file.module.facts.places.items()}
-    found = {}
+    found = file.name_places = {}
     for statement in file.parsed.statements:
         code = statement.code
         for at, token in enumerate(code):
@@ -105,9 +105,11 @@ def _is_cut_off(file: File, statement: Statement, at: int) -> bool:
     return not is_attribute and not is_keyword
 
 
-def owner_of(file: File, place: Span) -> Definition | None:
+def owner_of(file: File, place: Span) -> Definition:
     """The top-level definition that holds a place, in this file or one that it imports."""
-    return file.files[place.source.name].definition_at(place.line)
+    owner = file.files[place.source.name].definition_at(place.line)
+    assert owner
+    return owner
 
 
 def definition_at(file: File, cursor: Cursor) -> Span | None:

@@ -14,7 +14,7 @@ from tilewright.dsl.diagnostics import Source, Span, TileError
 from tilewright.dsl.module import LIBRARY, CheckedModule, Loader
 from tilewright.dsl.syntax import Node
 from tilewright.dsl.syntax.tokens import Token, scan
-from tilewright.editor.server.recovery import recover
+from tilewright.editor.server.recovery import Parsed, recover
 
 
 def name_of(token: Token) -> str:
@@ -30,12 +30,12 @@ def names_in(text: str) -> frozenset[str]:
 class File:
     """One file of one load. Its name is its real path, or its address if it has never been saved."""
 
-    def __init__(self, source: Source, folder: Path, files: dict[str, File]) -> None:
+    def __init__(self, source: Source, parsed: Parsed, folder: Path, files: dict[str, File]) -> None:
         self.name = source.name
         self.source = source
         self.folder = folder  # in which its imports are looked for
         self.files = files  # all those of the load, by name
-        self.parsed = recover(source)
+        self.parsed = parsed
         self.module = CheckedModule(self.parsed.source, self.parsed.tree)
         self.errors = list(self.parsed.errors)  # of its syntax and its top-level names
         # For the path in each `import`: the file that it names, and all that the load first reached through it.
@@ -44,6 +44,7 @@ class File:
         self.failed_imports: dict[TileError, Node] = {}
         # Top-level names whose definitions are half-written or missing. What uses one cannot be checked.
         self.unsure: set[str] = set()
+        self.name_places: dict[Token, Span] | None = None  # once `symbols.py` has found them
 
         header: list[Token] = []
         for statement in self.parsed.statements if self.parsed.damaged else ():
@@ -79,6 +80,13 @@ class File:
 class Workspace:
     def __init__(self) -> None:
         self.unsaved: dict[str, str] = {}  # the text of each open file, by name
+        # The last version of each file. Keeping older ones would lengthen the garbage collector's pauses.
+        self._parsed: dict[str, tuple[Source, Parsed]] = {}
+
+    def parse(self, source: Source) -> Parsed:
+        if source.name not in self._parsed or self._parsed[source.name][0] != source:
+            self._parsed[source.name] = source, recover(source)
+        return self._parsed[source.name][1]
 
     def read(self, name: str) -> Source:
         if name not in self.unsaved:
@@ -102,7 +110,8 @@ class _Loader(Loader):
 
     def load(self, source: Source, path: tuple[str, ...], remember: bool, constants: object = None) -> CheckedModule:
         if source.name not in self.files:
-            file = self.files[source.name] = File(source, self.folder.joinpath(*path[:-1]), self.files)
+            file = File(source, self.workspace.parse(source), self.folder.joinpath(*path[:-1]), self.files)
+            self.files[source.name] = file
             file.module.in_library = self.in_library
             file.errors += self.define_names(file.module, path)
         return self.files[source.name].module
