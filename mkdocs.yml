@@ -33,6 +33,7 @@ nav:
       - Coming from Triton: triton.md
   - Guides:
       - Layouts: layouts.md
+      - Editors: editors.md
       - Debugging: debugging.md
       - Tuning: tuning.md
       - Integrations: integrations.md

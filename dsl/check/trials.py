@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple
 
 from tilewright.dsl import limits
@@ -28,6 +28,8 @@ _MOST_STEPS = 50_000  # no further trial starts after so many nodes
 _MOST_ERRORS = 4 * limits.REPORTED_ERRORS  # leaves room for those that turn out to be duplicates
 _MOST_LAYOUT_SAMPLES = 256
 _USUAL_BLOCKS = range(2, 129)
+
+Guesses = Mapping[Hashable, int]  # the option for each question, where it is not the first
 
 
 class Findings(NamedTuple):
@@ -78,7 +80,7 @@ def _line_in_module(error: TileError) -> int:
 
 
 def _check_kernel(kernel: KernelDef, facts: Facts, warnings: list[TileWarning]) -> list[TileError]:
-    for found in _examine_kernel(kernel):
+    for found in _examine_kernel(kernel, {}):
         if found.trial and not found.trial.errors:
             facts.keep(found.trial)
             if not signature_of(kernel).type_variables:  # or they would hold only for the types that were guessed
@@ -87,7 +89,7 @@ def _check_kernel(kernel: KernelDef, facts: Facts, warnings: list[TileWarning]) 
     return found.errors
 
 
-def examine(definition: Definition) -> Iterator[Findings]:
+def examine(definition: Definition, first_guesses: Guesses | None = None) -> Iterator[Findings]:
     """What is known of one definition after each trial, so that an editor need not wait for the last."""
     found = Findings([], [])
     always = unused.warnings(definition) if isinstance(definition, Routine) else []
@@ -95,7 +97,7 @@ def examine(definition: Definition) -> Iterator[Findings]:
         if not isinstance(definition, KernelDef):
             yield Findings(_check_other(definition, Checker(definition, guesses={})), always)
             return
-        for found in _examine_kernel(definition):
+        for found in _examine_kernel(definition, first_guesses or {}):
             yield found._replace(warnings=always + found.warnings)
     except Exhausted as limit:
         # Other guesses may pass a limit. That is an error for the calls that make them.
@@ -103,7 +105,7 @@ def examine(definition: Definition) -> Iterator[Findings]:
             yield Findings([limit.error], [])
 
 
-def _examine_kernel(kernel: KernelDef) -> Iterator[Findings]:
+def _examine_kernel(kernel: KernelDef, first_guesses: Guesses) -> Iterator[Findings]:
     try:
         signature_of(kernel)
     except TileError as error:
@@ -112,7 +114,7 @@ def _examine_kernel(kernel: KernelDef) -> Iterator[Findings]:
     except (Undecided, Refused):
         yield Findings([], [])
         return
-    trials = _Trials(kernel)
+    trials = _Trials(kernel, first_guesses)
     name_errors = list(_name_errors(kernel))
     failures: list[list[TileError]] = []
     warnings: dict[Span, TileWarning] = {}
@@ -168,9 +170,9 @@ def _check_layout(definition: LayoutDef, cx: Checker) -> None:
 class _Trials:
     """Tries the guesses for one kernel, those with the fewest changes from the first guess first."""
 
-    def __init__(self, kernel: KernelDef) -> None:
+    def __init__(self, kernel: KernelDef, first_guesses: Guesses) -> None:
         self.kernel = kernel
-        self.pending: deque[dict[Hashable, int]] = deque([{}])
+        self.pending = deque([first_guesses])
 
     def __iter__(self) -> Iterator[Context]:
         """The state after each trial that no `require` rules out."""

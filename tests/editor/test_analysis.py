@@ -42,6 +42,17 @@ def test_the_server_reports_what_check_does():
         assert summary(found) == summary(expected), path
 
 
+def test_the_error_of_one_guess_is_not_shown_before_another_has_been_tried():
+    source = "kernel f[T: number](mut x: T[1]):\n    x[0] = x[0] & {}\n"  # which fails for every float type
+    workspace, checks = Workspace(), Checks()
+    for number in (1, 2):
+        workspace.unsaved["f.tile"] = source.format(number)
+        report = Report(workspace.load("f.tile"), checks)
+        while not report.is_believed:
+            report.step()
+        assert report.problems() == []
+
+
 def test_an_edit_checks_only_what_it_may_have_changed(monkeypatch):
     source = (
         "const A = 1\nfn one(v):\n    return v + A\n"
@@ -74,7 +85,7 @@ def test_every_question_has_an_answer_at_any_keystroke(count):
         file = workspace.load(str(path))
         cursor = min(cursor, symbols.Cursor(file.source.text.count("\n") + 1, 1))
         report = Report(file, checks)
-        while not report.has_tried_all:
+        while not report.is_believed:
             report.step()
         assert not any("a fault in Tilewright" in problem.diagnostic.message for problem in report.problems()), text
         found = [problem.diagnostic for problem in report.problems() if type(problem.diagnostic) is ParseError]

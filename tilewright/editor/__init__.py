@@ -1,1 +1,1 @@
-"""What editors and notebooks use."""
+"""For editors and notebooks: the language server, the formatter, highlighting and the cell magic."""

@@ -7,12 +7,16 @@ from collections import OrderedDict
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
-from tilewright.dsl.check import trials
+from tilewright.dsl.check import prelude, trials
 from tilewright.dsl.definitions import Definition, Routine
 from tilewright.dsl.diagnostics import Diagnostic, Span, TileError, TileWarning
 from tilewright.editor.server.workspace import File, names_in
 
+_PRELUDE = str(prelude.PATH.resolve())
 _REMEMBERED = 2048  # versions of definitions in which nothing was found
+# A trial can fail through its guesses alone. The errors of a kernel that has not been seen before are believed after
+# this many trials, which is enough to change each guess of the library's kernels once.
+_TRIALS_TO_BELIEVE = 16
 
 
 class Problem(NamedTuple):
@@ -53,32 +57,48 @@ def uses(root: Definition, files: dict[str, File]) -> Uses:
 class _Examination:
     """The trials of one definition, which may go on over several edits of others."""
 
-    def __init__(self, definition: Definition, used: Uses) -> None:
+    def __init__(self, definition: Definition, used: Uses, best_guesses: dict[Hashable, trials.Guesses]) -> None:
         self.places = used.places
         self.errors: list[TileError] = []
         self.warnings: list[TileWarning] = []
         self.steps = 0
         self.has_passed = False
+        self.is_believed = False  # whether further trials are unlikely to change the errors
         self.is_over = False
+        self._steps = self._run(definition, best_guesses)
         self._span = definition.span
-        self._findings = trials.examine(definition)
-
-    def step(self) -> None:
-        self.steps += 1
-        try:
-            findings = next(self._findings, None)
-        except Exception as fault:  # which must not stop the checking of everything else
-            logging.getLogger(__name__).exception("checking failed")
-            failure = TileError(f"this cannot be checked, through a fault in Tilewright: {fault!r}", self._span)
-            findings = trials.Findings([failure], [])
-        if findings:
-            self.errors, self.warnings, _, self.has_passed = findings
-        else:
-            self.is_over = True
 
     @property
     def is_clean(self) -> bool:
         return not self.errors and not self.warnings
+
+    def step(self) -> None:
+        self.steps += 1
+        try:
+            self.is_over = not next(self._steps, False)
+        except Exception as fault:  # which must not stop the checking of everything else
+            logging.getLogger(__name__).exception("checking failed")
+            self.errors = [TileError(f"this cannot be checked, through a fault in Tilewright: {fault!r}", self._span)]
+            self.is_over = True
+        self.is_believed |= self.is_over
+
+    def _run(self, definition: Definition, best_guesses: dict[Hashable, trials.Guesses]) -> Iterator[bool]:
+        """The guesses that did best on an earlier version give the errors until a load's own trials have an answer."""
+        name = (definition.span.source.name, definition.name)
+        earlier = best_guesses.get(name)
+        if earlier:
+            self.errors, self.is_believed = next(trials.examine(definition, earlier)).errors, True
+            yield True
+        best = None
+        for count, found in enumerate(trials.examine(definition), 1):
+            if found.trial and (best is None or len(found.trial.errors) < len(best.errors)):
+                best = found.trial
+            if best and (found.has_passed or count == _TRIALS_TO_BELIEVE):
+                best_guesses[name] = best.guesses
+            if found.has_passed or found.trial is None or not earlier:
+                self.errors, self.warnings, self.has_passed = found.errors, found.warnings, found.has_passed
+            self.is_believed |= found.trial is None or name in best_guesses
+            yield True
 
 
 class Checks:
@@ -87,6 +107,7 @@ class Checks:
     def __init__(self) -> None:
         self._clean: OrderedDict[Hashable, None] = OrderedDict()
         self._examinations: dict[Hashable, _Examination] = {}
+        self._best_guesses: dict[Hashable, trials.Guesses] = {}
 
     def examination(self, definition: Definition, used: Uses) -> _Examination | None:
         """None if nothing is to be found."""
@@ -96,7 +117,7 @@ class Checks:
         known = self._examinations.get(used.meaning)
         # One that has moved is good only while it has found nothing, since what it finds has the old places.
         if known is None or (known.places != used.places and not known.is_clean):
-            known = self._examinations[used.meaning] = _Examination(definition, used)
+            known = self._examinations[used.meaning] = _Examination(definition, used, self._best_guesses)
         return known
 
     def forget_all_but(self, reports: list[Report]) -> None:
@@ -120,10 +141,11 @@ class Report:
         self._checks = checks
         self._recursion: dict[File, list[TileError]] = {}
         for file in root.files.values():
-            if file is root or not file.in_library:  # a load, too, trusts the library
+            self._recursion[file] = []
+            # A load, too, trusts the library. The prelude has builtins of its own.
+            if (file is root or not file.in_library) and file.name != _PRELUDE:
                 used = {one: uses(one, root.files) for one in file.module.own_definitions}
                 circular = [one for one in used if used[one].names_itself]
-                self._recursion[file] = []
                 if any(trials.recursion_errors(circular)):
                     self._recursion[file] = list(trials.recursion_errors(list(used)))
                 else:
@@ -143,15 +165,14 @@ class Report:
         ]
 
     @property
-    def has_tried_all(self) -> bool:
-        """Whether each definition has had a trial. Later trials seldom change the errors."""
-        return all(examination.steps for examination in self._unfinished())
+    def is_believed(self) -> bool:
+        return all(examination.is_believed for examination in self._unfinished())
 
     def step(self) -> bool:
         """Runs the most urgent trial, and says whether there was one."""
         unfinished = self._unfinished()
         if unfinished:
-            min(unfinished, key=lambda one: (one.steps > 0, one.has_passed, one.steps)).step()
+            min(unfinished, key=lambda one: (one.is_believed, one.has_passed, one.steps)).step()
         return bool(unfinished)
 
     def problems(self) -> list[Problem]:
@@ -171,7 +192,7 @@ class Report:
         for path, files in self.root.imports.items():
             errors = [error for error, place in self.root.failed_imports.items() if place is path]
             for file in files:
-                errors += [*file.errors, *file.failed_imports, *_distinct(found.get(file, []))]
+                errors += [*file.errors, *file.failed_imports, *_distinct(found[file])]
             problems += [Problem(error, self._place(error) or path.span) for error in errors]
         shown = {_line(problem.diagnostic) for problem in problems}
         own = [error for error in _distinct(found[self.root]) if _line(error) not in shown or self._is_here(error.span)]

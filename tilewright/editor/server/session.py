@@ -90,7 +90,7 @@ class Session:
             deadline = time.process_time() + _PATIENCE_SECONDS
             report = Report(self.file(document.uri), self._checks)
             reports.append(report)
-            while (time.process_time() < deadline or not report.has_tried_all) and report.step():
+            while (time.process_time() < deadline or not report.is_believed) and report.step():
                 await asyncio.sleep(_PAUSE_SECONDS)
             self._publish(report)
             await asyncio.sleep(_PAUSE_SECONDS)
