@@ -286,6 +286,39 @@ def test_a_rename_that_would_change_the_meaning_is_refused(editor, uri, marked, 
         editor.at("rename", uri, marked, newName=name)
 
 
+VARIED = """\
+kernel double(x: f32[N]) -> (y: f32[N]):
+    gradient(backward)
+    i = axis(N)
+    y[i] = 2 * x[i]
+
+kernel backward(dy: f32[N]) -> (dx: f32[N]):
+    dx = double(dy)
+
+kernel top(cache: f32[L, N], first: int, gain: const float = 0.5) -> (most: f32):
+    for layer in range(cache.shape[0]):
+        if layer == 1:
+            continue
+        part = cache[layer, first:]
+        k = axis(part.shape[0])
+        atomic most max= gain * max(cumsum(part[k], k, reverse=True), k)
+"""
+
+
+def test_slices_options_and_gradients(editor):
+    uri = editor.write("untitled:varied", VARIED)
+    assert editor.diagnostics(uri) == [] and formatting(editor, uri) == []
+    for marked, shown in [("§part =", "part: f32["), ("cache.§shape[0]", "tuple of 2"), ("§gain *", "const float")]:
+        assert shown in editor.at("hover", uri, marked)["contents"]["value"]
+    assert editor.at("hover", uri, "§max=") is None
+    assert "reverse=" in [item["label"] for item in editor.at("completion", uri, "§reverse")["items"]]
+    for marked, old in [("§first:]", "first"), ("(§backward)", "backward"), ("§most max", "most")]:
+        assert renamed(editor, uri, marked, "other") == {"varied": word(old, "other", VARIED)}
+    for marked in ("§x[i]", "§dx = "):
+        with pytest.raises(Refused, match="by name"):
+            editor.at("rename", uri, marked, newName="other")
+
+
 def formatting(editor, uri):
     options = {"tabSize": 8, "insertSpaces": False}
     return editor.ask("textDocument/formatting", textDocument={"uri": uri}, options=options)

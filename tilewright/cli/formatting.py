@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import io
 import json
 import sys
 from collections.abc import Iterator, Sequence
@@ -38,7 +39,8 @@ def format_file(path: Path, write: bool, show_diff: bool) -> bool:
     is_changed = formatted != text
     content = formatted.encode(json.detect_encoding(data)) if is_changed else data
     if show_diff:
-        sys.stdout.writelines(difflib.unified_diff(_lines(text), _lines(formatted), name, name))
+        diff = "".join(difflib.unified_diff(_lines(text), _lines(formatted), name, name))
+        sys.stdout.buffer.write(diff.encode(errors="surrogateescape"))
     elif write and is_piped:
         sys.stdout.buffer.write(content)
     elif write and is_changed:
@@ -50,7 +52,7 @@ def format_file(path: Path, write: bool, show_diff: bool) -> bool:
 
 
 def _lines(text: str) -> list[str]:
-    lines = text.splitlines(keepends=True)
+    lines = io.StringIO(text, newline="").readlines()
     if lines and lines[-1] == lines[-1].rstrip("\r\n"):
         lines[-1] += "\n\\ No newline at end of file\n"
     return lines

@@ -79,8 +79,10 @@ def _anywhere(file: File, cursor: Cursor, before: list[Token]) -> Iterator[Compl
         if (place.line, place.end_column) != cursor:  # or the word that is being typed would offer itself
             yield Completion(name, "Variable")
     call = call_at(file, cursor)
-    if call and before and before[-1].text in ("(", ",") and call.name in file.module.definitions:
-        yield from (Completion(f"{_parameter_name(one)}=", "Property", one) for one in call.parameters)
+    if call and before and before[-1].text in ("(", ","):
+        # Of a builtin's arguments, only an option has a name.
+        named = [one for one in call.parameters if call.name in file.module.definitions or "=" in one]
+        yield from (Completion(f"{_parameter_name(one)}=", "Property", one) for one in named)
     yield from (_of_definition(file, name, one) for name, one in file.module.definitions.items())
     for name in names.BUILTIN_NAMES:
         meaning = names.BUILTINS.get(name)

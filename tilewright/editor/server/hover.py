@@ -40,7 +40,8 @@ def hover(file: File, cursor: Cursor) -> tuple[str, Span] | None:
         if path.span.contains(token.line, token.column):
             return other.module.doc or other.name, path.span
     if token.kind == "name" and not _is_attribute(file, token):
-        return (about_builtin(name), span) if name in names.BUILTIN_NAMES else None
+        is_operator = span.line_text[span.column - 1 :].startswith(("max=", "min="))
+        return (about_builtin(name), span) if name in names.BUILTIN_NAMES and not is_operator else None
     fact = _typed(file, Cursor(token.line, token.column))
     return (_markdown(fact.text, _assumptions(fact)), fact.span) if fact else None
 

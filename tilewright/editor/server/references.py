@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tilewright.dsl.check import names
+from tilewright.dsl.definitions import KernelDef
 from tilewright.dsl.diagnostics import Span, TileError
 from tilewright.dsl.syntax.tokens import KEYWORDS, SOFT_KEYWORDS, Token
 from tilewright.editor.server.symbols import Cursor, definitions_of_names, owner_of, token_at
@@ -77,7 +78,23 @@ def renamable(file: File, cursor: Cursor) -> Token:
     is_alias = name_of(token) != _text(definition)
     if file.files[definition.source.name].in_library and not file.in_library and not is_alias:
         raise CannotRename(f"{token.text} belongs to the library; import it under another name with `as`")
+    owner = owner_of(file, definition)
+    if isinstance(owner, KernelDef) and _is_declared(owner, definition) and _is_paired(owner):
+        raise CannotRename(f"a kernel and its hand-written gradient match parameters such as {token.text} by name")
     return token
+
+
+def _is_declared(kernel: KernelDef, place: Span) -> bool:
+    return any(node.identifier.span == place for node in kernel.declarations.values())
+
+
+def _is_paired(kernel: KernelDef) -> bool:
+    """Whether it has a hand-written gradient, or is one for a kernel of its file."""
+    for other in kernel.module.own_definitions:
+        calls = [node for node in other.node.walk() if names.called_name(node) == "gradient"]
+        if any(other is kernel or kernel.name in (rule.name for rule in call.arguments) for call in calls):
+            return "gradient" not in kernel.module.definitions
+    return False
 
 
 def rename(workspace: Workspace, file: File, cursor: Cursor, written: str) -> Uses:
