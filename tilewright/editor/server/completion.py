@@ -162,7 +162,7 @@ def _signature(file: File, name: str) -> Call | None:
         )
     builtin = None if definition else names.BUILTINS.get(name)
     if isinstance(builtin, Primitive):
-        return Call(name, builtin.parameters.split(", ") if builtin.parameters else [], "", builtin.doc)
+        return Call(name, re.findall(r"[^(), ]+", builtin.usage)[1:], "", builtin.doc)
     if isinstance(builtin, DType):
         return Call(name, ["v"], "", f"`v` as `{builtin}`")
     return None
