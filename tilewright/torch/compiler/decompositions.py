@@ -18,8 +18,8 @@ _FURTHER = """
     _adaptive_avg_pool2d _addmm_activation _batch_norm_no_update _batch_norm_with_update_functional _log_softmax
     _native_batch_norm_legit _native_batch_norm_legit_functional _native_batch_norm_legit_no_training _softmax
     adaptive_max_pool2d adaptive_max_pool3d addmv arange as_strided_copy batch_norm_backward bucketize dist elu
-    gelu grid_sampler_2d hardtanh leaky_relu lift_fresh linalg_vector_norm narrow_copy native_batch_norm
-    native_group_norm native_layer_norm permute_copy round tril_indices triu_indices unbind_copy upsample_bicubic2d
+    gelu grid_sampler_2d hardtanh leaky_relu linalg_vector_norm narrow_copy native_batch_norm
+    native_group_norm native_layer_norm permute_copy tril_indices triu_indices unbind_copy upsample_bicubic2d
     upsample_bilinear2d upsample_nearest2d upsample_trilinear3d view_copy
 """
 

@@ -144,6 +144,12 @@ def _power(op: Operation, base: Any, exponent: Any) -> Value:
     return _arithmetic("power({0}, {1})")(op, base, exponent)
 
 
+@entry(aten.round.decimals)
+def _round(op: Operation, x: Value, decimals: int) -> Value:
+    form = "round({0} * {1}) / {1}" if decimals >= 0 else "round({0} / {1}) * {1}"
+    return _arithmetic(form)(op, x, 10 ** abs(decimals))
+
+
 @entry(aten.bitwise_not)
 def _invert(op: Operation, x: Value) -> Value:
     return _logic("not {0}")(op, x) if op.dtype is torch.bool else _arithmetic("~{0}")(op, x)

@@ -15,7 +15,7 @@ from tilewright.torch.compiler.table.entries import Operation, Unsupported, aten
 from tilewright.torch.compiler.values import ELEMENT_TYPES, Value, apply, number, where_within
 
 
-@entry(aten.view.default, aten.alias.default, aten.detach.default, aten.unsqueeze.default)
+@entry(aten.view.default, aten.alias.default, aten.detach.default, aten.lift_fresh.default, aten.unsqueeze.default)
 @entry(aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims, prims.view_of, prims.split_dim, prims.collapse_view)
 def _reshape(op: Operation, x: Value, *_: Any) -> Value:
     return x.reshape(op.shape)
