@@ -18,13 +18,14 @@ from tilewright.ops._dropout import dropout
 from tilewright.ops._elementwise import add, gelu, leaky_relu, mul, relu, sigmoid, silu, tanh
 from tilewright.ops._lookup import embedding
 from tilewright.ops._loss import cross_entropy
-from tilewright.ops._matmul import linear, matmul, prepack_linear
+from tilewright.ops._matmul import linear, matmul
 from tilewright.ops._norms import batch_norm, group_norm, layer_norm, rms_norm
 from tilewright.ops._padding import pad
 from tilewright.ops._pooling import adaptive_avg_pool2d, avg_pool2d, max_pool2d
 from tilewright.ops._resize import interpolate
 from tilewright.ops._softmax import log_softmax, log_softmax_grad, softmax, softmax_grad
 from tilewright.ops._sorting import cumsum, sort, topk
+from tilewright.ops._weights import prepack_linear, quantize_linear
 
 __all__ = [
     "adaptive_avg_pool2d",
@@ -60,6 +61,7 @@ __all__ = [
     "pad",
     "prepack_conv2d",
     "prepack_linear",
+    "quantize_linear",
     "relu",
     "rms_norm",
     "scaled_dot_product_attention",

@@ -105,7 +105,7 @@ def _tensor_parameter(function: Any, name: str, packed: type | None, optional: t
     required = positional[: len(positional) - len(function.__defaults__ or ())]
     types: list[type] = [np.ndarray, tw.Tensor]
     if name == "weight" and packed is not None:
-        types.append(packed)
+        types += [packed, *packed.__subclasses__()]
     if name in optional or name not in required:
         types.append(type(None))
     return _TensorParameter(name, positional.index(name) if name in positional else sys.maxsize, tuple(types))

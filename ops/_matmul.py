@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,6 +20,7 @@ from tilewright.ops._views import (
     ordered_like,
     positional,
 )
+from tilewright.ops._weights import PackedLinear, QuantizedLinear
 
 _KERNELS = Library("matmul")
 
@@ -30,31 +29,6 @@ _DEEP_MOST_ROWS = 15  # more rows reuse each element enough to hide its reading
 _DEEP_MOST_COLUMNS = 2048  # more give each thread long runs of its own to read
 _DEEP_LEAST_DEPTH_PER_ROW = 256  # less does not repay the partial sums
 _DEEP_LEAST_ELEMENTS = 1 << 19  # fewer stay in cache
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class PackedLinear:
-    """What `prepack_linear` returns: `tensor` is a copy of the weight, in panels of output features."""
-
-    tensor: tw.Tensor
-
-    @property
-    def __tile_tensor__(self) -> tw.Tensor:
-        return self.tensor
-
-    @property
-    def shape(self) -> Shape:
-        return self.tensor.shape
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.tensor.dtype
-
-    def __sizeof__(self) -> int:
-        return object.__sizeof__(self) + sys.getsizeof(self.tensor)
-
-    def __repr__(self) -> str:
-        return f"<weight for linear: {self.tensor!r}>"
 
 
 @op("input", "other")
@@ -151,14 +125,15 @@ def linear(
 
     Args:
         input: `[..., in_features]`.
-        weight: `[out_features, in_features]`, the result of `prepack_linear`, or `[in_features]` for a result
-            without the last axis.
+        weight: `[out_features, in_features]`, the result of `prepack_linear` or `quantize_linear`, or
+            `[in_features]` for a result without the last axis.
         bias: `[out_features]`, or any shape that broadcasts to the result.
         residual: broadcasts to the result.
         activation: a `fn` from a tile module, an elementwise op such as `ops.relu`, or a builtin's name.
     """
-    weight = weight.tensor if type(weight) is PackedLinear else positional(weight, "weight")
     shape = _linear_shape(input.shape, weight.shape)
+    packed = weight if isinstance(weight, PackedLinear) else None
+    weight = positional(weight, "weight") if packed is None else packed.tensor
     if residual is not None:
         residual = positional(broadcast(ordered_like(residual, input), shape, "residual"), "residual")
     if out is not None:
@@ -171,7 +146,10 @@ def linear(
             bias, residual = None, positional(broadcast(bias, shape, "bias"), "residual")
         else:
             raise tw.ShapeError(f"beside a residual, bias must have one axis, and got the shape {bias.shape}")
-    if weight.ndim == 2:
+    if packed is not None:
+        options = (activation or "identity", *([packed.group] if isinstance(packed, QuantizedLinear) else []))
+        result = _KERNELS.linear(positional(input, "input"), weight, bias, residual, *options, out=out, backend=backend)
+    elif weight.ndim == 2:
         result = _linear(positional(input, "input"), weight, bias, residual, activation, out, backend)
     else:
         residual, column = (one if one is None else expand(one, len(shape)) for one in (residual, out))
@@ -183,9 +161,9 @@ def linear(
 
 
 def _linear(x: Any, weight: Any, bias: Any, residual: Any, activation: Any, out: Any, backend: str | None) -> Any:
-    """Picks the kernel for `linear`, and for `matmul` with a matrix on the right."""
+    """For `linear` on a plain weight, and for `matmul` with a matrix on the right."""
     activation = "identity" if activation is None else activation
-    return _KERNELS.linear(x, weight, bias, residual, activation, out=out, backend=backend)
+    return _KERNELS._linear(x, weight, bias, residual, activation, out=out, backend=backend)
 
 
 @memoised
@@ -200,20 +178,3 @@ def _linear_shape(x: Shape, weight: Shape) -> Shape:
         message = f"linear needs one size for in_features, and got {x[-1]} in input and {weight[-1]} in weight"
         raise tw.ShapeError(message, notes=notes)
     return (*x[:-1], *weight[:-1])
-
-
-@op("weight")
-def prepack_linear(weight: Any, *, backend: str | None = None) -> PackedLinear:
-    """A copy of a weight in the layout that `linear` reads fastest on this CPU, to pass in its place.
-
-    Later changes to `weight` do not reach the copy. It pickles, and gives right results on any CPU.
-
-    Args:
-        weight: `[out_features, in_features]`, or a stack `[layers, out_features, in_features]`. A stack is an argument
-            for a kernel of your own, which passes one layer on: `linear(h, w[l])`.
-    """
-    if weight.ndim not in (2, 3):
-        wanted = "[out_features, in_features], or a stack of such"
-        raise tw.ShapeError(f"weight must be {wanted}, and got the shape {weight.shape}")
-    pack = _KERNELS._pack if weight.ndim == 2 else _KERNELS._pack_stack
-    return PackedLinear(pack(positional(weight, "weight"), backend=backend))

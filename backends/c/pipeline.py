@@ -11,6 +11,7 @@ from tilewright.backends.c.lower.statements import lower
 from tilewright.backends.c.machine import Target
 from tilewright.backends.c.passes.atomics import privatise_atomics
 from tilewright.backends.c.passes.bounds import prove_bounds
+from tilewright.backends.c.passes.chains import form_chains
 from tilewright.backends.c.passes.checks import expand_checks
 from tilewright.backends.c.passes.copies import drop_copies
 from tilewright.backends.c.passes.fills import drop_fills
@@ -42,6 +43,7 @@ from tilewright.backends.c.passes.unroll import unroll
 from tilewright.backends.c.passes.updates import read_whole_vectors
 from tilewright.backends.c.passes.vectorise import vectorise
 from tilewright.backends.c.program import Program
+from tilewright.backends.c.schedule.chains import propose_chains
 from tilewright.backends.c.schedule.loops import propose_loops
 from tilewright.backends.c.schedule.operands import propose_operands
 from tilewright.backends.c.schedule.pieces import propose_pieces
@@ -94,6 +96,7 @@ PASSES: dict[str, Step] = {
     "share": _scheduled(propose_sharing, share_neighbours),  # needs each load with all of its tests
     "bounds": _always(prove_bounds),
     "simplify": _always(simplify),  # needs loads without a needless `else`
+    "chains": _scheduled(propose_chains, form_chains),  # needs sums of products as dots
     "fuse": _scheduled(propose_stores, fuse),  # leaves nests with one reduction at most
     # These work on whole nests.
     "races": _always(order_races),  # needs loads where they happen; after it, any order of a nest's points will do

@@ -84,7 +84,7 @@ def classify(
                     extents.append(strand.extent)
                 strides = tuple(next(remaining) for _ in strand.strides)
                 is_operand = not is_small and strides[-1] == Stride("constant", 1) and _has_dot(kernel)
-                word = _word(kernel.tensors[t].dtype, [strand.extent, *given]) if is_operand else 1
+                word = _word(kernel, kernel.tensors[t].dtype, [strand.extent, *given]) if is_operand else 1
                 strands.append(StrandForm(positions[key, s], strides, strand.blocks, word))
             dims.append(tuple(strands))
         tensors.append(tuple(dims))
@@ -108,8 +108,10 @@ def _has_dot(kernel: ir.Kernel) -> bool:
     return any(isinstance(node, ir.Dot) or (isinstance(node, ir.Reduce) and node.op == "sum") for node in nodes)
 
 
-def _word(dtype: DType, counts: Sequence[int]) -> int:
+def _word(kernel: ir.Kernel, dtype: DType, counts: Sequence[int]) -> int:
     """How many narrow elements fill the 32 bits that a dot unit takes at once, if all of `counts` are whole words."""
+    if dtype is DType.f32 and any(tensor.dtype is DType.bf16 for tensor in kernel.tensors):
+        dtype = DType.bf16  # it may meet their pairs
     elements = WORD_BYTES // dtype.size if dtype in _UNIT_TYPES else 1
     return elements if elements > 1 and all(count % elements == 0 for count in counts) else 1
 

@@ -11,7 +11,7 @@ from tilewright import ops
 from tilewright.ops import _winograd
 from tilewright.ops._arguments import frozen
 from tilewright.ops._conv import PackedConv2d
-from tilewright.ops._matmul import PackedLinear
+from tilewright.ops._weights import PackedLinear, QuantizedLinear
 from tilewright.ops._windows import parse_options
 from tilewright.tensors import operands
 from tilewright.tensors.layouts import Layout
@@ -23,6 +23,8 @@ MAIN = "values"  # the part that is stored under the weight's own name
 
 def take_apart(weight: Any, name: str) -> tuple[str, dict[str, Any], dict[str, Part]]:
     """The kind, the options and the parts."""
+    if isinstance(weight, QuantizedLinear):
+        return "quantized linear", {"in_features": weight.in_features, "group": weight.group}, {MAIN: weight.tensor}
     if isinstance(weight, PackedLinear):
         return "linear", {}, {MAIN: weight.tensor}
     if isinstance(weight, PackedConv2d):
@@ -41,6 +43,8 @@ def put_together(kind: str, options: Mapping[str, Any], parts: Mapping[str, Any]
         return values
     if kind == "linear":
         return PackedLinear(_in_layout(values, _linear_layout(values.dtype, values.ndim)))
+    if kind == "quantized linear":  # it is stored alike for every CPU
+        return QuantizedLinear(values, int(options["in_features"]), int(options["group"]))
     if kind == "conv2d":
         return _conv2d(options, parts)
     raise ValueError(f"it has a weight of the unknown kind {kind!r}")

@@ -188,10 +188,22 @@ def _fold_division(op: str, a: Poly, b: Poly) -> Value | None:
         quotient, remainder = parts
         return value_of(quotient if op == "floordiv" else remainder)
     if op == "floordiv" and (b.constant or 0) > 1 and a.bounded and b.bounded:
+        if (smaller := _without_low_digit(a, b.constant or 0)) is not None:
+            return value_of(smaller)
         # `-n // 4` and `(n + 3) // 4` get one spelling, so that they cancel.
         leading = max(a.terms, key=lambda monomial: [atom.serial for atom in monomial])
         if a.terms[leading] < 0:
             return value_of(-blocks_in(-a, b))
+    return None
+
+
+def _without_low_digit(a: Poly, divisor: int) -> Poly | None:
+    """`(2 * k + bit) // 32` is `k // 16`."""
+    for axis in a.axes:
+        base = axis.fixed or 1
+        is_digit = 1 < base < divisor and divisor % base == 0 and a.constant_slope(axis) == 1
+        if is_digit and (parts := _divide(a, Poly.of(base))):
+            return integer("floordiv", parts[0], divisor // base)
     return None
 
 

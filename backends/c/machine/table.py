@@ -132,6 +132,8 @@ TARGETS: tuple[Target, ...] = (
     ),
 )
 
+UNIT_OPS = frozenset(unit.op for target in TARGETS for unit in target.dot_units)
+
 
 def all_targets() -> dict[str, Target]:
     """The rows by name, best first, and then the portable form of the best row of each vector width."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from tilewright.backends.c.graph.algebra import (
     Rewrite,
@@ -21,6 +21,7 @@ from tilewright.backends.c.graph.memory import CACHE_LINE, Load
 from tilewright.backends.c.graph.reductions import COMBINE, carry, identity
 from tilewright.backends.c.graph.statements import Block, Graph, Write
 from tilewright.backends.c.graph.values import ZERO, Accumulation, Across, Apply, Lane, Poly, Symbol, Value
+from tilewright.backends.c.machine import UNIT_OPS
 
 
 class _Copy(NamedTuple):
@@ -114,6 +115,8 @@ def _accumulate(b: Builder, s: Accumulate, copy: _Copy, accumulators: _Accumulat
         b.add(Store(b.span, [write.rewritten(here) for write in s.kept], s.lane))
     if core.op == "dot":
         updated = Apply("muladd", dtype, (*terms, accumulator))
+    elif core.op == "sum" and _is_bare_unit(terms[0]):
+        updated = Apply(cast(Apply, terms[0]).op, dtype, (*terms[0].args[:-1], accumulator))
     else:
         updated = Apply(COMBINE[core.op], dtype, (accumulator, *terms))
     if s.lane and s.lane.count and accumulator.lane is not s.lane:  # lanes past the end would be folded in
@@ -123,6 +126,11 @@ def _accumulate(b: Builder, s: Accumulate, copy: _Copy, accumulators: _Accumulat
     if s.writes:
         so_far = _result(b, core, accumulators, folds=False)
         b.add(Store(b.span, _with_result(s.writes, core, so_far, copy), s.lane))
+
+
+def _is_bare_unit(term: Value) -> bool:
+    """Whether it is an instruction of a dot unit that adds its products to nothing."""
+    return isinstance(term, Apply) and term.op in UNIT_OPS and term.args[-1] is constant(0, term.dtype)
 
 
 def _scan_lanes(b: Builder, s: Accumulate, copy: _Copy, accumulators: _Accumulators) -> None:

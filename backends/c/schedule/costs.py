@@ -14,11 +14,13 @@ from tilewright.backends.c.graph.memory import Load, Memory
 from tilewright.backends.c.graph.prove import estimate
 from tilewright.backends.c.graph.statements import Nest, Transpose
 from tilewright.backends.c.graph.values import (
+    LARGE,
     ONE,
     ZERO,
     Accumulation,
     Apply,
     Axis,
+    Constant,
     Convert,
     Poly,
     Scan,
@@ -27,14 +29,17 @@ from tilewright.backends.c.graph.values import (
     Value,
     likely_points,
     varying,
+    walk,
+    without,
 )
-from tilewright.backends.c.machine import Target
+from tilewright.backends.c.machine import UNIT_OPS, Target
 from tilewright.backends.c.schedule.units import best_unit
-from tilewright.backends.c.variant import TINY
+from tilewright.backends.c.variant import SHORT, TINY
 from tilewright.dsl.primitives import APPLY_OPS, CHEAP
 from tilewright.dsl.types import DType
 
-_COSTS_AS = {"exp_nonpositive": "exp", "muladd": "fma"}  # the operations that only the compiler makes
+# The operations that only the compiler makes.
+_COSTS_AS = {"exp_nonpositive": "exp", "muladd": "fma", **dict.fromkeys(UNIT_OPS, "fma")}
 _LONG_LATENCY = 8  # an operation that costs this much is a long chain of dependent instructions
 
 # Cycles for one vector, or for one scalar in scalar code.
@@ -59,6 +64,7 @@ _ONE_VECTOR_WIDE = 1.5  # each broadcast feeds only one multiply-add
 _SEVERAL_COLUMN_AXES = 1.25  # one of them is likely to be short, and to leave lanes empty
 _FEW_ROWS = 1.2  # too few sums to hide their latency
 
+_DEEP_PRODUCT = 0.25  # of what starts and ends a sum: a few rows mostly meet sums far longer than the usual guess
 _CROWDING = 1.1  # a value in n registers costs n to this power, since others are then likely to spill
 
 _LEAST_DEPTH = 5  # points of the reduced axes that repay the call of a microkernel
@@ -74,9 +80,17 @@ def operation_cost(value: Value) -> float:
     """Of the operation alone, without its operands."""
     if not value.axes:
         return 0
+    if isinstance(value, Apply) and value.op in ("floordiv", "mod") and _is_power_of_two(value.args[1]):
+        return CHEAP
     if isinstance(value, Apply):
         return APPLY_OPS[_COSTS_AS.get(value.op, value.op)].cost
     return CHEAP if isinstance(value, Convert | Load | Accumulation | Sum) else 0
+
+
+def _is_power_of_two(value: Value) -> bool:
+    return (
+        isinstance(value, Constant) and value.dtype.is_integer and value.value > 0 and int(value.value).bit_count() == 1
+    )
 
 
 def statement_cycles(statement: Nest | Transpose, target: Target) -> float:
@@ -87,6 +101,24 @@ def statement_cycles(statement: Nest | Transpose, target: Target) -> float:
         return statement.cycles
     costs = NestCosts(statement, target)  # it has no axes, or a later pass has made it
     return max(costs.per_point(costs.best({})), _ACCESS * len(costs.accesses) / statement.lanes)
+
+
+def few_rows(core: Accumulation | None, vector: Axis | None) -> tuple[Axis, ...]:
+    """If vectors run along the long sum of a product in which one operand has only a few rows, the axes of those."""
+    if core is None or vector is None or vector not in core.over:
+        return ()
+    operands = core.args if core.op == "dot" else _unit_operands(core.args[0])
+    sides = [varying(without(a.axes, b.axes)) for a, b in zip(operands, operands[::-1])]
+    rows = min(sides, key=_points, default=())
+    return rows if _points(rows) <= SHORT and (core.op != "dot" or vector.hint >= LARGE) else ()
+
+
+def _unit_operands(term: Value) -> tuple[Value, ...]:
+    return term.args[:2] if isinstance(term, Apply) and term.op in UNIT_OPS else ()
+
+
+def has_chains(nest: Nest) -> bool:
+    return any(isinstance(value, Apply) and value.op in UNIT_OPS for value in nest.values())
 
 
 def has_long_latency(nest: Nest) -> bool:
@@ -126,6 +158,7 @@ class NestCosts:
         self.accesses = accesses(nest)
         self.buffers = list(dict.fromkeys(a.memory for a in self.accesses if not a.memory.is_arranged))
         self.operations = [(v, operation_cost(v)) for v in nest.values() if v.axes and not isinstance(v, Load)]
+        self._has_chains = has_chains(nest)
         self._best: dict[tuple[Axis, ...], Option] = {}
         self._lane_bytes: dict[tuple[Axis, int], dict[Value, int]] = {}
         self._shapes = [shape for vector in self._candidates() for shape in self._shapes_along(vector)]
@@ -212,7 +245,8 @@ class NestCosts:
     def _loop_cycles(self, shape: _Shape | None, layouts: Layouts) -> float:
         vector, lanes = shape[:2] if shape else (None, 1)
         registers = self._registers(shape)
-        cycles = _LOOP * _points(axis for axis in self.axes if axis is not vector) if vector else 0.0
+        ends = _DEEP_PRODUCT if few_rows(self.core, vector) else 1
+        cycles = ends * _LOOP * _points(axis for axis in self.axes if axis is not vector) if vector else 0.0
         for value, cost in self.operations:
             is_arithmetic = not shape or not isinstance(value, Sum | Convert) or value in self._lane_bytes[shape[:2]]
             count = _vectors(self._loops_around(value, vector), vector, lanes)
@@ -223,7 +257,7 @@ class NestCosts:
         elif isinstance(self.core, Scan) and vector in self.core.over:
             cycles += _SCAN_STEP * math.log2(lanes) * registers(self.core) * _vectors(self.axes, vector, lanes)
         elif self.core and vector in self.core.over:
-            cycles += _FOLD * _points(self.result_axes)
+            cycles += ends * _FOLD * _points(self.result_axes)
         elif self.core and not self.result_axes:
             cycles += _DEPENDENT_ADD * _vectors(self.axes, vector, lanes)
         return cycles
@@ -232,6 +266,8 @@ class NestCosts:
         if value is self.core:
             return self.axes
         if vector not in value.axes:  # it is computed outside the vector loop
+            return value.axes
+        if self._has_chains or (few_rows(self.core, vector)):  # a step's rows share the unpacking
             return value.axes
         return self.result_axes if set(value.axes) <= set(self.nest.axes) else self.axes
 
@@ -291,7 +327,9 @@ class NestCosts:
         if _points(rows) <= _UNROLLED_ROWS:
             cycles *= _FEW_ROWS
         cycles += sum(self._access_cycles(a, shape, layouts) for a in self.accesses if vector in a.axes)
-        epilogue = sum(cost for value, cost in self.operations if value is not self.core)
+        inside = set(walk(self.core.args))
+        cycles += sum(cost * _points(value.axes) / width for value, cost in self.operations if value in inside)
+        epilogue = sum(cost for value, cost in self.operations if value is not self.core and value not in inside)
         return cycles + epilogue * _vectors(self.result_axes, vector, lanes)
 
 

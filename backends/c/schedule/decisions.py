@@ -40,6 +40,14 @@ class Sharing(Decision):
 
 
 @dataclass(frozen=True)
+class Chains(Decision):
+    """The integer dots of a statement that become instructions of a dot unit, inside ordinary loops."""
+
+    written_out: tuple[str, ...]
+    over_words: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Stored(Decision):
     """Whether a tile value gets a buffer. One that is not listed is computed again wherever it is used."""
 
@@ -198,14 +206,6 @@ class UnitUse(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.name} along {self.axis}" + (f", shifted by {self.shift}" if self.shift else "")
-
-
-@dataclass(frozen=True)
-class Chained(Decision):
-    """An integer dot that is written out as instructions of a dot unit, inside ordinary loops."""
-
-    unit: UnitUse | None
-    vector_operand: int = 0  # which of the dot's two
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from tilewright.backends.c.graph.statements import Graph, Nest
 from tilewright.backends.c.graph.traversal import with_loops
 from tilewright.backends.c.graph.values import ONE, ZERO, Accumulation, Axis, Scan, likely_points, walk
 from tilewright.backends.c.machine import Target
-from tilewright.backends.c.schedule.costs import has_long_latency
+from tilewright.backends.c.schedule.costs import few_rows, has_long_latency
 from tilewright.backends.c.schedule.decisions import AxisLoop, Interleaving, Loops
 from tilewright.backends.c.schedule.operands import padded_windows
 from tilewright.backends.c.schedule.sites import axis_names, sites
@@ -77,6 +77,7 @@ class _Planner:
         if self.vector:
             widest = max(lane_bytes(nest, self.vector, 8 * target.vector_bytes // nest.lanes).values(), default=1)
             self.registers = max(1, widest * nest.lanes // target.vector_bytes)
+        self.spare_registers = target.registers // (2 * self.registers)  # for sums; the operands take the others
         self.factors: dict[Axis, int] = {}  # these axes are partitioned too
         self.chains = 1
         if self.core:
@@ -127,7 +128,8 @@ class _Planner:
     def _order(self) -> list[Axis]:
         order = memory_order(self.nest.all_axes, self.accesses)
         if self.vector in self.over:
-            return sorted(order, key=lambda axis: axis is self.vector)
+            rows = few_rows(self.core, self.vector)  # inside, so that the large operand is read once
+            return sorted(order, key=lambda axis: (axis is self.vector, axis in rows))
         # Neighbouring results read the same elements through neighbouring taps, if that loop is innermost and unrolled.
         sliding = [axis for axis in order if axis in self.taps and axis.hint >= _USUAL_ACCUMULATORS]
         results = (axis for axis in order if axis not in self.over and axis is not self.vector)
@@ -184,6 +186,13 @@ class _Planner:
         jammed = self._axis_to_jam(core) if results == 1 else None
         if jammed:
             results = self.factors[jammed] = self._jam_factor(core)
+        if few_rows(core, vector) and (columns := self._other_side(jammed)):
+            factor = min(_USUAL_ACCUMULATORS, self.spare_registers // results)
+            if not self._has_room(self.unrolled, self.factors.get(jammed or columns, 1) * factor):
+                factor //= 2
+            if factor > 1 and results > 1:
+                self.factors[columns] = factor
+                results *= factor
         if vector is None:
             return
         most_vectors = math.ceil(vector.most / lanes) if vector.most else _MOST_ACCUMULATORS
@@ -193,6 +202,7 @@ class _Planner:
             wanted = _FEW_ACCUMULATORS if results > 1 or self.size > _SMALL_TERM else _USUAL_ACCUMULATORS
             registers_allow = _FEW_ACCUMULATORS if has_long_latency(self.nest) else _USUAL_ACCUMULATORS
             wanted = max(1, wanted // self.registers)
+            wanted = 1 if results >= _MOST_ACCUMULATORS else wanted
             self.chains = min(wanted, registers_allow, most_vectors)
         elif jammed or results > _USUAL_ACCUMULATORS or not self._has_rolled_reduction() or not self._can_jam():
             wanted = 1
@@ -210,6 +220,12 @@ class _Planner:
         sliding = [axis for axis in candidates if axis in self.taps]
         sharing = [a for a in candidates if self.vector is None or any(a not in load.axes for load in loads)]
         return next(iter(sliding + sharing), None)
+
+    def _other_side(self, jammed: Axis | None) -> Axis | None:
+        """Where a step takes several rows of a product, an axis along which it can take several columns too."""
+        rows = few_rows(self.core, self.vector)
+        columns = [axis for axis in self.rolled if axis not in rows and axis.hint >= _USUAL_ACCUMULATORS]
+        return columns[-1] if columns and jammed not in columns and self._can_jam() else None
 
     def _jam_factor(self, core: Accumulation) -> int:
         tests_edges = any(not access.plain for access in self.accesses) and not padded_windows(self.nest)

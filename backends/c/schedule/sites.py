@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 from tilewright.backends.c.graph.memory import Load
 from tilewright.backends.c.graph.statements import Allocate, Graph, Loop, Nest, Product, Range, Statement
 from tilewright.backends.c.graph.traversal import distinct_names, with_loops
-from tilewright.backends.c.graph.values import Axis, merged
+from tilewright.backends.c.graph.values import Accumulation, Axis, Value, merged
 from tilewright.backends.c.schedule.value import D, Schedule
 
 _S = TypeVar("_S", bound=Statement)
@@ -65,6 +65,11 @@ def axis_names(*groups: Iterable[Axis]) -> Names[Axis]:
 
 def load_names(nest: Nest) -> Names[Load]:
     return Names((load, load.memory.name) for load in nest.loads)
+
+
+def core_names(nest: Nest) -> Names[Value]:
+    """Before `fuse`, when a nest may have several."""
+    return Names((value, value.op) for value in nest.values() if isinstance(value, Accumulation))
 
 
 def write_names(nest: Nest) -> Names[int]:

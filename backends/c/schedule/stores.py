@@ -24,11 +24,12 @@ from tilewright.backends.c.graph.values import (
 from tilewright.backends.c.schedule.costs import operation_cost
 from tilewright.backends.c.schedule.decisions import Stored
 from tilewright.backends.c.schedule.value import Draft
-from tilewright.backends.c.variant import TINY
+from tilewright.backends.c.variant import SHORT, TINY
 from tilewright.dsl.types import DType
 
 _WORTH_STORING = 3.5  # cycles; about what a store, a load and a loop of its own cost for each vector
 _WORTH_VECTORS = 2.0  # cycles for each element that scalar code would take
+_CHEAP_UNPACKING = 8  # cycles; shifts, masks and a scale
 _MOST_UNROLLED = 400  # cycles, counting shared operands at each use; a costlier value's loop may not be unrolled
 _DEEPEST_COORDINATE = 8  # operations; a longer chain on coordinates is no index that an analysis could use
 
@@ -70,7 +71,7 @@ def _is_better_stored(candidate: Candidate, cost: float, indirections: int) -> b
     if isinstance(value, Load):
         scattered = all(any(index.slope(axis) is None for index in value.indices) for axis in value.axes)
         return scattered and any(use.role == "core" and _is_broadcast(value, use) for use in uses)
-    if len(uses) == 1 and cost <= _MOST_UNROLLED and _is_shared_by_unrolling(value, uses[0]):
+    if len(uses) == 1 and cost <= _MOST_UNROLLED and _is_shared_by_unrolling(value, uses[0], cost):
         return False
     if any(use.role == "operand" for use in uses):
         return True
@@ -81,11 +82,13 @@ def _is_better_stored(candidate: Candidate, cost: float, indirections: int) -> b
     return _is_repeated(candidate) and cost > _WORTH_STORING
 
 
-def _is_shared_by_unrolling(value: Value, use: Use) -> bool:
+def _is_shared_by_unrolling(value: Value, use: Use, cost: float) -> bool:
     """Whether a reduction repeats it only for a few results, such as a point's coordinates, which share their loops."""
     core, extra = use.host.core, without(use.axes, value.axes)
     if core is None or use.role not in ("core", "operand") or not set(extra).isdisjoint(core.over):
         return False
+    if use.role == "operand" and cost <= _CHEAP_UNPACKING and 1 < likely_points(extra) <= SHORT:
+        return True  # a buffer of the whole operand would not stay in the cache until so few rows had used it
     return all(axis.fixed for axis in extra) and 1 < likely_points(extra) <= TINY
 
 

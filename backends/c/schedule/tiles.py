@@ -15,7 +15,7 @@ from tilewright.backends.c.graph.statements import Graph, Loop, Nest, Range
 from tilewright.backends.c.graph.traversal import blocks
 from tilewright.backends.c.graph.values import ONE, Axis, Scan, Value, likely_points
 from tilewright.backends.c.machine import DotUnit, Target
-from tilewright.backends.c.schedule.costs import worthwhile_transpose
+from tilewright.backends.c.schedule.costs import few_rows, worthwhile_transpose
 from tilewright.backends.c.schedule.decisions import Tiles, TileSize
 from tilewright.backends.c.schedule.formulas import ExtentOf, Formula, SizeOf, at_least, at_most, quotient, share, times
 from tilewright.backends.c.schedule.loops import unroll_factors
@@ -190,6 +190,9 @@ class _Tiling:
         sliding = {axis for load in windows for index in load.indices if len(index.axes) > 1 for axis in index.axes}
         transposed = [] if windows else [axis for axis in _transposed_axes(nest, touched) if axis in self.picked]
         reusing = _reusing_axes(nest, touched)
+        if rows := few_rows(nest.core, vector):  # a tile takes them all, past many rows of the other operand
+            self.order.sort(key=lambda r: r.axis in rows)
+            reusing = list(nest.axes)
         budget = self.stream_budget(nest, bool(windows), bool(transposed))
 
         axes = [r.axis for r in self.order[::-1] if r.picked and r.axis]

@@ -42,7 +42,7 @@ def best_unit(nest: Nest, vector: Axis, rows: tuple[Axis, ...], target: Target) 
             words = fit.words(axis, Poly.of(counted))[1].lifted(operand)
             depth = [counted if one is axis else one for one in core.over]
             is_ready = words is not None and can_read_vectors(words, vector, depth, target.panel_width(core.dtype))
-            if has_few_rows and (unit.flushes or (unit.is_matrix and not is_ready)):
+            if (has_few_rows or vector.hint <= SHORT) and (unit.flushes or (unit.is_matrix and not is_ready)):
                 continue  # checking or packing the operand would take longer than the product
             if (
                 has_few_rows
