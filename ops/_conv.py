@@ -13,6 +13,7 @@ import tilewright as tw
 from tilewright.ops import _winograd
 from tilewright.ops._arguments import Library, Shape, choice, memoised, op
 from tilewright.ops._layouts import Frame
+from tilewright.ops._types import is_float
 from tilewright.ops._views import by_name, check_shape
 from tilewright.ops._windows import (
     Options,
@@ -105,16 +106,33 @@ def _choose_planar_kernel(x: Shape, weight: Shape, shape: Shape, windows: Window
 
 
 def run(
-    plan: Plan, frame: Frame, weight: Any, bias: Any, residual: Any, activation: Any, out: Any, backend: Any
+    plan: Plan,
+    frame: Frame,
+    weight: Any,
+    bias: Any,
+    residual: Any,
+    activation: Any,
+    out: Any,
+    backend: Any,
+    is_packed: bool = False,
 ) -> Any:
     """Takes `weight` and `residual` as kernels see them."""
     x = frame.image
+    if weight.dtype != x.dtype and is_float(x.dtype):
+        _check_narrower(weight.dtype, x.dtype, is_packed)
     if x.ndim == 5:
         return frame.run(plan.kernel, (weight, bias, *plan.options), plan.shape, out, backend)
     if plan.planar and out is None and isinstance(x, np.ndarray) and x.flags.c_contiguous:
         plan = plan.planar
     activation = "identity" if activation is None else activation
     return frame.run(plan.kernel, (weight, bias, residual, activation, *plan.options), plan.shape, out, backend)
+
+
+def _check_narrower(weight: np.dtype[Any], image: np.dtype[Any], is_packed: bool) -> None:
+    if not (is_packed and image == np.float32 and is_float(weight) and weight.itemsize == 2):
+        notes = [f"nothing is converted silently: pass weight.astype(np.{image.name})"]
+        message = f"a convolution needs one element type, and got {image.name} in input and {weight.name} in weight"
+        raise tw.TileTypeError(message, notes=notes)
 
 
 @memoised
@@ -146,12 +164,12 @@ def _convolve(
         check_shape(bias, plan.shape[1:2], "bias")
     if residual is not None:
         residual = frame.operand(residual, plan.shape, "residual")
-    if given[-1] == "auto" and _winograd.suits(x.dtype, weight.shape, options) and x.dtype == weight.dtype:
+    if given[-1] == "auto" and all(_winograd.suits(one.dtype, weight.shape, options) for one in (x, weight)):
         cut = _winograd.arguments(x.shape, weight.shape[0], windows, packed is not None, tw.get_num_threads())
         if cut is not None:
             transformed = packed.transformed if packed else _winograd.KERNELS._transform(weight, backend=backend)
             plan = Plan(_winograd.KERNELS._convolve, (*transformed, *cut), plan.shape)
-    return run(plan, frame, weight, bias, residual, activation, out, backend)
+    return run(plan, frame, weight, bias, residual, activation, out, backend, packed is not None)
 
 
 @op("input", "weight", "bias", "residual", packed=PackedConv2d)
@@ -172,11 +190,12 @@ def conv2d(
 ) -> Any:
     """`activation(convolution + bias + residual)` over images. The result has the layout and axes of `input`.
 
-    Winograd's F(4x4, 3x3) needs a quarter of the multiplications. It serves `f32` 3x3 filters at stride 1, with one
-    group and at least 16 channels each way, unless the image is too small to repay it. On normal random data its error
-    is a few times 1e-6 of the largest result. It mixes the pixels of each 6x6 patch, so a patch is computed directly
-    if it holds a NaN, an infinity, or a pixel far larger than one of its windows, or if a few weights dwarf the rest.
-    Such a value thus reaches only the results whose windows hold it, and a window of zeros gives exactly zero.
+    Winograd's F(4x4, 3x3) needs a quarter of the multiplications. It serves 3x3 filters at stride 1, in any type but
+    `f64`, with one group and at least 16 channels each way, unless the image is too small to repay it. On normal random
+    data its error is a few times 1e-6 of the largest result. It mixes the pixels of each 6x6 patch, so a patch is
+    computed directly if it holds a NaN, an infinity, or a pixel far larger than one of its windows, or if a few weights
+    dwarf the rest. Such a value thus reaches only the results whose windows hold it, and a window of zeros gives
+    exactly zero.
 
     Args:
         input: `[n, c, h, w]` or `[c, h, w]`. A Tensor has axes of these names, in any order.
@@ -256,8 +275,8 @@ def prepack_conv2d(
     """A copy of a weight in the layout that `conv2d` reads fastest on this CPU, to pass in its place.
 
     `conv2d` must be given the same options. Later changes to `weight` do not reach the copy. It pickles, and gives
-    right results on any CPU. Where `"auto"` may use Winograd's algorithm it holds that form too, and is five times
-    the size of `weight`.
+    right results on any CPU. It keeps its element type, and in `float16` or `bfloat16` it serves `float32` images too.
+    Where `"auto"` may use Winograd's algorithm it holds that form as well, which has four `float32` for each weight.
 
     Args:
         weight: `[o, i, h, w]`, or a stack `[l, o, i, h, w]`. A stack is an argument for a kernel of your own, which

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright.ops._arguments import Library, Shape, memoised
+from tilewright.ops._types import is_float
 from tilewright.ops._windows import Options, Windows
 
 KERNELS = Library("winograd")
@@ -51,7 +52,12 @@ def suits(dtype: Any, weight: Shape, options: Options) -> bool:
     """Whether it can pay for this filter, on a large enough image."""
     if weight[2:] != (3, 3) or options.groups != 1 or options.stride != (1, 1):
         return False
-    return bool(dtype == np.float32 and min(weight[:2]) >= _LEAST_CHANNELS and max(options.dilation) <= _MOST_DILATION)
+    return bool(
+        is_float(dtype)
+        and dtype.itemsize <= 4
+        and min(weight[:2]) >= _LEAST_CHANNELS
+        and max(options.dilation) <= _MOST_DILATION
+    )
 
 
 def _up(count: int, size: int) -> int:

@@ -69,7 +69,7 @@ def test_the_example_runs(backend):
 
 
 def test_the_public_kernels_are_those_of_the_ops():
-    helpers = {name for name in ops.__all__ if name.startswith("prepack_") or name.endswith("_shape")}
+    helpers = {name for name in ops.__all__ if name.startswith(("prepack_", "quantize_")) or name.endswith("_shape")}
     assert {name.removesuffix("_rows") for name in REFERENCE["public_kernels"]()} == set(ops.__all__) - helpers
 
 
