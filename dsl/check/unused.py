@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tilewright.dsl import limits
 from tilewright.dsl.check import names
 from tilewright.dsl.definitions import FunctionDef, KernelDef, Routine
 from tilewright.dsl.diagnostics import Label, TileWarning
@@ -37,7 +38,8 @@ def warnings(routine: Routine) -> list[TileWarning]:
     if not any(names.called_name(node) == "breakpoint" for node in routine.body.walk()):  # which shows every name
         found += _unread_scratch(steps)
         found += _unused_values(routine, steps)
-    return sorted(found, key=lambda warning: (warning.span.line, warning.span.column))
+    found.sort(key=lambda warning: (warning.span.line, warning.span.column))
+    return found[: limits.REPORTED_ERRORS]
 
 
 def _steps(block: Node, outer_loop: Node | None) -> Iterator[_Step]:

@@ -9,6 +9,7 @@ import torch
 from language.support import floats, module, same
 
 import tilewright as tw
+from tilewright.torch import custom_op
 
 SCALED = """
 const BY = 2
@@ -84,6 +85,8 @@ def test_a_type_variable_reaches_the_tools():
     cast, x = module(CASTS).cast, floats(9)
     assert "y: f16" in cast.emit(x, U=np.float16, stage="ir")
     assert tw.compare(cast, x, U=np.float16).difference == 0
+    op = pickle.loads(pickle.dumps(custom_op(cast, U=torch.float16)))
+    same(op(torch.from_numpy(x)), x.astype(np.float16), np.float16)
 
 
 @pytest.mark.parametrize(

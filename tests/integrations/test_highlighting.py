@@ -71,13 +71,13 @@ def test_pygments_finds_the_lexer_by_file_name():
 def test_every_keyword_of_the_grammar(marked):
     assert {"kernel", "while", "None", *SOFT_KEYWORDS} <= KEYWORDS
     for word in KEYWORDS:
-        following = "parallel" if word == "unchecked" else "name"
+        following = {"unchecked": "parallel", "continue": ""}.get(word, "name")
         assert marked(f"{word} {following}")[word] == "keyword"
         assert marked(f"{word}_ x{word} {word}2 {word}é") == {}
 
 
 def test_soft_keywords_are_names_elsewhere(marked):
-    assert marked("unchecked name") == {}
+    assert marked("unchecked name") == marked("continue name") == {}
     for word in [*SOFT_KEYWORDS, "unchecked"]:
         assert word not in marked(f"for {word} in x: y[{word}] = {word} if {word} else {word}")
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from tilewright.calls.arguments import OPTIONS
 from tilewright.dsl import ir
 from tilewright.dsl.check.signatures import TYPE_CLASSES
 from tilewright.dsl.diagnostics import TileTypeError
@@ -21,7 +22,8 @@ Types: TypeAlias = tuple[tuple[str, DType], ...]
 
 def take_types(signature: Signature, kwargs: dict[str, Any]) -> Types:
     """Takes the type variables out of a call's keywords. None leaves one to the arguments."""
-    given = [(name, kind, kwargs.pop(name)) for name, kind in signature.type_variables if name in kwargs]
+    keywords = kwargs.keys() - OPTIONS  # even if a type variable has the name of one
+    given = [(name, kind, kwargs.pop(name)) for name, kind in signature.type_variables if name in keywords]
     return tuple((name, _as_type(signature, name, kind, value)) for name, kind, value in given if value is not None)
 
 

@@ -57,6 +57,7 @@ class TileLexer(RegexLexer):
             (words(("const", "mut", "scratch"), suffix=_A_NAME_FOLLOWS), Keyword.Declaration),
             (words(("atomic", "parallel"), suffix=_A_NAME_FOLLOWS), Keyword),
             (rf"unchecked(?=[ \t]+parallel{_END})", Keyword),
+            (r"continue(?=[ \t]*(?:#|$))", Keyword),
             (words(_KEYWORDS, suffix=_END), Keyword),
             (words(_WORD_OPERATORS, suffix=_END), Operator.Word),
             (words(("True", "False", "None", "inf", "nan", "pi"), suffix=_END), Keyword.Constant),

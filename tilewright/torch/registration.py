@@ -37,12 +37,13 @@ def custom_op(kernel: Kernel, /, backward: Backward = None, **fixed: Any) -> Cus
         backward: a kernel or a Python function. Its parameters are matched by name: it may take any of the kernel's
             parameters and outputs, and the gradient of an output `y` as `dy` or `grad_y`. A kernel names its outputs
             likewise, `dx` or `grad_x`. A function returns a gradient, or None, for each tensor parameter in order.
-        fixed: values for parameters that the op is not to have. A module's `fn` can be passed only here.
+        fixed: type variables, and values for parameters that the op is not to have. A module's `fn` can be passed
+            only here.
     """
     if not isinstance(kernel, Kernel):
         message = f"custom_op takes a kernel, and got {kernel!r:.80}"
         raise TileTypeError(message, notes=['such as tw.load("my_ops.tile").rms_norm'])
-    return KernelOp(kernel, backward, fixed)
+    return KernelOp(kernel._typed(fixed), backward, fixed)
 
 
 class KernelOp(Operator):
