@@ -58,6 +58,7 @@ def _rule_name(routine: Routine) -> Node | None:
 def _rule_body(cx: Context) -> Iterator[list[ir.Stmt]]:
     """A rule is differentiated once less than its owner, so it may call that owner."""
     cx.gradient_order -= 1
+    cx.stopped = False  # by the owner's `return`
     try:
         with cx.collect() as body:
             yield body
@@ -164,25 +165,32 @@ def run_with_rule(cx: Context, kernel: KernelDef, call: _CallRule) -> None:
     arguments = {one.name: bound(one.name) for one in signature.parameters}
     known = {own: _kept(cx, meaning, span) for own, meaning in arguments.items()}
     outputs = {one.name: ref for one in signature.outputs if isinstance(ref := bound(one.name), TensorRef)}
-    results: dict[str, TensorRef] = {}
-    for own, ref in outputs.items():
-        results[own] = views.allocate(cx, own, ref.dtype, ref.sizes, ref.layout, span).alias(own, "output")
-        results[own].is_scalar, ref.root.touched = ref.is_scalar, True
-        cx.bind(own, results[own], "an output")
+    results = {own: _like(cx, ref, span) for own, ref in outputs.items()}
+    for own, result in results.items():
+        cx.bind(own, result, "an output")
     cx.run(kernel.body)
 
-    seeds: list[ir.Tensor] = []
-    for own, ref in outputs.items():
-        seeds.append(ir.Tensor(f"d{own}", ref.dtype, results[own].tensor.shape, "input", results[own].tensor.layout))
-        seed = TensorRef(seeds[-1], ref.sizes, ref.layout, cx.level)
-        known = {prefix + own: seed for prefix in GRADIENT_PREFIXES} | known | {own: results[own]}
+    tied = {own: _like(cx, ref, span) for own, ref in outputs.items()}
+    seeds = {own: replace(ref.tensor, name=f"d{own}", role="input") for own, ref in tied.items()}
+    for own, ref in tied.items():
+        seed = TensorRef(seeds[own], ref.sizes, ref.layout, cx.level)
+        known = {prefix + own: seed for prefix in GRADIENT_PREFIXES} | known | {own: ref}
     with _rule_body(cx) as body:
         returned = call(rule, _rule_arguments(cx, kernel, rule, known, span), name)
         found = _by_parameter(cx, rule, arguments, returned if isinstance(returned, list) else [returned], span)
     pairs = [(_node(part), found.get(own)) for own, meaning in arguments.items() for part in _floats(meaning)]
-    tensors = [tuple(ref.tensor for ref in refs.values()) for refs in (results, outputs)]
-    marker = ir.Custom(span, rule.name, (), tensors[0], tensors[1], tuple(seeds), tuple(body), ())
-    cx.emit(replace(marker, inputs=tuple(one for one, _ in pairs), gradients=tuple(one for _, one in pairs)))
+    inputs, gradients = tuple(one for one, _ in pairs), tuple(one for _, one in pairs)
+    sources, targets = (tuple(ref.tensor for ref in refs.values()) for refs in (results, tied))
+    cx.emit(ir.Custom(span, rule.name, inputs, sources, targets, tuple(seeds.values()), tuple(body), gradients))
+    for own, ref in outputs.items():
+        ref.root.touched = True
+        cx.emit(ir.Copy(span, ref.tensor, tied[own].tensor))
+
+
+def _like(cx: Context, output: TensorRef, span: Span) -> TensorRef:
+    ref = views.allocate(cx, output.name, output.dtype, output.sizes, output.layout, span).alias(output.name, "output")
+    ref.is_scalar = output.is_scalar
+    return ref
 
 
 def _kept(cx: Context, meaning: Meaning, span: Span) -> Meaning:

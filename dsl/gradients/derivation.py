@@ -9,6 +9,7 @@ from tilewright.dsl.diagnostics import ShapeError
 from tilewright.dsl.gradients import finishing
 from tilewright.dsl.gradients.activity import Activity
 from tilewright.dsl.gradients.expansions import expand
+from tilewright.dsl.gradients.gathers import inline_stages, split_off_gathers
 from tilewright.dsl.gradients.indices import Indices
 from tilewright.dsl.gradients.liveness import without_dead_code
 from tilewright.dsl.gradients.normal_form import flatten, normalise
@@ -59,6 +60,7 @@ def _backward(
     prologue: ir.Block, body: ir.Block, gradients: dict[ir.Tensor, ir.Tensor], seeds: dict[ir.Tensor, ir.Tensor]
 ) -> ir.Block:
     body = normalise(body)
+    body = flatten(inline_stages(body, Indices(prologue, body)))
     activity = Activity(body, gradients, seeds)
     activity.refuse_what_has_no_gradient()
     body = flatten(expand(body, activity, Indices(prologue, body)))
@@ -68,6 +70,7 @@ def _backward(
 
 def _optimised(prologue: ir.Block, body: ir.Block, outputs: list[ir.Tensor]) -> ir.Block:
     body = finishing.with_joined_loops(without_dead_code(finishing.without_markers(body), outputs))
+    body = without_dead_code(split_off_gathers(body, Indices(prologue, body)), outputs)
     body = order_additions(body, Indices(prologue, body))
     return finishing.finish(prologue, body)
 

@@ -42,7 +42,7 @@ def with_conditions(body: ir.Block) -> ir.Block:
         if not isinstance(store, Clipped):
             return None
         inside = Terms(store.span).inside(store.tensor, store.indices)
-        return [ir.Store(store.span, store.tensor, store.indices, store.value, inside, "add")]
+        return [ir.Store(store.span, store.tensor, store.indices, store.value, inside, "add", store.alone)]
 
     return replace_statements(body, change)
 
@@ -78,10 +78,9 @@ def finish(prologue: ir.Block, body: ir.Block) -> ir.Block:
 
 def _plain(update: Update, indices: Indices) -> ir.Store:
     """The first addition to an element need not read the zero that is there."""
-    terms, value = Terms(update.span), update.value
     if indices.may_overwrite(update) or not indices.names_each_once(update):
-        value = terms.apply("add", terms.load_if(update.tensor, update.indices, update.condition), value)
-    return ir.Store(update.span, update.tensor, update.indices, value, update.condition)
+        return ir.as_plain_update(update)
+    return ir.Store(update.span, update.tensor, update.indices, update.value, update.condition)
 
 
 class _Inliner:

@@ -238,7 +238,7 @@ class Indices:
 
     def owned(self, stores: Sequence[ir.Store], loop: ir.Loop) -> Unknowns:
         """The unknowns of a loop whose different values never make these stores touch one element."""
-        unknowns = self.unknowns_in([loop])
+        unknowns = self.unknowns_in([loop]).union(*map(index_axes, stores))
         owned = set(unknowns)
         for a, b in itertools.combinations_with_replacement(stores, 2):
             agreed = self.agreed(a, b, unknowns)

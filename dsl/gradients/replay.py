@@ -81,8 +81,6 @@ class Replay:
                 return [ir.If(statement.span, names.expr(statement.condition), then, otherwise)]
             case ir.Loop() | ir.Forever():
                 return self.fork()._loop(statement, terms)
-            case ir.Custom() if any(self.roots.holder(one) in self.finished for one in statement.outputs):
-                return []
             case ir.Custom():
                 inner = self.fork()
                 for seed in statement.seeds:

@@ -154,11 +154,12 @@ class _Sweep:
                 value = adjoint.value if adjoint else terms.number(0, seed.dtype)
                 self.code.append(ir.Assign(custom.span, names.new_var(seed), value))
             elif isinstance(output, ir.Tensor) and isinstance(seed, ir.Tensor):
-                # A copy has the type and the layout that the rule was checked for.
-                names[seed] = copy = scratch_like(names.new_tensor(seed), seed.name, seed.dtype)
-                self.code.append(ir.Alloc(custom.span, copy))
-                if output in replay.adjoints:
-                    self.code.append(terms.copy(copy, replay.adjoints[output]))
+                given = replay.adjoints.get(output)
+                if given and given.dtype is seed.dtype:
+                    names[seed] = given
+                    continue
+                names[seed] = copy = scratch_like(names[output], seed.name, seed.dtype)
+                self.code += [ir.Alloc(custom.span, copy), *([terms.copy(copy, given)] if given else [])]
         self.code += replay.block(custom.rule)
         for argument, gradient in zip(custom.inputs, custom.gradients):
             if isinstance(argument, ir.Expr) and isinstance(gradient, ir.Expr):

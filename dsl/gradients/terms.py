@@ -53,6 +53,8 @@ class Terms(ir.Builder):
             if folded is not None and abs(folded) < 2**63:
                 return self.const(folded, self.apply(op, *args).dtype)
         first, last = args[0], args[-1]
+        if op == "div" and len(known) == 2 and known[1]:
+            return self.const(known[0] / known[1], dtype)
         if (op in ("add", "sub") and equals(last, 0)) or (op in ("mul", "div") and equals(last, 1)):
             return first
         if op == "floordiv" and dtype is DType.i64 and equals(last, 1):
@@ -92,6 +94,9 @@ class Terms(ir.Builder):
 
     def is_finite(self, value: ir.Expr) -> ir.Expr:
         return self.op("lt", self.apply("abs", value), float("inf"))
+
+    def position(self, unknown: ir.Var | ir.Axis) -> ir.Expr:
+        return self.read(unknown) if isinstance(unknown, ir.Var) else self.coord(unknown)
 
     def extent(self, axis: ir.Axis) -> ir.Expr:
         return self.sub(self.bound(axis, "stop"), self.bound(axis, "start"))

@@ -28,7 +28,9 @@ from tilewright.dsl.gradients.terms import (
 )
 from tilewright.dsl.types import DType
 
-_TASKS = 16  # parts times other iterations: enough to share out evenly, and few enough that the copies cost little
+# Parts times other iterations: enough to share out evenly, and few enough that the copies cost little.
+_TASKS = 32
+_TASKS_WITH_PRODUCTS = 8  # whose sums are whole matrices
 
 
 def order_additions(body: ir.Block, indices: Indices) -> ir.Block:
@@ -42,8 +44,10 @@ def order_additions(body: ir.Block, indices: Indices) -> ir.Block:
 
 def _alone(store: ir.Store, indices: Indices) -> ir.Store:
     """For an addition that no other thread meets. It stays `atomic` only if it may repeat an index itself."""
-    if not is_addition(store) or indices.repeating_axes(store):
+    if not is_addition(store):
         return store
+    if indices.repeating_axes(store):
+        return replace(store, alone=True)
     condition = Terms(store.span).inside(store.tensor, store.indices) if isinstance(store, Clipped) else store.condition
     return Update(store.span, store.tensor, store.indices, store.value, condition, "add")
 
@@ -123,9 +127,10 @@ class _Parallel:
             roots[one.tensor] is root for one in stores([self.loop])
         ):
             return False
-        depends = {one for store in own for index in store.indices for one in self.indices.poly(index).depends}
         tensors = {store.tensor for store in own}
-        return len(tensors) == 1 and tensors.isdisjoint(self.inner) and variable_of(header) not in depends
+        depends = ({one for index in store.indices for one in self.indices.poly(index).depends} for store in own)
+        is_sum = any(variable_of(header) not in unknowns for unknowns in depends)
+        return is_sum and len(tensors) == 1 and tensors.isdisjoint(self.inner)
 
     def in_parts(self, owned: list[Header], shared: list[Header], copied: list[ir.Tensor]) -> list[ir.Stmt]:
         terms, loop = self.terms, self.loop
@@ -138,7 +143,8 @@ class _Parallel:
             replace(one, size=terms.open_size()) if isinstance(one, ir.Tiles) and not one.size else one for one in owned
         ]
         others = terms.op("maximum", terms.mul(1, *(trip_count(terms, header) for header in counted)), 1)
-        steps = terms.op("maximum", terms.cdiv(trip_count(terms, first), terms.cdiv(_TASKS, others)), 1)
+        tasks = _TASKS_WITH_PRODUCTS if tile_sizes.has_matrix_product(loop) else _TASKS
+        steps = terms.op("maximum", terms.cdiv(trip_count(terms, first), terms.cdiv(tasks, others)), 1)
         length = ir.Var("part_length", DType.i64)
         parts = ir.Tiles(ir.Axis("part"), first.start, first.stop, terms.read(length))
         start, stop = terms.limits(parts.axis)

@@ -39,7 +39,7 @@ def fixed(loop: ir.Loop, header: Header) -> Header:
     tiled = [one for one in loop.ranges if isinstance(one, ir.Tiles)]
     if any(isinstance(node, ir.Bound) and node.axis is header.axis for node in nodes):
         size = int(header.size.value)  # a tape may count these tiles, and another loop then reads it
-    elif any(isinstance(node, ir.Dot) and is_matrix_product(node) for node in nodes):
+    elif has_matrix_product(loop):
         size = _FOR_PRODUCTS
     elif header is not tiled[-1] or any(isinstance(node, ir.DefineAxis) for node in nodes):
         size = _ROWS
@@ -55,6 +55,10 @@ def settled(loop: ir.Loop, header: Header) -> Header:
     return replace(header, size=None) if loop.parallel and not can_tell(loop, header.axis) else fixed(loop, header)
 
 
-def is_matrix_product(dot: ir.Dot) -> bool:
+def has_matrix_product(loop: ir.Loop) -> bool:
+    return any(isinstance(node, ir.Dot) and _is_matrix_product(node) for node in ir.walk((loop,)))
+
+
+def _is_matrix_product(dot: ir.Dot) -> bool:
     left, right = (set(operand.axes).difference(dot.over) for operand in (dot.left, dot.right))
     return bool(left - right) and bool(right - left)

@@ -38,6 +38,7 @@ class Case(NamedTuple):
     target: str = ""  # none for this CPU's own
     in_order: str = ""  # for a body that may race: Python that runs it in order, with the help of in_order.py
     schedule: int = 0  # the seed of a random one; 0 for the compiler's own
+    gradient_order: int = 0  # if not 0, it is the kernel's gradients that are tried: see gradients.py
 
     @property
     def source(self):

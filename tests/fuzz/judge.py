@@ -12,6 +12,7 @@ from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
+from fuzz import gradients
 from fuzz.cases import OpCase, contents_of, shape_of
 from fuzz.memory import Placed
 from fuzz.paths import watching
@@ -121,6 +122,9 @@ class _Trial:
         return "lowered", ""
 
     def run(self):
+        if getattr(self.case, "gradient_order", 0):
+            self.calls = len(THREADS)
+            return gradients.find_fault(self.case, THREADS)
         subject, threads_before = self.subject(), _thread_count()
         for sizes in self.case.sizes:
             self.run_sizes(subject, sizes)

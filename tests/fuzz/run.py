@@ -18,7 +18,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from fuzz import families, sanitizers
+from fuzz import families, gradients, sanitizers
 from fuzz.judge import judge, judge_apart
 from fuzz.paths import PATHS
 from fuzz.shrink import shrink
@@ -81,7 +81,7 @@ class Run:
             if start - self.start > self.options.seconds:
                 break
             family = families.choose(seed, self.options.only)
-            case = families.generate(family, seed)
+            case = (gradients if self.options.gradients else families).generate(family, seed)
             with sanitizers.checks_for(seed):
                 verdict = judge_apart(case, judge=judge)
                 self.seconds[family] += time.monotonic() - start
@@ -159,7 +159,10 @@ def main():
     add("--sanitize", action="store_true", help="build with AddressSanitizer and UBSan")
     add("--coverage", action="store_true", help="measure which branches of the compiler are taken")
     add("--lower-only", action="store_true", help="only generate C, which is far quicker than building it")
+    add("--gradients", action="store_true", help="check the kernels' gradients, in f64, by finite differences")
     options = parser.parse_args()
+    if options.gradients:
+        options.only = [name for name in options.only if name in gradients.FAMILIES]
 
     # Both must be settled before Python starts. Idle threads of BLAS would spin against the runtime's.
     environment = {} if os.environ.get("OPENBLAS_NUM_THREADS") == "1" else {"OPENBLAS_NUM_THREADS": "1"}

@@ -88,7 +88,7 @@ def _run(
     results = returned if isinstance(returned, tuple) else (returned,)
     if not names:  # an op's results have none
         names = ["result"] if len(results) == 1 else [f"result[{at}]" for at in range(len(results))]
-    return written | {name: _seen(result, name) for name, result in zip(names, results)}
+    return written | {name: _seen(result, name) for name, result in zip(names, results) if result is not None}
 
 
 def _seen(value: Any, what: str) -> Tensor | Array:
