@@ -16,6 +16,7 @@ test-slow: .venv/.has-test .venv/.has-cc
 lint: .venv/.has-lint .venv/.has-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/tilewright format --check --exclude tests/errors --exclude tests/programs/rejected
 	$(BIN)/mypy -p tilewright
 
 demo: .venv/.has-demo
