@@ -70,7 +70,8 @@ class Dice:
             if isinstance(n, tuple) or n <= MOST_CONSTANT:
                 return n
             least = LEAST_LONG if n >= LEAST_LONG else MOST_CONSTANT + 1
-            return self.random.randint(max(n // 3, least), n)
+            size = self.random.randint(max(n // 3, least), n)
+            return size - size % 4 if n % 4 == 0 else size  # whole words of bytes are a class too
 
         return [self.sizes, *({name: smaller(n) for name, n in self.sizes.items()} for _ in range(CALLS - 1))]
 

@@ -5,6 +5,7 @@ from random import Random
 from fuzz.images import Images
 from fuzz.library import Library
 from fuzz.parts import Embedding, Forms
+from fuzz.narrow import Narrow
 from fuzz.products import Products
 from fuzz.races import Races
 from fuzz.reductions import Reductions
@@ -25,6 +26,8 @@ def _through_parts(dice):
 FAMILIES = {
     "anything": (20, Statements, Statements.kernel),
     "products": (16, Products, Products.kernel),
+    "narrow": (12, Narrow, Narrow.kernel),
+    "quantised": (4, Narrow, Narrow.quantised),
     "long": (7, Reductions, Reductions.long),
     "rounded": (4, Reductions, Reductions.rounded),
     "nested": (5, Reductions, Reductions.nested),

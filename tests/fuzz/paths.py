@@ -27,6 +27,7 @@ PATHS = {
     "shared neighbours": r"_box\b",
     "vector gathers": r"gather_indexed",
     "tables in registers": r"look_up",
+    "dot units": r"on the dot unit",
     "sorts": r"sort along",
     "random schedules": r", tuned\n",
 }

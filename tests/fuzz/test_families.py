@@ -25,7 +25,7 @@ def test_programs_follow_from_their_seed_and_are_well_typed(family):
 def test_every_path_is_reached():
     missing = set(PATHS)
     for seed in range(30):
-        for family in ("products", "transposes", "atomics", "rounded", "long", "stencils", "lookups"):
+        for family in ("products", "narrow", "transposes", "atomics", "rounded", "long", "stencils", "lookups"):
             verdict = judge(generate(family, seed), lower_only=True)
             assert verdict.kind == "lowered", verdict.detail
             missing -= verdict.paths
