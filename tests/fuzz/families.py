@@ -4,8 +4,8 @@ from random import Random
 
 from fuzz.images import Images
 from fuzz.library import Library
-from fuzz.parts import Embedding, Forms
 from fuzz.narrow import Narrow
+from fuzz.parts import Embedding, Forms
 from fuzz.products import Products
 from fuzz.races import Races
 from fuzz.reductions import Reductions
