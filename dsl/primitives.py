@@ -219,7 +219,10 @@ PRIMITIVES = _table(
         "the angle of the point `(b, a)`, from `-pi` to `pi`",
         np.arctan2,
         cost=16,
-        slopes=("b / (a * a + b * b)", "-a / (a * a + b * b)"),
+        slopes=(  # b / (a * a + b * b) and its twin, without squares that overflow; 0 at the origin
+            "where(b == 0, where(a == 0, 0, b / a / a), 1 / (a * (a / b) + b))",
+            "where(a == 0, where(b == 0, 0, -a / b / b), -1 / (b * (b / a) + a))",
+        ),
     ),
     _prelude("sinh", "v", "float", "the hyperbolic sine"),
     _prelude("cosh", "v", "float", "the hyperbolic cosine"),

@@ -66,8 +66,8 @@ def _inline(cx: Context, row: Primitive, operands: Sequence[Value], span: Span) 
     assert isinstance(function, FunctionDef)
     given: list[Meaning] = [numbers.share(cx, operand) for operand in operands]
     order = cx.gradient_order
-    if all(operand.exact or operand.constant is not None for operand in operands):
-        cx.gradient_order = 0  # a constant has no gradient, and a rule would keep it from folding
+    if all(operand.formula for operand in operands):
+        cx.gradient_order = 0  # a size or a constant has no gradient, and a rule would hide its formula
     try:
         result = functions.inline_on(cx, function, [*given, dtype], span)
     finally:

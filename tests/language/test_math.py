@@ -1,6 +1,7 @@
 """The functions beyond exp, log, sin and cos: their accuracy, their special values, and how they behave as builtins.
 
 As a script, prints the greatest errors in a denser sweep: `PYTHONPATH=tests python tests/language/test_math.py`.
+Any arguments name the functions to try.
 """
 
 import math
@@ -16,7 +17,7 @@ from language.support import kernel, module, same
 
 import tilewright as tw
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:this value of b is never used")
 
 
 def precisely(quick, precise):
@@ -116,10 +117,12 @@ def exact_results(a, b):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_accuracy_and_special_values(dtype):
+def test_accuracy_and_special_values(dtype, monkeypatch):
     a, b = sample(dtype, 2000 if dtype is np.float32 else 100)
     exact = exact_results(a, b)
-    for backend in ("numpy", "c"):
+    for backend, target in (("numpy", None), ("c", None), ("c", "generic")):  # the last has no fused multiply-add
+        if target:
+            monkeypatch.setenv("TILEWRIGHT_TARGET", target)
         for text, got in compute(ALL, a, b, backend=backend).items():
             found = errors(text, got, exact[text].astype(np.longdouble), a)
             assert found.max() <= (0 if text in EXACT else 4), (backend, text, a[found.argmax()], b[found.argmax()])
@@ -245,22 +248,23 @@ def test_check_finite_stops_only_where_a_result_is_not_finite(dtype):
 def test_the_prelude_is_read_only_by_programs_that_call_it():
     script = """
 import tilewright as tw
-from tilewright.dsl.check.prelude import _prelude
+from tilewright.dsl.check import prelude
 for name in ("tan", "sinh"):
     tw.compile(f"kernel k(x: f32[1]) -> (y: f32[1]):\\n    y[0] = {name}(x[0])\\n")
-    print(_prelude.cache_info().currsize)
+    print(prelude.load.cache_info().currsize)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["0", "1"]
 
 
 if __name__ == "__main__":
+    if names := sys.argv[1:]:
+        REFERENCES = ALL = {text: REFERENCES[text] for text in REFERENCES if text.partition("(")[0] in names}
     for dtype, count in ((np.float32, 400_000), (np.float64, 10_000)):
         with np.errstate(all="ignore"):
             a, b = sample(dtype, count)
             exact = exact_results(a, b)
             for target in ("avx2", "generic"):
                 os.environ["TILEWRIGHT_TARGET"] = target
-                module.cache_clear()
                 for text, got in compute(REFERENCES, a, b).items():
                     found = errors(text, got, exact[text].astype(np.longdouble), a)
                     print(target, dtype.__name__, text, f"{found.max():.2f}", a[found.argmax()])

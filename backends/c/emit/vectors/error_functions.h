@@ -92,7 +92,7 @@ TW_INLINE $V $self($V x) {
 //: erfinv
 /* Giles's method: x times a series in w = -log(1 - x^2), or in its square root where |x| is over 0.997. */
 TW_INLINE $V $self($V x) {
-    $V w = -$log(-$product_error(x, x, $splat(1))), y = $erfinv_series(w);
+    $V w = -$log((1 - x) * (1 + x)), y = $erfinv_series(w);
     $I in_tail = w > 5;
     if ($rarely_any.I(in_tail)) y = $select(in_tail, $select(w < $INF, $erfinv_tail_series($sqrt(w)), w), y);
     return x * y;
