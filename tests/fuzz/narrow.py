@@ -1,7 +1,7 @@
 """Products whose operands fit the dot units, on every target that this CPU can run."""
 
 from fuzz.outline import LONG, MEDIUM, SHORT, THOUSANDS, TINY, tile_axes
-from fuzz.products import Products
+from fuzz.products import MOST_PRODUCTS, Products
 from fuzz.scope import Value
 
 from tilewright.backends.c.machine import all_targets, can_run
@@ -9,11 +9,21 @@ from tilewright.backends.c.machine import all_targets, can_run
 
 class Narrow(Products):
     def target(self):
-        return self.pick(*(name for name, row in all_targets().items() if can_run(row)))
+        rows = [row for row in all_targets().values() if can_run(row)]
+        takes_it = [
+            row
+            for row in rows
+            if any(unit.speed > 1 and unit.vector.is_float == (self.main == "f32") for unit in row.dot_units)
+        ]
+        return self.pick(*takes_it, *takes_it, *takes_it, self.pick(*rows)).name
 
     def kernel(self):
         self.main, self.rounded = self.pick("i32", "i32", "f32"), False
         self.draw_sizes()
+        for size in self.rows[-1:] + self.columns[:1] + self.channels[:1]:  # mostly enough for a microkernel
+            if self.sizes[size] < 16 and self.chance(0.75):
+                self.sizes[size] = self.between((16, 40))
+        self.fit(self.sizes, MOST_PRODUCTS, self.rows[-1:] + self.columns[:1] + self.channels[:1])
         for size in self.channels:
             if self.sizes[size] > 8 and self.chance(0.6):
                 self.sizes[size] -= self.sizes[size] % 4

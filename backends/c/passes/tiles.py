@@ -9,7 +9,7 @@ from tilewright.backends.c.graph.prove import multiple
 from tilewright.backends.c.graph.statements import Graph, Loop, Pick
 from tilewright.backends.c.graph.values import Poly
 from tilewright.backends.c.schedule.decisions import Tiles
-from tilewright.backends.c.schedule.formulas import ExtentOf, SizeOf, evaluate
+from tilewright.backends.c.schedule.formulas import ExtentOf, LengthOf, SizeOf, evaluate
 from tilewright.backends.c.schedule.sites import axis_names, decided, range_names
 from tilewright.backends.c.schedule.value import Schedule
 
@@ -25,7 +25,10 @@ def _size(loop: Loop, tiles: Tiles) -> None:
     loop.work = [(nest.cycles / tiles.cycles_per_thread, work.factors(nest)) for nest in work.nests]
 
     def look_up(term: ExtentOf | SizeOf) -> Poly:
-        return work.extent(axes.find(term.axis)) if isinstance(term, ExtentOf) else ranges.find(term.range).step
+        if isinstance(term, ExtentOf):
+            return work.extent(axes.find(term.axis))
+        r = ranges.find(term.range)
+        return r.stop - r.start if isinstance(term, LengthOf) else r.step
 
     for rank, size in enumerate(tiles.sizes):
         r = ranges.find(size.range)

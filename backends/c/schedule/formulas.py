@@ -14,6 +14,7 @@ from tilewright.backends.c.graph.values import Poly
 _FOLD: dict[str, Callable[[int, int], int]] = {
     "mul": operator.mul,
     "floordiv": lambda a, b: a // b if b else 0,
+    "mod": lambda a, b: a % b if b else 0,
     "minimum": min,
     "maximum": max,
 }
@@ -35,6 +36,14 @@ class SizeOf:
 
     def __str__(self) -> str:
         return f"size({self.range})"
+
+
+@dataclass(frozen=True)
+class LengthOf(SizeOf):
+    """Of all that range's tiles together."""
+
+    def __str__(self) -> str:
+        return f"length({self.range})"
 
 
 @dataclass(frozen=True)
@@ -66,6 +75,10 @@ def at_most(a: Formula, b: Formula) -> Formula:
 
 def quotient(a: Formula, b: Formula) -> Formula:
     return a if b == 1 else _operation("floordiv", a, b)
+
+
+def remainder(a: Formula, b: Formula) -> Formula:
+    return _operation("mod", a, b)
 
 
 def share(budget: Formula, taken: Formula) -> Formula:

@@ -17,7 +17,18 @@ from tilewright.backends.c.graph.values import ONE, Axis, Scan, Value, likely_po
 from tilewright.backends.c.machine import DotUnit, Target
 from tilewright.backends.c.schedule.costs import few_rows, worthwhile_transpose
 from tilewright.backends.c.schedule.decisions import Tiles, TileSize
-from tilewright.backends.c.schedule.formulas import ExtentOf, Formula, SizeOf, at_least, at_most, quotient, share, times
+from tilewright.backends.c.schedule.formulas import (
+    ExtentOf,
+    Formula,
+    LengthOf,
+    SizeOf,
+    at_least,
+    at_most,
+    quotient,
+    remainder,
+    share,
+    times,
+)
 from tilewright.backends.c.schedule.loops import unroll_factors
 from tilewright.backends.c.schedule.operands import has_few_rows, is_local, padded_windows
 from tilewright.backends.c.schedule.pieces import MOST_BUFFERED
@@ -34,6 +45,7 @@ _STREAMED = 1 << 16  # one nest passes through it, so it need only be long besid
 _REVISITED = 1 << 11  # several nests pass through it, so it should stay in L1
 _WINDOWED = 1 << 14  # it is copied with its padding, and should stay in L2
 _TRANSPOSED_SIDE = 64  # a transpose uses whole cache lines on both sides, and its square stays in L1
+_CROWDED_ROW = 256  # rows of a multiple of this fall in a few sets of the cache; a narrower tile is then 1.3x as fast
 _STENCIL_ROWS, _STENCIL_COLUMNS = 24, 512  # the margin is computed twice, so it should be a small part of the tile
 _LEAST_VECTORS = 4  # along the vector axis, so that the unrolled loop gets a turn
 _REUSES = 64  # results that share the vectors of a long reduction, as the rows of a product do
@@ -86,6 +98,9 @@ class _Tiling:
 
     def extent(self, axis: Axis) -> Formula:
         return ExtentOf(self.axis_names.of(axis)) if axis.fixed is None else axis.fixed
+
+    def length(self, axis: Axis) -> Formula:
+        return LengthOf(self.range_names.of(self.picked[axis])) if axis in self.picked else self.extent(axis)
 
     def granule(self, axis: Axis) -> int:
         """What a tile's size should be a multiple of, so that vectors are whole and blocks are not cut."""
@@ -193,7 +208,7 @@ class _Tiling:
         if rows := few_rows(nest.core, vector):  # a tile takes them all, past many rows of the other operand
             self.order.sort(key=lambda r: r.axis in rows)
             reusing = list(nest.axes)
-        budget = self.stream_budget(nest, bool(windows), bool(transposed))
+        budget = self.stream_budget(nest, bool(windows), transposed)
 
         axes = [r.axis for r in self.order[::-1] if r.picked and r.axis]
         # In a block, the vector axis is innermost for one block and outermost beyond it.
@@ -225,13 +240,16 @@ class _Tiling:
             granule = factors.get(axis, 1) * (lanes if axis is vector else 1)
             budget = share(budget, self.pick(axis, most, least, len(axes) - rank, granule))
 
-    def stream_budget(self, nest: Nest, has_windows: bool, has_transposes: bool) -> Formula:
+    def stream_budget(self, nest: Nest, has_windows: bool, transposed: Sequence[Axis]) -> Formula:
         """The elements that the picked axes of a tile may have between them."""
         if has_windows:
             return _WINDOWED
         budget: Formula = _STREAMED
-        if has_transposes:
-            budget = 2 * _TRANSPOSED_SIDE**2
+        if transposed:
+            sides = (self.length(axis) for axis in (nest.vector or transposed[0], transposed[0]))
+            uneven = (remainder(side, _CROWDED_ROW) for side in sides)
+            is_spread = at_most(at_least(*uneven), 1)
+            budget = at_least(times([is_spread, 2 * _TRANSPOSED_SIDE**2]), _TRANSPOSED_SIDE**2 // 2)
         elif sum(len(other.all_axes) >= len(nest.all_axes) for other in self.work.nests) > 1:
             budget = _REVISITED
         for axis in nest.all_axes:
