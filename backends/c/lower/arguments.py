@@ -55,9 +55,9 @@ class Arguments:
             for size, dim in zip(shape, dims)
         ]
         word = max((form.word for dim in dims for form in dim), default=1)
-        for strand, form in ((s, f) for strands, dim in zip(bare, dims) for s, f in zip(strands, dim)):
-            if isinstance(size := strand.extent.atom, Symbol):
-                size.multiple = math.lcm(size.multiple, form.word)
+        for strand, its_form in ((s, f) for strands, dim in zip(bare, dims) for s, f in zip(strands, dim)):
+            if isinstance(extent := strand.extent.atom, Symbol):
+                extent.multiple = math.lcm(extent.multiple, its_form.word)
         counts = [count for dim in bare for strand in dim for count in digit_counts(strand)]
         forms = [(d, stride) for d, dim in enumerate(dims) for form in dim for stride in form.strides]
         given = {}
