@@ -43,6 +43,12 @@ class _Prompt(pdb.Pdb):
     def set_quit(self) -> None:
         self.quitting = True
 
+    def lookupmodule(self, filename: str) -> str | None:
+        """From Python 3.13, pdb takes any name that does not end in `.py` for a module's."""
+        if filename.endswith(".tile") and os.path.exists(filename):
+            return filename
+        return super().lookupmodule(filename)
+
     def do_p(self, arg: str) -> None:
         self._answer(arg, super().do_p)
 

@@ -116,6 +116,11 @@ def _assert(cx: Context, node: Node) -> None:
         cx.emit(ir.Require(cx.span(node), condition.expr, AssertError, message))
 
 
+def _calls_builtin(cx: Context, call: Node) -> bool:
+    name = call.callee.name
+    return name in names.BUILTINS and name not in cx.frame.definition.module.definitions and not cx.frame.find(name)
+
+
 def _effect(cx: Context, node: Node) -> None:
     """An expression on a line of its own."""
     expression = node.expression
@@ -124,7 +129,7 @@ def _effect(cx: Context, node: Node) -> None:
         return
     if expression.kind == "call" and not isinstance(meaning, Value):
         return
-    if expression.kind == "call" and expression.callee.name not in names.BUILTINS:
+    if expression.kind == "call" and not _calls_builtin(cx, expression):
         functions.held(cx, meaning)  # its loads are still checked against their bounds
         return
     note = "`==` compares; assign with `=`" if expression.kind == "comparison" else "assign it to a name, or store it"

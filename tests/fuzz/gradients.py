@@ -39,6 +39,9 @@ _TAMED = {
     r"\b\d{6,}\b": "13",
 }
 _SMOOTH = [
+    *("tan(tanh({}))", "asin(sin({}) / 2)", "acos(sin({}) / 2)", "atan2({}, 2)", "sinh(sin({}))", "cosh(sin({}))"),
+    *("asinh({})", "acosh(2 + sin({}))", "atanh(sin({}) / 2)", "log10(2 + sin({}))", "cbrt(2 + sin({}))"),
+    *("hypot({}, 1)", "erfc({})", "erfinv(sin({}) / 2)", "lgamma(2 + sin({}))"),
     *("tanh({})", "sin({})", "cos({})", "sigmoid({})", "erf({})", "atan({})", "exp(tanh({}))", "exp2(sin({}))"),
     *("log1p({} ** 2)", "log(2 + sin({}))", "rsqrt(1 + {} ** 2)", "(1.5 + cos({})) ** 1.7", "asinh({})"),
     "where({0} > 0.1, log({0}), 0.5)",

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 import tilewright as tw
 
@@ -68,7 +69,7 @@ def test_step_enters_a_fn_and_quit_ends_the_call(tmp_path):
 
 
 def test_breakpoints_set_in_pdb(tmp_path):
-    assert stops(debug(tmp_path, "break 8", "continue", "continue", "continue")) == [9, 8, 9]
+    assert stops(debug(tmp_path, "break k.tile:8", "continue", "continue", "continue")) == [9, 8, 9]
 
 
 SCORES = """\
@@ -117,6 +118,10 @@ def test_the_prompt_takes_tile_expressions(tmp_path):
     assert shown.endswith("[[0.0, 2.0], [4.0, 6.0]]\n")
 
 
+plain_pdb = pytest.mark.skipif(sys.version_info >= (3, 13), reason="pdb's own `break` takes only .py files")
+
+
+@plain_pdb
 def test_a_break_from_plain_pdb(tmp_path):
     """The kernel has been compiled and recorded by then, and has no breakpoint() of its own."""
     (tmp_path / "run.py").write_text(
@@ -133,6 +138,7 @@ def test_a_break_from_plain_pdb(tmp_path):
     assert shown.count("runs on the interpreter") == 1 and shown.endswith("132.0 132.0\n")
 
 
+@plain_pdb
 def test_a_break_before_the_script_starts(tmp_path):
     (tmp_path / "run.py").write_text(SCRIPT)
     source = SOURCE.replace("breakpoint()", "pass")

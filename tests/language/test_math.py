@@ -17,7 +17,7 @@ from language.support import kernel, module, same
 
 import tilewright as tw
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:this value of b is never used")
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:.* is never used")
 
 
 def precisely(quick, precise):
@@ -197,9 +197,12 @@ def test_they_are_passed_and_hidden_like_any_builtin(backend):
             return a + b
         fn sinh(v):
             return v * pi
+        fn hypot(x):
+            return x[0]
         kernel apply(x: f32[sign], f: fn = asinh) -> (y: f32[2, sign]):
             i = axis(sign)
             rand = x[i]
+            hypot(x)
             y[0, i] = f(rand)
             y[1, i] = sinh(rand) + atan2(1, 2) + atan(rand)
     """)

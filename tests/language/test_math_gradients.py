@@ -48,16 +48,20 @@ SLOPES = {
 }
 
 
+CASES = [(np.float32, 3e-6, "numpy"), (np.float64, 1e-13, "numpy"), (np.float32, 3e-6, "c")]
+CASES += [pytest.param(np.float64, 1e-13, "c", marks=pytest.mark.slow)]
+
+
 def each():
     rows = "".join(f"        a = x[{n}, i]\n        y[{n}, i] = {text}\n" for n, text in enumerate(SLOPES))
     shape = f"T[{len(SLOPES)}, N]"
     return kernel(f"kernel each[T: float](x: {shape}) -> (y: {shape}):\n    parallel i in tiles(N):\n{rows}")
 
 
-@pytest.mark.parametrize(("dtype", "rtol"), [(np.float32, 3e-6), (np.float64, 1e-13)])
-def test_slopes(dtype, rtol, backend):
+@pytest.mark.parametrize(("dtype", "rtol", "on"), CASES)
+def test_slopes(dtype, rtol, on):
     x = np.array([np.resize(points, 32) for _, points in SLOPES.values()], dtype)
-    found = tw.grad(each())(x, dy=np.ones_like(x))
+    found = tw.grad(each())(x, dy=np.ones_like(x), backend=on)
     for (text, (slope, _)), points, got in zip(SLOPES.items(), x, found):
         expected = slope(points.astype(np.longdouble)).astype(dtype)
         np.testing.assert_allclose(got, expected, rtol=rtol, atol=np.finfo(dtype).tiny, err_msg=text)
