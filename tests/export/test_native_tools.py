@@ -43,6 +43,17 @@ def test_each_compiler_runs_a_kernel_whose_multiplications_have_the_lines_of_its
     assert places == {("attention.tile", str(line_of(text))) for text in ("dot(query", "dot(weight")}
 
 
+def test_a_product_on_a_dot_unit_builds_with_lines(tmp_path):
+    script = """
+import numpy as np
+from tilewright import ops
+
+weight = ops.quantize_linear(np.full((64, 64), 127, "f"), backend="numpy")
+print(*np.unique(ops.linear(np.full((1, 64), 127, "f"), weight, backend="c")))
+"""
+    assert float(run(sys.executable, "-c", script, env=environment(tmp_path, TILEWRIGHT_DEBUG=1))) == 64 * 127 * 127
+
+
 def test_gdb_stops_at_a_tile_line_and_shows_the_kernels_names(tmp_path):
     line = line_of("decay = exp")
     commands = ["set breakpoint pending on", f"break attention.tile:{line}", "run", "print S", "print D"]

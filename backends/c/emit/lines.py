@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-_MICROKERNEL = re.compile(r"\btw_dot_\w+")
+_MICROKERNEL = re.compile(r"\btw_dot_[a-z\d]+_\d+x\d+_\d+")  # and not the helper of a dot unit, as tw_dot_mixed_i32x16
 _INLINE = ("TW_INLINE ", "static inline ")
 
 # An inlined helper should count as the line that calls it. Line 0 has that effect in gcc, and `nodebug` in clang.
