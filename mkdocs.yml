@@ -37,6 +37,7 @@ nav:
       - Debugging: debugging.md
       - Tuning: tuning.md
       - Integrations: integrations.md
+      - Shipping: shipping.md
       - Export: export.md
       - Example models: models.md
   - Reference:

@@ -140,6 +140,43 @@ def test_options_go_to_the_kernels_that_they_fit_and_all_share_one_pool(tmp_path
     run("clang", "-x", "c++", "-Wall", "-Wextra", "-Werror", "-fsyntax-only", tmp_path / "net.h")
 
 
+def test_a_kernel_and_its_gradient(tmp_path):
+    net = Library(
+        export(tmp_path, "product", "product_grad", "scale=3", "--target", "generic"), prefix="net_product_grad"
+    )
+    a, b, dc = floats(9, 20), floats(20, 33), floats(9, 33)
+    da, db = np.empty_like(a), np.empty_like(b)
+    assert net.run(a, b, dc, da, db) == OK, net.message
+    np.testing.assert_allclose(da, 3 * dc @ b.T, atol=1e-4)
+    np.testing.assert_allclose(db, 3 * a.T @ dc, atol=1e-4)
+
+
+BYTES = """\
+kernel product(a: u8[M, K], b: i8[N, K]) -> (c: i32[M, N], total: i64):
+    parallel i in tiles(M), j in tiles(N):
+        k = axis(K)
+        c[i, j] = dot(a[i, k], b[j, k], k)
+    total = M * N
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_each_dot_unit_that_this_cpu_has(tmp_path, monkeypatch, compiler):
+    source = export(tmp_path, "--target", "all,avx512amx", source=BYTES)
+    built = Library(source, compiler, prefix="net_product")
+    if platform.machine() == "x86_64":
+        assert all(name in run("objdump", "-d", built.path).decode() for name in ("vpdpbusd", "tdpbusd"))
+    random = np.random.default_rng(0)
+    a, b = random.integers(256, size=(50, 131), dtype="u1"), random.integers(-128, 128, (70, 131), "i1")
+    for target in filter(can_run, TARGETS):
+        monkeypatch.setenv("TILEWRIGHT_TARGET", target.name)
+        built.library = ctypes.CDLL(shutil.copy(built.path, tmp_path / f"{target.name}.so"))
+        c, total = np.empty((50, 70), np.int32), np.empty((), np.int64)
+        assert built.run(a, b, c, total) == OK and total == 3500
+        np.testing.assert_array_equal(c, a.astype(int) @ b.T)
+
+
 PANELS = """\
 layout Panels[B](n, k) = [n // B, k, n % B]
 

@@ -130,5 +130,6 @@ def test_a_new_row_needs_no_other_edit(monkeypatch, tmp_path):
 )
 def test_an_emulated_process_gets_code_that_it_can_run(monkeypatch, emulator):
     need(emulator[0])
+    monkeypatch.delenv("OPENBLAS_CORETYPE", raising=False)  # it would name the host's CPU to NumPy
     monkeypatch.setenv("CC", f"{shutil.which('cc')} -march=native")
     run(*emulator, sys.executable, "-c", PRELUDE + "check(5000)")

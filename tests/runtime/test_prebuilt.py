@@ -128,6 +128,22 @@ def test_damage_is_named(app):
     assert "index.json cannot be read" in run(app, RECORDED)
 
 
+GRADIENT = """
+import sys, numpy as np, tilewright as tw
+sys.modules["ziglang"] = None
+rows, x = tw.load(__file__.replace("app.py", "rows.tile")).rows, np.zeros((3, 2), "f")
+print(tw.grad(rows)(x, np.array([2, 0, 2]), dy=np.ones((3, 2), "f"))[:, 0])
+"""
+
+
+def test_a_derived_kernel_is_prebuilt_too_and_a_setting_can_name_the_folder(tmp_path):
+    (new_app(tmp_path) / "app.py").write_text(GRADIENT)
+    assert prebuild(tmp_path, "--target", "generic") == 0
+    (tmp_path / "rows.tile").write_text("# a comment\n" + SOURCE)
+    folders = os.pathsep.join(map(str, [tmp_path / "missing", tmp_path / "kernels"]))
+    assert run(tmp_path, TILEWRIGHT_PREBUILT=folders) == "[1. 0. 2.]\n"
+
+
 @pytest.mark.parametrize(
     ("options", "calls", "words"),
     [
@@ -152,9 +168,10 @@ def test_a_compiler_that_adds_instructions_is_refused(tmp_path, monkeypatch, cap
 
 @pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="emulates x86's CPUs")
-def test_an_old_cpu_builds_for_all_and_each_cpu_picks_its_best(tmp_path):
+def test_an_old_cpu_builds_for_all_and_each_cpu_picks_its_best(tmp_path, monkeypatch):
     if not (qemu := shutil.which("qemu-x86_64")):
         pytest.skip("qemu-x86_64 is not installed")
+    monkeypatch.delenv("OPENBLAS_CORETYPE", raising=False)  # it would name the host's CPU to NumPy
     app = new_app(tmp_path)
     old = [qemu, "-cpu", "Nehalem"]
     assert main(["prebuild", "-o", str(app / "kernels"), *old, sys.executable, str(app / "app.py"), RECORDED]) == 0

@@ -46,6 +46,9 @@ def check(loaded):
     np.testing.assert_allclose(ops.linear(wave(3, 7), loaded["linear"]), wave(3, 7) @ wave(21, 7).T, atol=1e-5)
     np.testing.assert_array_equal(loaded["stack"].tensor, wave(2, 3, 4))
     with tw.backend("numpy"):
+        np.testing.assert_allclose(ops.linear(np.eye(7, dtype="f"), loaded["pairs"]), wave(5, 7).T, atol=1e-6)
+        for name, step in ("8 bits", 1 / 254), ("4 bits", 1 / 8):
+            np.testing.assert_allclose(ops.linear(np.eye(20, dtype="f"), loaded[name]), wave(18, 20).T, atol=step)
         check_conv(loaded["conv"], wave(1, 3, 5, 5), wave(5, 3, 2, 2), (1, 1, 0, 1), stride=(2, 1))
         check_conv(loaded["depthwise"], wave(1, 4, 5, 5), wave(4, 1, 3, 3), (1, 1, 1, 1), groups=4)
         check_conv(loaded["winograd"], wave(1, 16, 8, 8), wave(16, 16, 3, 3), (1, 1, 1, 1))
@@ -82,7 +85,7 @@ def test_version_1_opens_on_any_cpu_in_the_layout_for_that_cpu(monkeypatch, targ
     loaded, fresh = tw.load_weights(VERSION_1), weights()
     with tw.backend("numpy"):
         check(loaded)
-    for name in "linear", "stack", "conv", "depthwise", "winograd":
+    for name in "linear", "stack", "pairs", "4 bits", "conv", "depthwise", "winograd":
         assert loaded[name].tensor.layout == fresh[name].tensor.layout
     assert loaded["winograd"].transformed[0].layout == fresh["winograd"].transformed[0].layout
 

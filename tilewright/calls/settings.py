@@ -83,6 +83,11 @@ def prepare(
         from tilewright.backends import interpreter
 
         return interpreter.prepare(kernel, geometries, sizes)
+    if not hasattr(os, "fork") or sys.platform == "emscripten":
+        raise BuildError(
+            'the C backend needs a POSIX system. The interpreter runs anywhere: pass backend="numpy", '
+            "or set TILEWRIGHT_BACKEND=numpy"
+        )
     from tilewright.backends.c import backend as compiled
 
     return compiled.prepare(kernel, geometries, sizes)

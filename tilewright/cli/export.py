@@ -87,14 +87,18 @@ def _usual_value(parameter: Parameter) -> object:
 
 
 def _absent(sample: Sample, present: Collection[str]) -> frozenset[str]:
-    """An optional parameter is left out unless an option names it, or it has a default other than None."""
+    """An optional parameter is left out unless an option names it, or it has a default other than None.
+
+    The gradients of the outputs, which a gradient kernel takes, stay unless they are set to None.
+    """
     optional = {one.name: one for one in sample.signature.parameters if one.optional}
     for name in present:
         if name not in optional:
             raise TileTypeError(
                 f"--with takes an optional parameter ({', '.join(optional) or 'none here'}), and got {name!r}"
             )
-    named = {*present, *sample.shapes, *sample.types, *sample.layouts}
+    seeds = [name for name, one in optional.items() if one.gradient_of and name not in sample.values]
+    named = {*present, *seeds, *sample.shapes, *sample.types, *sample.layouts}
     return frozenset(
         name for name, one in optional.items() if name not in named and sample.values.get(name, one.default) is None
     )

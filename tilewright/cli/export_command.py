@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tilewright.backends.c import export as c_export
 from tilewright.backends.c.machine import TARGETS, Target, all_targets
+from tilewright.calls.gradient import grad
 from tilewright.calls.kernel import Kernel
 from tilewright.calls.module import Module, checked_module, load
 from tilewright.cli.export import request_for
@@ -23,7 +24,11 @@ def export(options: argparse.Namespace) -> list[Path]:
     """Writes the C file and the header, and gives their paths."""
     module = load(options.file)
     kernels = {name: one for name in dir(module) if isinstance(one := getattr(module, name), Kernel)}
-    named, values = _split(options.file, [*filter(None, [options.kernel]), *options.values], kernels)
+    given = [*filter(None, [options.kernel]), *options.values]
+    for name in (name for word in given for name in word.split(",")):
+        if name not in kernels and name.removesuffix("_grad") in kernels:
+            kernels[name] = grad(kernels[name.removesuffix("_grad")])
+    named, values = _split(options.file, given, kernels)
     is_single = len(named) == 1
     chosen = {name: kernels[name] for name in named or _public(options.file, module, kernels)}
     words = _route(module, chosen, {key: getattr(options, key) for key in _OPTIONS} | {"values": values})

@@ -16,7 +16,6 @@ from tilewright.backends.c.runtime.bridge import CompiledRunner, Entry, Runtime,
 from tilewright.backends.c.runtime.libraries import Unit
 from tilewright.backends.c.runtime.toolchain import debug_flags
 from tilewright.backends.geometry import Runner
-from tilewright.dsl.diagnostics import BuildError
 from tilewright.dsl.types import DType
 
 _RUNTIME_FILES = ("runtime.h", "runtime.c", "python.c", "openmp.c", "replay.c")
@@ -32,11 +31,6 @@ def launch(
     program: Program, target: Target, geometry: Sequence[int], tensor_count: int, scalar_types: Sequence[DType]
 ) -> Runner:
     """A Runner that calls the program's entry point with this geometry."""
-    if not hasattr(os, "fork"):
-        raise BuildError(
-            'the C backend needs a POSIX system. The interpreter runs anywhere: pass backend="numpy", '
-            "or set TILEWRIGHT_BACKEND=numpy"
-        )
     library = _kernel_library(program.source, target, os.environ.get("CC"))
     return launch_library(library, program, geometry, tensor_count, scalar_types)
 
