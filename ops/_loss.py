@@ -39,15 +39,7 @@ def cross_entropy(
             `input`. PyTorch's older `size_average` and `reduce` override it.
         label_smoothing: the share of the target, from 0 to 1, that is spread evenly over all classes.
     """
-    if reduce is False:
-        reduction = "none"
-    elif size_average is False:
-        reduction = "sum"
-    elif size_average is not None or reduce is not None:
-        reduction = "mean"
-    choice(reduction, "reduction", ("mean", "sum", "none"))
-    if not isinstance(label_smoothing, Real) or not 0 <= float(label_smoothing) <= 1:
-        raise tw.TileTypeError(f"label_smoothing must be a number from 0 to 1, and got {label_smoothing!r:.80}")
+    reduction = checked_reduction(reduction, size_average, reduce, label_smoothing)
     if input.ndim == 0:
         raise tw.ShapeError("input needs an axis for the classes, and got the shape ()")
     at = input.axes.index("c") if isinstance(input, tw.Tensor) and "c" in input.axes else min(1, input.ndim - 1)
@@ -82,3 +74,16 @@ def cross_entropy(
     if reduction == "mean" and not soft:
         return as_array(_KERNELS._weighted_mean(losses, target, weight, ignored, out=out, backend=backend))
     return as_array(_KERNELS._total(losses, losses.size if reduction == "mean" else 1, out=out, backend=backend))
+
+
+def checked_reduction(reduction: str, size_average: bool | None, reduce: bool | None, label_smoothing: float) -> str:
+    if reduce is False:
+        reduction = "none"
+    elif size_average is False:
+        reduction = "sum"
+    elif size_average is not None or reduce is not None:
+        reduction = "mean"
+    choice(reduction, "reduction", ("mean", "sum", "none"))
+    if not isinstance(label_smoothing, Real) or not 0 <= float(label_smoothing) <= 1:
+        raise tw.TileTypeError(f"label_smoothing must be a number from 0 to 1, and got {label_smoothing!r:.80}")
+    return reduction

@@ -55,17 +55,13 @@ def interpolate(
         antialias: for `"bilinear"` and `"bicubic"`, widens the filter when shrinking.
     """
     rank = input.ndim - 2
-    _check_mode(choice(mode, "mode", tuple(_MODES)), input.shape, align_corners is not None, bool(antialias))
+    check_mode(mode, input.shape, align_corners is not None, bool(antialias))
     if not is_float(input.dtype) and not mode.startswith("nearest"):
         raise tw.TileTypeError(f"mode={mode!r} needs floats, and input holds {input.dtype}")
     frame = Frame(input, rank)
     x, corners = frame.image, bool(align_corners)
-    sizes, steps = _sizes(x.shape[-rank:], size, scale_factor, bool(recompute_scale_factor))
+    sizes, steps = sampling(x.shape[-rank:], size, scale_factor, mode, bool(recompute_scale_factor), bool(antialias))
     shape = (*x.shape[:-rank], *sizes)
-    if steps[0] is not None:
-        exact = _exact_ratios(mode, bool(antialias), sizes)
-        steps = tuple(None if new / old in exact else step for old, new, step in zip(x.shape[-rank:], sizes, steps))
-
     if rank == 2 and mode in ("nearest", "bilinear") and not antialias and is_float(x.dtype):
         return frame.run(_KERNELS.interpolate, (*sizes, mode == "bilinear", corners, *steps), shape, out, backend)
     resized = _axis_by_axis(x, sizes, steps, mode, corners, antialias, frame.destination(out, shape), backend)
@@ -84,16 +80,31 @@ def _axis_by_axis(
     if not passes:
         return copy(x, final, x, out, backend)
     for axis, count, step in passes:
-        options: tuple[Any, ...]
-        if mode == "area":
-            kernel, options = _KERNELS._area_along_axis, (count,)
-        else:
-            kernel = _KERNELS._antialiased_along_axis if antialias else _KERNELS._along_axis
-            options = (count, getattr(_KERNELS, _MODES[mode][0]), corners, step)
+        name, options = axis_kernel(mode, antialias, count, corners, step)
         target, dtype = (out, final) if axis == passes[-1][0] else (None, between)
         shape, order = (*x.shape[:axis], count, *x.shape[axis + 1 :]), with_last(axis, x.ndim)
-        x = keep_layout(kernel, (x,), options, target, backend, shape=shape, dtype=dtype, order=order)
+        x = keep_layout(getattr(_KERNELS, name), (x,), options, target, backend, shape=shape, dtype=dtype, order=order)
     return x
+
+
+def axis_kernel(
+    mode: str, antialias: bool, count: int, corners: bool, step: float | None
+) -> tuple[str, tuple[Any, ...]]:
+    """The name of the kernel that resizes one axis, and its options."""
+    if mode == "area":
+        return "_area_along_axis", (count,)
+    name = "_antialiased_along_axis" if antialias else "_along_axis"
+    return name, (count, getattr(_KERNELS, _MODES[mode][0]), corners, step)
+
+
+def sampling(
+    old: Shape, size: Any, scale_factor: Any, mode: str, recompute: bool, antialias: bool
+) -> tuple[Shape, Steps]:
+    sizes, steps = _sizes(old, size, scale_factor, recompute)
+    if steps[0] is not None:
+        exact = _exact_ratios(mode, antialias, sizes)
+        steps = tuple(None if new / before in exact else step for before, new, step in zip(old, sizes, steps))
+    return sizes, steps
 
 
 def _exact_ratios(mode: str, antialias: bool, sizes: Shape) -> Shape:
@@ -103,8 +114,8 @@ def _exact_ratios(mode: str, antialias: bool, sizes: Shape) -> Shape:
     return (1,) if antialias or mode.endswith("linear") else ()
 
 
-def _check_mode(mode: str, shape: Shape, has_align_corners: bool, antialias: bool) -> None:
-    rank = _MODES[mode][1]
+def check_mode(mode: str, shape: Shape, has_align_corners: bool, antialias: bool) -> None:
+    rank = _MODES[choice(mode, "mode", tuple(_MODES))][1]
     if len(shape) - 2 not in ((rank,) if rank else (1, 2, 3)):
         wanted = rank + 2 if rank else "3, 4 or 5"
         raise tw.ShapeError(f"mode={mode!r} needs an input with {wanted} axes, and got the shape {shape}")

@@ -217,7 +217,6 @@ def test_registering_again_leaves_the_first_op_alone():
         (lambda: custom_op(MOD.accumulate, activation=torch.relu), tw.TileTypeError, "must be a fn"),
         (lambda: custom_op(MOD.blocked)(torch.ones(1, 1, 1, 1)), tw.LayoutError, "stored in blocks"),
         (lambda: custom_op(MOD.blocked)(torch.ones(1, 1, 1, 1, device="meta")), tw.LayoutError, "stored in blocks"),
-        (lambda: custom_op(MOD.double)(*leaves((2, 2))).sum().backward(), RuntimeError, "no autograd formula"),
         (
             lambda: custom_op(MOD.double, lambda dy: (dy, dy))(*leaves((2, 2))).sum().backward(),
             tw.TileTypeError,

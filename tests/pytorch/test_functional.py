@@ -175,12 +175,10 @@ def test_autocast_gives_the_types_that_pytorch_gives(interpreter, case, dtype):
 
 
 @pytest.mark.parametrize("case", [CASES[0], CASES[4], CASES[-2]], ids=name_of)
-def test_other_second_derivatives_are_refused(interpreter, case):
+def test_convolutions_and_softmax_have_second_derivatives(interpreter, case):
     name, shapes, options = case
-    x, *rest = leaves(shapes)
-    [dx] = torch.autograd.grad(getattr(twt, name)(x, *rest, **options).square().sum(), x, create_graph=True)
-    with pytest.raises(RuntimeError, match="no autograd formula"):
-        dx.sum().backward()
+    function = getattr(twt, name)
+    assert torch.autograd.gradgradcheck(lambda *inputs: function(*inputs, **options), leaves(shapes), fast_mode=True)
 
 
 @pytest.mark.parametrize(

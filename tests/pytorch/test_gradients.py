@@ -169,9 +169,7 @@ def test_a_second_derivative_is_right_or_refused():
     x, w = (torch.randn(3, dtype=torch.float64, requires_grad=True) for _ in range(2))
     op = custom_op(MOD.times, lambda dy, x, w, by: (times(dy, w, by), times(dy, x, by)))
     assert torch.autograd.gradgradcheck(op, (x, w, 1.5))
-    [dx] = torch.autograd.grad(times(x, w).sum(), x, create_graph=True)
-    with pytest.raises(RuntimeError, match="no autograd formula"):
-        dx.sum().backward()
+    assert torch.autograd.gradgradcheck(times, (x, w, 1.5))
     plain = custom_op(MOD.times, lambda dy, x, w: MOD.times_backward(dy, x, w, 1.0))
     with pytest.raises(tw.TileTypeError, match="needs a gradient"):
         torch.autograd.grad(plain(x, w).sum(), x, create_graph=True)

@@ -1,11 +1,10 @@
-"""Differentiable ops. Each direction is a PyTorch operator that calls `tilewright.ops`, so all of them compile."""
+"""Convolutions, products and softmax. Each direction is a PyTorch operator that calls `tilewright.ops`."""
 
 from __future__ import annotations
 
 import math
 import operator
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,11 @@ from torch import Tensor
 
 import tilewright as tw
 from tilewright import ops
+from tilewright.ops._weights import PackedLinear
 from tilewright.torch import shortcut
-from tilewright.torch.operators import Operator, is_castable
+from tilewright.torch.library import column_sums, in_autocast_type, kernel_op, sum_to
+from tilewright.torch.operators import Operator
+from tilewright.torch.packed import packed_linear
 from tilewright.torch.shortcut import with_shortcut
 
 Gradients = tuple[Tensor | None, ...]
@@ -36,6 +38,35 @@ def conv2d(
     return result
 
 
+def conv1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Tensor:
+    """As `ops.conv1d`."""
+    options = _of_one_row(stride, 1), _of_one_row(padding, 0), _of_one_row(dilation, 1)
+    return conv2d(*_as_images(input, weight), bias, *options, groups).squeeze(-2)
+
+
+def conv_transpose1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    output_padding: Any = 0,
+    groups: int = 1,
+    dilation: Any = 1,
+) -> Tensor:
+    """As `ops.conv_transpose1d`."""
+    options = _of_one_row(stride, 1), _of_one_row(padding, 0), _of_one_row(output_padding, 0)
+    return conv_transpose2d(*_as_images(input, weight), bias, *options, groups, _of_one_row(dilation, 1)).squeeze(-2)
+
+
 def conv_transpose2d(
     input: Tensor,
     weight: Tensor,
@@ -53,8 +84,10 @@ def conv_transpose2d(
 
 
 @with_shortcut
-def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`input @ weight.T + bias`, as `ops.linear`."""
+def linear(input: Tensor, weight: Tensor | PackedLinear, bias: Tensor | None = None) -> Tensor:
+    """`input @ weight.T + bias`, as `ops.linear`. A packed or quantised weight is a constant."""
+    if isinstance(weight, PackedLinear):
+        return packed_linear(input, weight, bias)
     result: Tensor = _linear(input, weight, bias)
     return result
 
@@ -80,6 +113,22 @@ def log_softmax(input: Tensor, dim: int | None = None, *, axis: int | None = Non
     return result
 
 
+def _as_images(input: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    if input.ndim not in (2, 3) or weight.ndim != 3:
+        shapes = f"{tuple(input.shape)} and {tuple(weight.shape)}"
+        raise tw.ShapeError(f"a 1-D convolution needs 2 or 3 axes in input and 3 in weight, and got {shapes}")
+    return input.unsqueeze(-2), weight.unsqueeze(-2)
+
+
+def _of_one_row(option: Any, neutral: int) -> Any:
+    """An option of a 1-D convolution, as that of a 2-D one."""
+    if isinstance(option, str):
+        return option
+    if isinstance(option, tuple | list) and len(option) != 1:
+        raise tw.ShapeError(f"an option of a 1-D convolution has one entry, and got {option!r:.80}")
+    return neutral, option[0] if isinstance(option, tuple | list) else option
+
+
 def _operator(parameters: str, allocate: Callable[..., Tensor]) -> Callable[[Callable[..., Tensor]], Operator]:
     """`allocate` takes the same arguments as the function, and gives an unfilled tensor like its result."""
     return lambda run: Operator(run.__name__.lstrip("_"), f"({parameters}) -> Tensor", run, allocate)
@@ -99,45 +148,11 @@ def _integers(value: Any, name: str) -> list[int]:
     return [_integer(one, name) for one in (value if isinstance(value, tuple | list) else [value])]
 
 
-def _in_autocast_type(args: Sequence[Any]) -> list[Any]:
-    """Under autocast, products run in the narrow type, as PyTorch's do. Its softmax keeps the type on a CPU."""
-    dtype = torch.get_autocast_dtype("cpu")
-    return [one.to(dtype) if is_castable(one) else one for one in args]
-
-
 def _save_inputs(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
     """Keeps the two factors of a product, the shape of its bias, and its options."""
     ctx.save_for_backward(*inputs[:2])
     ctx.bias_shape = inputs[2].shape if len(inputs) > 2 and inputs[2] is not None else None
     ctx.options = inputs[3:]
-
-
-# Broadcasts
-
-_SUMS = tw.load(Path(__file__).with_name("sums.tile"), lazy=True)
-
-
-@_operator("Tensor x", lambda x: x.new_empty(x.shape[-1:]))
-def _column_sums(x: Tensor) -> Tensor:
-    result: Tensor = _SUMS.column_sums(x)
-    return result
-
-
-def _save_shape(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
-    ctx.shape = inputs[0].shape
-
-
-_column_sums.register_autograd(lambda ctx, dy: dy.expand(ctx.shape), setup_context=_save_shape)
-
-
-def _sum_to(gradient: Tensor, shape: Sequence[int]) -> Tensor:
-    """Sums over the axes along which a tensor of this shape was broadcast."""
-    padded = [1] * (gradient.ndim - len(shape)) + list(shape)
-    summed = [axis for axis, size in enumerate(padded) if size != gradient.shape[axis]]
-    if summed:
-        moved = gradient.permute(*summed, *(axis for axis in range(gradient.ndim) if axis not in summed))
-        gradient = _column_sums(moved.reshape(*moved.shape[: len(summed)], math.prod(shape)))
-    return gradient.reshape(shape)
 
 
 # Convolutions. `extra` is the output padding of a transposed one, and None for the other kind.
@@ -215,13 +230,33 @@ def _conv_backward(ctx: Any, dy: Tensor) -> Gradients:
     return (
         _conv_grad_input(x, weight, dy, *ctx.options) if needs[0] else None,
         _conv_grad_weight(x, weight, dy, *ctx.options) if needs[1] else None,
-        _column_sums(dy.movedim(-3, -1)) if needs[2] else None,
+        column_sums(dy.movedim(-3, -1)) if needs[2] else None,
         *[None] * len(ctx.options),
     )
 
 
+def _save_factors(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:3])
+    ctx.options = inputs[3:]
+
+
+def _conv_grad_input_backward(ctx: Any, ddx: Tensor) -> Gradients:
+    """A convolution is linear in each factor, so its second derivatives are the same three operators."""
+    (_, weight, dy), needs = ctx.saved_tensors, ctx.needs_input_grad
+    dweight = _conv_grad_weight(ddx, weight, dy, *ctx.options) if needs[1] else None
+    return None, dweight, _conv(ddx, weight, None, *ctx.options) if needs[2] else None, *[None] * len(ctx.options)
+
+
+def _conv_grad_weight_backward(ctx: Any, ddweight: Tensor) -> Gradients:
+    (x, _, dy), needs = ctx.saved_tensors, ctx.needs_input_grad
+    dx = _conv_grad_input(x, ddweight, dy, *ctx.options) if needs[0] else None
+    return dx, None, _conv(x, ddweight, None, *ctx.options) if needs[2] else None, *[None] * len(ctx.options)
+
+
 _conv.register_autograd(_conv_backward, setup_context=_save_inputs)
-_conv.cast_under_autocast(_in_autocast_type)
+_conv_grad_input.register_autograd(_conv_grad_input_backward, setup_context=_save_factors)
+_conv_grad_weight.register_autograd(_conv_grad_weight_backward, setup_context=_save_factors)
+_conv.cast_under_autocast(in_autocast_type)
 
 
 # Matrix products
@@ -256,10 +291,10 @@ def _matmul_backward(ctx: Any, dy: Tensor) -> Gradients:
         right, dy = b.unsqueeze(-1), dy.unsqueeze(-1)
     if a.ndim == 1:
         left, dy = a.unsqueeze(0), dy.unsqueeze(-2)
-    da = _sum_to(_matmul(dy, right.mT), left.shape).reshape(a.shape) if needs[0] else None
+    da = sum_to(_matmul(dy, right.mT), left.shape).reshape(a.shape) if needs[0] else None
     if right.ndim == 2:  # the product itself can sum over the batch
         left, dy = _rows(left), _rows(dy)
-    db = _sum_to(_matmul(left.mT, dy), right.shape).reshape(b.shape) if needs[1] else None
+    db = sum_to(_matmul(left.mT, dy), right.shape).reshape(b.shape) if needs[1] else None
     return da, db
 
 
@@ -269,14 +304,14 @@ def _linear_backward(ctx: Any, dy: Tensor) -> Gradients:
     return (
         _matmul(rows, matrix) if needs[0] else None,
         _matmul(_rows(rows).mT, _rows(x)).reshape(weight.shape) if needs[1] else None,
-        _sum_to(dy, ctx.bias_shape) if needs[2] else None,
+        sum_to(dy, ctx.bias_shape) if needs[2] else None,
     )
 
 
 _matmul.register_autograd(_matmul_backward, setup_context=_save_inputs)
 _linear.register_autograd(_linear_backward, setup_context=_save_inputs)
-_matmul.cast_under_autocast(_in_autocast_type)
-_linear.cast_under_autocast(_in_autocast_type)
+_matmul.cast_under_autocast(in_autocast_type)
+_linear.cast_under_autocast(in_autocast_type)
 
 
 # Softmax
@@ -308,7 +343,13 @@ def _save_output(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
 
 
 def _softmax_backward(ctx: Any, dy: Tensor) -> Gradients:
-    return _softmax_grad(*ctx.saved_tensors, dy, *ctx.options), None, None
+    (y,), (axis, log) = ctx.saved_tensors, ctx.options
+    if not torch.is_grad_enabled():
+        return _softmax_grad(y, dy, axis, log), None, None
+    # For a second derivative: the same kernel, as an op that has a gradient itself.
+    rows = (torch.atleast_1d(one).movedim(axis, -1) for one in (y, dy))  # type: ignore[no-untyped-call]
+    dx = kernel_op("softmax", "log_softmax_grad" if log else "softmax_grad")(*rows)
+    return dx.movedim(-1, axis).reshape(y.shape), None, None
 
 
 _softmax.register_autograd(_softmax_backward, setup_context=_save_output)

@@ -18,13 +18,11 @@ from torch._subclasses.fake_tensor import is_fake
 
 from tilewright.calls.kernel import Kernel
 from tilewright.dsl.diagnostics import TileTypeError, did_you_mean
-from tilewright.dsl.signature import Parameter
+from tilewright.dsl.signature import GRADIENT_PREFIXES, Parameter
 from tilewright.torch.interface import Interface, as_tuple, python_name
 from tilewright.torch.operators import Operator
 
 Tensors = Sequence[Tensor | None]
-
-_GRADIENT_PREFIXES = ("d", "grad_")
 
 
 class Form(NamedTuple):
@@ -92,10 +90,11 @@ class Gradients:
             return self.kernel.kernel._template.identity
         return getattr(self.function, "__name__", ""), sorted([*self.values, *self.gradients])
 
-    def register(self, name: str) -> None:
-        """Defines the operators that the backward pass of the operator `name` uses."""
+    def register(self, name: str, derive: Callable[[Operator, Interface], None]) -> None:
+        """Defines the operators that the backward pass of the operator `name` uses. `derive` gives one a gradient."""
         if (kernel := self.kernel) is not None:
             self.function = Operator(f"{name}_backward", kernel.schema(), kernel.run, kernel.allocate)
+            derive(self.function, kernel)
         numbers = "".join(f", {self.forward.schema_type(one)} number{at}" for at, one in enumerate(self.numbers))
         self.opaque = Operator(
             f"{name}_opaque_backward",
@@ -214,4 +213,4 @@ def _parameters(backward: object) -> dict[str, bool]:
 
 
 def _gradient_names(tensors: Sequence[Parameter]) -> dict[str, str]:
-    return {prefix + one.name: one.name for one in tensors for prefix in _GRADIENT_PREFIXES}
+    return {prefix + one.name: one.name for one in tensors for prefix in GRADIENT_PREFIXES}

@@ -48,6 +48,7 @@ class Interface:
                 scalars.as_function(value, by_name[name])
             elif isinstance(value, torch.Tensor):
                 raise tensor_for_number(name)
+        self.fixed_by_python_name = dict(fixed)
         self.fixed = {by_name[name].name: value for name, value in fixed.items()}
         self.parameters = [one for one in signature.parameters if one.name not in self.fixed]
         self.defaults = {one.name: one.default for one in signature.parameters} | self.fixed
@@ -100,6 +101,9 @@ class Interface:
 
         returned = foreign.call_converted(call, tensors, as_torch=True)
         for output, result in zip(self.signature.outputs, as_tuple(returned)):
+            if result is None:
+                message = f"{output.gradient_of} is absent or holds no floats, and an op cannot return None for it"
+                raise TileTypeError(message, output.span, notes=["leave it out with tw.grad(kernel, wrt=...)"])
             if not isinstance(result, torch.Tensor):
                 raise shapes.blocked_output(output)
         return returned

@@ -1,12 +1,13 @@
-"""What every operator of Tilewright adds to one of `torch.library`: refusals in place of lost gradients, and autocast.
+"""What every operator of Tilewright adds to one of `torch.library`: `torch.func`, autocast, and refusals in place of
+lost gradients.
 
-Both are kernels in PyTorch's dispatcher, so they also hold where a traced or exported graph calls the operator.
+The last two are kernels in PyTorch's dispatcher, so they also hold where a traced graph calls the operator.
 """
 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from tilewright.tensors.stand_ins import StandIn
 from tilewright.tensors.torch_tensors import refuse_tangent
 
 _AUTOCAST = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCPU)
+_operators: dict[str, Operator] = {}  # those with gradients, by name
 
 
 class Operator(CustomOpDef):
@@ -33,11 +35,55 @@ class Operator(CustomOpDef):
         self._changed = [at for at, one in enumerate(arguments) if one.is_write]
         self._record = torch.library.get_kernel(self._opoverload, "AutogradCPU")
         self._lib.impl(name, self._check_and_record, "AutogradCPU", with_keyset=True)  # type: ignore[no-untyped-call]
+        self._defaults = {one.name: one.default_value for one in arguments if one.has_default_value()}
+        self._function: type[torch.autograd.Function] | None = None
+        if self._opoverload._schema.returns and not self._changed:
+            self.register_vmap(self._item_by_item)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if args and type(args[0]) is StandIn:  # see shortcut.py
             return self._run(*args)
+        if torch._C._are_functorch_transforms_active():
+            return _call_transformed(self._name, *self._in_order(args, kwargs))
         return self._opoverload(*args, **kwargs)
+
+    def _in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        names = self._argument_names[len(args) :]
+        values = {**self._defaults, **kwargs}
+        if any(name not in names for name in kwargs) or any(name not in values for name in names):
+            self._opoverload(*args, **kwargs)  # for PyTorch's own error
+        return [*args, *(values[name] for name in names)]
+
+    def register_autograd(
+        self, backward: Callable[..., Any], /, *, setup_context: Callable[..., Any] | None = None
+    ) -> None:
+        """`torch.func.grad` refuses the formula of a custom operator, and takes the same one from a `Function`."""
+        super().register_autograd(backward, setup_context=setup_context)
+        methods = {
+            "forward": lambda *args: self._opoverload(*args),
+            "setup_context": setup_context or (lambda ctx, inputs, output: None),
+            "backward": backward,
+            "jvp": _refuse_forward_mode,
+        }
+        members = {name: staticmethod(method) for name, method in methods.items()}
+        self._function = type(self._name, (torch.autograd.Function,), members | {"generate_vmap_rule": True})
+        _operators[self._name] = self
+
+    def _item_by_item(self, info: Any, dims: Sequence[Any], *args: Any) -> tuple[Any, Any]:
+        """The rule for `vmap`. An empty batch runs one item of zeros, for the shapes of the results."""
+
+        def item(value: Any, dim: Any, at: int) -> Any:
+            if isinstance(dim, list):
+                return [item(*pair, at) for pair in zip(value, dim)]
+            if dim is None:
+                return value
+            return value.select(dim, at) if info.batch_size else value.sum(dim, dtype=value.dtype)
+
+        results = [self(*(item(*pair, at) for pair in zip(args, dims))) for at in range(info.batch_size or 1)]
+        if isinstance(results[0], torch.Tensor):
+            return torch.stack(results)[: info.batch_size], 0
+        stacks = type(results[0])(torch.stack(column)[: info.batch_size] for column in zip(*results))
+        return stacks, 0
 
     def _check_and_record(self, keys: Any, *args: Any) -> Any:
         """Left alone, PyTorch drops a custom operator's tangents, and the gradients of what it changes in place."""
@@ -73,6 +119,21 @@ class Operator(CustomOpDef):
         with warnings.catch_warnings():  # that this replaces the rule of `cast_under_autocast`, as it is meant to
             warnings.filterwarnings("ignore", "Warning only once for all operators")
             return super().register_autocast(device_type, cast_inputs)
+
+
+@torch.compiler.allow_in_graph  # type: ignore[misc]
+def _call_transformed(name: str, *args: Any) -> Any:
+    """A call under `torch.func`. The compiler cannot look at the transforms, so it keeps this call whole."""
+    levels = {level.key() for level in torch._C._functorch.get_interpreter_stack() or ()}
+    operator = _operators.get(name)
+    if operator and operator._function and torch._C._functorch.TransformType.Grad in levels:
+        return operator._function.apply(*args)  # type: ignore[no-untyped-call]
+    return getattr(torch.ops.tilewright, name).default(*args)
+
+
+def _refuse_forward_mode(ctx: Any, *tangents: Any) -> None:
+    note = "for a Hessian, use torch.func.jacrev twice"
+    raise TileTypeError("an argument has a tangent, and Tilewright has no forward mode", notes=[note])
 
 
 def is_castable(value: Any) -> bool:

@@ -20,6 +20,7 @@ from tilewright.calls.kernel import Kernel
 from tilewright.dsl.definitions import FunctionDef
 from tilewright.dsl.diagnostics import TileTypeError
 from tilewright.torch import shortcut
+from tilewright.torch.derived import Derived, has_gradient
 from tilewright.torch.gradients import Gradients
 from tilewright.torch.interface import Interface, python_name, tensor_for_number
 from tilewright.torch.operators import Operator
@@ -34,9 +35,10 @@ def custom_op(kernel: Kernel, /, backward: Backward = None, **fixed: Any) -> Cus
     """Registers a kernel with PyTorch, and returns the op, which autograd and `torch.compile` understand.
 
     Args:
-        backward: a kernel or a Python function. Its parameters are matched by name: it may take any of the kernel's
-            parameters and outputs, and the gradient of an output `y` as `dy` or `grad_y`. A kernel names its outputs
-            likewise, `dx` or `grad_x`. A function returns a gradient, or None, for each tensor parameter in order.
+        backward: a kernel or a Python function, to use in the place of `tw.grad(kernel)`. Its parameters are matched
+            by name: it may take any of the kernel's parameters and outputs, and the gradient of an output `y` as `dy`
+            or `grad_y`. A kernel names its outputs likewise, `dx` or `grad_x`. A function returns a gradient, or
+            None, for each tensor parameter in order.
         fixed: type variables, and values for parameters that the op is not to have. A module's `fn` can be passed
             only here.
     """
@@ -54,8 +56,10 @@ class KernelOp(Operator):
         super().__init__(name, interface.schema(), interface.run, interface.allocate)
         self.cast_under_autocast(interface.cast)
         if gradients is not None:
-            gradients.register(name)
+            gradients.register(name, _derive)
             super().register_autograd(gradients.backward, setup_context=gradients.save)
+        else:
+            _derive(self, interface)
         self._kernel, self._backward, self._fixed = kernel, backward, fixed
         self._numbers = [(at, python_name(one)) for at, one in enumerate(interface.parameters) if one.kind != "tensor"]
         self._call: Callable[..., Any] = self._opoverload
@@ -75,6 +79,8 @@ class KernelOp(Operator):
         for at, name in self._numbers:
             if isinstance(args[at] if at < len(args) else kwargs.get(name), torch.Tensor):
                 raise tensor_for_number(name)
+        if torch._C._are_functorch_transforms_active():
+            return super().__call__(*args, **kwargs)
         return self._call(*args, **kwargs)
 
     def register_kernel(self, device_types: Any, fn: Callable[..., Any] | None = None, /) -> Any:
@@ -104,6 +110,15 @@ class KernelOp(Operator):
         except (pickle.PicklingError, AttributeError, TypeError):  # a lambda or a local function
             backward = _backward_not_saved
         return _restore, (self._name, self._kernel, backward, tuple(self._fixed.items()))
+
+
+def _derive(operator: Operator, interface: Interface) -> None:
+    """Gives the operator of a kernel the gradient that `tw.grad` derives, if it can have one."""
+    if has_gradient(interface.signature):
+        derived = Derived(
+            interface, operator._name, lambda kernel: KernelOp(kernel, None, interface.fixed_by_python_name)
+        )
+        Operator.register_autograd(operator, derived.backward, setup_context=derived.save)
 
 
 def _stem(interface: Interface, gradients: Gradients | None) -> str:

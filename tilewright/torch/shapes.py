@@ -68,7 +68,11 @@ def empty_outputs(kernel: Kernel, arguments: Sequence[Any]) -> list[torch.Tensor
             groups[dim.name] if dim.is_group and dim.name in groups else [formulas.size(tensor, at)]
             for at, dim in enumerate(parameter.dims)
         ]
-        results.append(_empty(parameter, tensor, dims, device))
+        like = next((one for one in bound.inputs if one.parameter.name == parameter.gradient_of), None)
+        if like is not None and tensor.dtype.is_float:
+            results.append(_empty_gradient(by_name[parameter.gradient_of], like))
+        else:
+            results.append(_empty(parameter, tensor, dims, device))
     return results
 
 
@@ -88,6 +92,12 @@ def _empty(parameter: Parameter, tensor: ir.Tensor, dims: Sequence[Sequence[Any]
     stored = [digit.axis for digit in tensor.layout.order] if tensor.layout else range(len(dims))
     order = [axis for dim in stored for axis in range(starts[dim], starts[dim + 1])]
     return torch.empty_permuted(shape, order, dtype=getattr(torch, numpy_dtype(tensor.dtype).name), device=device)
+
+
+def _empty_gradient(value: torch.Tensor, match: matching.Match) -> torch.Tensor:
+    _guard_order(value)
+    order = [digit.axis for digit in match.order_of_axes]
+    return torch.empty_permuted(value.shape, order, dtype=value.dtype, device=value.device)
 
 
 def _example(value: Any, name: str = "") -> Any:
