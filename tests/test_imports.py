@@ -156,7 +156,7 @@ def test_the_public_names():
     layouts = "RowMajor ColMajor NCHW NHWC nChw8c nChw16c OIHW HWIO OIhw16i16o"
     errors = "TileError ParseError TileTypeError ShapeError LayoutError BoundsError RaceError AssertError BuildError"
     others = "TileWarning Kernel Layout Module Tensor backend call_on_arrays compare compile empty_like load ops tensor"
-    others += " from_storage use_prebuilt load_weights save_weights"
+    others += " from_storage use_prebuilt load_weights save_weights grad gradcheck"
     assert dir(tw) == sorted(f"{layouts} {errors} {others} replayed tune get_num_threads set_num_threads".split())
     assert all(hasattr(tw, name) for name in dir(tw))
     assert [name for name in dir(tw.ops) if not name.startswith("_")] == sorted(tw.ops.__all__)
