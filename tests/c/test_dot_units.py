@@ -1,4 +1,4 @@
-"""Each dot unit against NumPy, on the hardware where this CPU has it, and in its portable form."""
+"""Each dot unit against NumPy, on the hardware where this CPU has it, in its portable form, and under emulators."""
 
 import re
 from functools import cache
@@ -6,9 +6,10 @@ from functools import cache
 import ml_dtypes
 import numpy as np
 import pytest
+from c.emulators import MACHINES, PORTABLE
 
 import tilewright as tw
-from tilewright.backends.c.machine import TARGETS, can_run, current_target, detection, table
+from tilewright.backends.c.machine import TARGETS, can_run, current_target
 
 BF16 = ml_dtypes.bfloat16
 SOURCE = """
@@ -29,7 +30,7 @@ kernel conv[A: number, B: number, T: number](x: A[H, W, C], w: B[R, S, C, O], bi
         r, s, c = axis(R), axis(S), axis(C)
         y[p, q, o] = maximum(dot(x[p + r - 1, q + s - 1, c] else 0, w[r, s, c, o], r, s, c) + bias[o], 0)
 """
-PORTABLE = {row.name: row.portable()._replace(name=f"portable_{row.name}", is_automatic=False) for row in TARGETS}
+UNDER_EMULATORS = [pytest.param(name, marks=pytest.mark.slow) for name in MACHINES]
 
 
 def rows_with(*, native):
@@ -45,19 +46,15 @@ def module_for(name):
 
 
 @pytest.fixture
-def use(monkeypatch):
+def use(switch_to):
     def switch(name):
-        monkeypatch.setattr(table, "TARGETS", (*TARGETS, *PORTABLE.values()))
-        monkeypatch.setenv("TILEWRIGHT_TARGET", name)
-        detection._choose.cache_clear()
+        switch_to(name)
         return module_for(name)
 
-    with tw.backend("c"):
-        yield switch
-    detection._choose.cache_clear()
+    return switch
 
 
-@pytest.fixture(params=rows_with(native=True) + rows_with(native=False))
+@pytest.fixture(params=rows_with(native=True) + rows_with(native=False) + UNDER_EMULATORS)
 def module(request, use):
     return use(request.param)
 

@@ -9,8 +9,10 @@ from tilewright.backends.c.emit.code import Scope
 from tilewright.backends.c.emit.values import Values
 from tilewright.backends.c.graph.values import Value
 from tilewright.backends.c.machine import Target
+from tilewright.dsl.types import DType
 
 WORKER = c.Token("worker")
+_TILE_CONFIGURATION_BYTES = 64
 
 
 class Task(NamedTuple):
@@ -27,6 +29,7 @@ class Function(Values):
         self.task: Task | None = None  # None in the entry point
         self.tasks: list[str] = []  # the definitions of the finished ones
         self._slots = 0
+        self._earlier_tiles: c.Token | None = None  # a matrix unit's configuration, while ours is in its place
 
     def new_slot(self, count: int = 1) -> int:
         """The first of `count` numbers for buffers of a worker."""
@@ -42,4 +45,19 @@ class Function(Values):
         self.line(f"if ({c.show(condition)}) {self.leave}")
 
     def poll(self) -> None:
-        self.leave_if(c.call("tw_stopped", WORKER))
+        if self._earlier_tiles is None:
+            self.leave_if(c.call("tw_stopped", WORKER))
+        else:
+            self.leave_if(self._tiles("stopped_with_tiles", WORKER, self._earlier_tiles))
+
+    def take_tiles(self) -> None:
+        self._earlier_tiles = self.array("uint8_t", "earlier_tiles", _TILE_CONFIGURATION_BYTES)
+        self.do(self._tiles("take_tiles", self._earlier_tiles))
+
+    def return_tiles(self) -> None:
+        assert self._earlier_tiles is not None
+        self.do(self._tiles("return_tiles", self._earlier_tiles))
+        self._earlier_tiles = None
+
+    def _tiles(self, name: str, *arguments: c.Operand) -> c.Expr:
+        return self.vectors.unit(name, DType.i32, self.vectors.target.lanes(DType.i32), *arguments)

@@ -21,7 +21,6 @@ from tilewright.backends.c.graph.algebra import constant
 from tilewright.backends.c.graph.values import Poly, Symbol, Value
 from tilewright.backends.c.program import Program
 from tilewright.dsl import ir
-from tilewright.dsl.types import DType
 
 _INTERLEAVE = """\
 /* Interleaves long chains of dependent instructions. Before gcc 12, this pragma dropped other options. */
@@ -86,8 +85,10 @@ class _Emitter:
                 code.do(c.call("__builtin_prefetch", address))
             case loops.Call(function=loops.Sorter(lanes=lanes)):
                 code.do(c.call(code.vectors.sorter(lanes), WORKER, *map(self.argument, s.arguments)))
-            case loops.Call(function=loops.TileSwitch(on=on)):
-                code.do(code.vectors.unit("switch_tiles", DType.i32, code.vectors.target.lanes(DType.i32), int(on)))
+            case loops.Call(function=loops.TileSwitch(on=True)):
+                code.take_tiles()
+            case loops.Call(function=loops.TileSwitch(on=False)):
+                code.return_tiles()
             case loops.Call(function=loops.Microkernel() | loops.Transposer() as function):
                 code.do(c.call(self.function_name(function), *map(self.argument, s.arguments)))
             case st.Allocate():

@@ -5,12 +5,13 @@
 //: has_tiles if defined(TW_AMXTILE) && defined(TW_RECENT_ASSEMBLER) && defined(__linux__)
 /* Linux is asked only when a product needs them, since it then refuses small signal stacks. */
 TW_OUTLINE int $self(void) {
-    static int answer; /* 0 until it is known */
-    int known = __atomic_load_n(&answer, __ATOMIC_RELAXED);
+    static int answer; /* 0 until it is known; the first one stands, whatever another thread is told */
+    int known = __atomic_load_n(&answer, __ATOMIC_ACQUIRE);
     if (!known) {
         long result = 158; /* arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA) */
         __asm__ volatile("syscall" : "+a"(result) : "D"(0x1023L), "S"(18L) : "rcx", "r11", "memory");
-        __atomic_store_n(&answer, known = result == 0 ? 1 : -1, __ATOMIC_RELAXED);
+        if (__atomic_compare_exchange_n(&answer, &known, result ? -1 : 1, 0, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
+            return !result;
     }
     return known > 0;
 }
@@ -22,20 +23,36 @@ TW_INLINE int $self(void) { return 0; }
 #undef TW_TILES
 #define TW_TILES(...) ((void)0)
 
-//: switch_tiles
-TW_OUTLINE void $self(int on) {
+//: take_tiles
+/* Keeps the thread's configuration in 64 bytes, since a library may set its own only once. */
+TW_OUTLINE void $self(uint8_t *earlier) {
     static const struct {
         uint8_t palette, start_row, reserved[14];
         uint16_t widths[16];
         uint8_t heights[16];
     } config __attribute__((unused)) = {1, 0, {0}, {64, 64, 64, 64, 64, 64, 64, 64}, {16, 16, 16, 16, 16, 16, 16, 16}};
+    earlier[0] = 0;
     if (!$has_tiles()) return;
-    if (on) TW_TILES("ldtilecfg %0" ::"m"(config));
+    TW_TILES("sttilecfg %0" : "=m"(*(uint8_t(*)[64])earlier));
+    TW_TILES("ldtilecfg %0" ::"m"(config));
+}
+
+//: return_tiles
+TW_OUTLINE void $self(const uint8_t *earlier) {
+    if (!$has_tiles()) return;
+    if (earlier[0]) TW_TILES("ldtilecfg %0" ::"m"(*(const uint8_t(*)[64])earlier));
     else TW_TILES("tilerelease" ::);
 }
-#define TW_LOAD_TILE(t, at, words) \
-    TW_TILES("tileloadd (%0,%1,4), %%tmm" #t ::"r"(at), "r"((int64_t)(words)) : "memory")
-#define TW_STORE_TILE(t, at) TW_TILES("tilestored %%tmm" #t ", (%0,%1,1)" ::"r"(at), "r"((int64_t)256) : "memory")
+
+//: stopped_with_tiles
+/* A poll may run a signal's handler in Python, and so any code that uses the tiles. */
+TW_INLINE int $self(tw_worker *worker, uint8_t *earlier) {
+    if (__builtin_expect(!__atomic_load_n(&worker->call->alert, __ATOMIC_RELAXED), 1)) return 0;
+    $return_tiles(earlier);
+    if (tw_stopped(worker)) return 1;
+    $take_tiles(earlier);
+    return 0;
+}
 
 //: start_tiles
 /* `sums` has 16 rows of 64. Gives whether the work is to be done in vectors. */
@@ -52,10 +69,8 @@ TW_INLINE int $self($S *sums, int in_vectors) {
 TW_INLINE void $self($S *sums, int in_vectors) {
     (void)sums;
     if (in_vectors) return;
-    TW_STORE_TILE(0, sums);
-    TW_STORE_TILE(1, sums + 16);
-    TW_STORE_TILE(2, sums + 32);
-    TW_STORE_TILE(3, sums + 48);
+    TW_TILES("tilestored %%tmm0, (%0,%1); tilestored %%tmm1, 64(%0,%1);"
+             "tilestored %%tmm2, 128(%0,%1); tilestored %%tmm3, 192(%0,%1)" ::"r"(sums), "r"((int64_t)256) : "memory");
 }
 
 //: tile_row:tdpbf16ps
@@ -98,20 +113,25 @@ TW_OUTLINE void $self($S *sums, const int32_t *a, int64_t a_step, const int32_t 
 }
 
 //: tile_step
+#define TW_LOAD_TILE(t, at, words) TW_TILES("tileloadd (%0,%1,4), %%tmm" #t ::"r"(at), "r"(words) : "memory")
 /* 16 rows of `a` by 16 rows of `b`, which are 1 to 4 vectors wide. */
 TW_INLINE void $self(
     $S *sums, const int32_t *a, int64_t a_step, const int32_t *b, int64_t b_step, int vectors, int in_vectors
 ) {
-    if (in_vectors) return $tile_step_in_vectors:op(sums, a, a_step, b, b_step, vectors);
+    if (in_vectors) {
+        $tile_step_in_vectors:op(sums, a, a_step, b, b_step, vectors);
+        return;
+    }
     TW_LOAD_TILE(4, a, a_step);
     TW_LOAD_TILE(5, b, b_step);
     TW_TILES("${op} %%tmm5, %%tmm4, %%tmm0" ::);
     if (vectors < 2) return;
     TW_LOAD_TILE(6, b + 16, b_step);
     TW_TILES("${op} %%tmm6, %%tmm4, %%tmm1" ::);
-    if (vectors < 4) return;
+    if (vectors < 3) return;
     TW_LOAD_TILE(7, b + 32, b_step);
     TW_TILES("${op} %%tmm7, %%tmm4, %%tmm2" ::);
+    if (vectors < 4) return;
     TW_LOAD_TILE(5, b + 48, b_step);
     TW_TILES("${op} %%tmm5, %%tmm4, %%tmm3" ::);
 }

@@ -7,6 +7,20 @@ TW_INLINE $V $self($V a, int which) { return ($V)(($U)a << (24 - 8 * which)) >> 
 //: byte:unsigned
 TW_INLINE $V $self($V a, int which) { return a >> 8 * which & 255; }
 
+//: arm_word if defined(__aarch64__)
+/* An instruction by its number. Its name would need `.arch`, which holds for the rest of the file. */
+TW_INLINE $V $self($V a, $V b, $V sums) {
+    __asm__(".irp r, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
+            ".set .Lnumber_v\\r, \\r\n"
+            ".endr\n"
+            ".inst 0${op} + .Lnumber_%0 + .Lnumber_%1 * 32 + .Lnumber_%2 * 65536"
+            : "+w"(sums) : "w"(a), "w"(b));
+    return sums;
+}
+
+//: arm_word
+/* Only Arm has any. */
+
 //: dot_halves in 64B if defined(TW_AVX512VNNI)
 TW_INLINE $V $self($V a, $V b, $V sums) {
     __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
@@ -46,11 +60,8 @@ TW_INLINE $V $self($V a, $V b, $V sums) {
     return sums;
 }
 
-//: dot_mixed in 16B if defined(TW_I8MM) && defined(TW_RECENT_ASSEMBLER)
-TW_INLINE $V $self($V a, $V b, $V sums) {
-    __asm__(".arch armv8.2-a+dotprod+i8mm\nusdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(a), "w"(b));
-    return sums;
-}
+//: dot_mixed in 16B if defined(TW_I8MM)
+TW_INLINE $V $self($V a, $V b, $V sums) { return $arm_word:x4E809C00(a, b, sums); } /* usdot */
 
 //: dot_mixed
 /* u8 by i8. */
@@ -90,9 +101,13 @@ TW_INLINE $V $self($V a, $V b, $V sums) {
 TW_INLINE $V $self($V a, $V b, $V sums) { return $dot_signed(a, b, sums); }
 
 //: dot_signed in 16B if defined(TW_ASIMDDP)
+TW_INLINE $V $self($V a, $V b, $V sums) { return $arm_word:x4E809400(a, b, sums); } /* sdot */
+
+//: dot_signed in 64B if defined(TW_AVX512VNNI)
+/* With its top bit flipped, `a` is unsigned and 128 too large. */
 TW_INLINE $V $self($V a, $V b, $V sums) {
-    __asm__(".arch armv8.2-a+dotprod\nsdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(a), "w"(b));
-    return sums;
+    const $V tops = $splat((int32_t)0x80808080);
+    return $add(sums, $sub($dot_mixed(a ^ tops, b, $splat(0)), $dot_mixed(tops, b, $splat(0))));
 }
 
 //: dot_signed
@@ -102,9 +117,13 @@ TW_INLINE $V $self($V a, $V b, $V sums) {
 }
 
 //: dot_unsigned in 16B if defined(TW_ASIMDDP)
+TW_INLINE $V $self($V a, $V b, $V sums) { return $arm_word:x6E809400(a, b, sums); } /* udot */
+
+//: dot_unsigned in 64B if defined(TW_AVX512VNNI)
+/* With its top bit flipped, `b` is signed and 128 too small. */
 TW_INLINE $V $self($V a, $V b, $V sums) {
-    __asm__(".arch armv8.2-a+dotprod\nudot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(a), "w"(b));
-    return sums;
+    const $V tops = $splat((int32_t)0x80808080);
+    return $add(sums, $sub($dot_mixed(a, b ^ tops, $splat(0)), $dot_mixed(a, tops, $splat(0))));
 }
 
 //: dot_unsigned
