@@ -13,7 +13,8 @@ from tilewright.backends.geometry import Array
 from tilewright.calls import binding, settings
 from tilewright.calls.arguments import as_taken, check_complete, in_order
 from tilewright.calls.gradient import grad
-from tilewright.calls.kernel import Kernel, Template
+from tilewright.calls.kernel import Kernel
+from tilewright.calls.template import Template
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import AssertError, ShapeError, TileTypeError
 from tilewright.dsl.gradients.widening import in_f64, narrowest_float

@@ -6,7 +6,8 @@ import hashlib
 from collections.abc import Iterable
 from functools import cached_property
 
-from tilewright.calls.kernel import Kernel, Template
+from tilewright.calls.kernel import Kernel
+from tilewright.calls.template import Template
 from tilewright.dsl import gradients, ir
 from tilewright.dsl.diagnostics import TileTypeError
 from tilewright.dsl.signature import Choice

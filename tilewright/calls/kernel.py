@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,9 +16,10 @@ from tilewright.calls import binding, debugging, overlap, replaying, settings, t
 from tilewright.calls.arguments import as_taken, check_complete, destinations, in_order, python_signature
 from tilewright.calls.plan import Plan, as_returned
 from tilewright.calls.plan_keys import plan_key, with_floats
+from tilewright.calls.template import Template
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import TileError, TileTypeError
-from tilewright.dsl.signature import Choice, Parameter, Signature
+from tilewright.dsl.signature import Choice, Parameter
 from tilewright.tensors import foreign, operands, torch_tensors
 from tilewright.tensors.stand_ins import StandIn
 from tilewright.tensors.tensor import Tensor, data_of, with_data
@@ -29,19 +30,6 @@ if TYPE_CHECKING:
 # Bounds on what one kernel remembers, far above what a model's layers need.
 MAX_PLANS = 512
 MAX_SPECIALISATIONS = 128
-
-
-class Template(Protocol):
-    """What a `Kernel` is made from: a definition in a file, or anything else that can give IR."""
-
-    @property
-    def signature(self) -> Signature: ...
-
-    @property
-    def identity(self) -> str:
-        """The same in every process, and changes when the code does. No path or comment goes into it."""
-
-    def specialise(self, choice: Choice) -> ir.Kernel: ...
 
 
 class Kernel:

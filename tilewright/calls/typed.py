@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from tilewright.calls.arguments import OPTIONS
+from tilewright.calls.template import Template
 from tilewright.dsl import ir
 from tilewright.dsl.check.signatures import TYPE_CLASSES
 from tilewright.dsl.diagnostics import TileTypeError
 from tilewright.dsl.signature import Choice, Parameter, Signature
 from tilewright.dsl.types import DType
 from tilewright.tensors import operands
-
-if TYPE_CHECKING:
-    from tilewright.calls.kernel import Template
 
 Types: TypeAlias = tuple[tuple[str, DType], ...]
 
