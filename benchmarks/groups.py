@@ -19,6 +19,7 @@ GROUPS = {
     "conv": Group("rows:CONV", "Convolutions", "PyTorch, oneDNN, ONNX Runtime"),
     "softmax": Group("rows:SOFTMAX", "Softmax", "PyTorch, ONNX Runtime"),
     "fused": Group("rows:FUSED", "Attention and layer norm", "PyTorch, ONNX Runtime"),
+    "narrow": Group("narrow:ROWS", "Products in bf16, 8 bits and 4 bits", _LIBRARIES),
     "user": Group("rows:USER", "Untuned kernels for neural networks", "PyTorch, `torch.compile`"),
     "everyday": Group(
         "everyday:ROWS",
@@ -33,6 +34,7 @@ GROUPS = {
     "latency": Group("latency:ROWS", "A new process, and a tiny kernel's call", "Numba, PyTorch", is_race=False),
     "peak": Group("peak:ROWS", "Large matrix products", "a loop of nothing but multiply-adds", is_race=False),
     "layouts": Group("layouts:ROWS", "One convolution in four layouts", "the fastest of the four", is_race=False),
+    "stacks": Group("stacks:ROWS", "`linear` on each layer of a stack", "the same products inline", is_race=False),
     "turns": Group("turns:ROWS", "Our op and PyTorch's in turns", "each on its own", is_race=False),
 }
 DEFAULT = [name for name in GROUPS if name != "sweep"]

@@ -10,7 +10,7 @@ import numpy as np
 import onnxruntime
 import torch
 from numpy.typing import NDArray
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import NodeProto, helper, numpy_helper
 
 import tilewright as tw
 from benchmarks import ROOT
@@ -42,8 +42,11 @@ def onnx_graph(nodes: Sequence[NodeProto], feed: Mapping[str, Array], constants:
     graph = helper.make_graph(
         nodes,
         "workload",
-        [helper.make_tensor_value_info(name, TensorProto.FLOAT, x.shape) for name, x in feed.items()],
-        [helper.make_tensor_value_info(nodes[-1].output[0], TensorProto.FLOAT, None)],
+        [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for name, x in feed.items()
+        ],
+        [helper.make_empty_tensor_value_info(nodes[-1].output[0])],
         [numpy_helper.from_array(array, name) for name, array in constants.items()],
     )
     opsets = [helper.make_opsetid("", 20), helper.make_opsetid("com.microsoft", 1)]

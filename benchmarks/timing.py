@@ -27,6 +27,7 @@ class Contest(NamedTuple):
     ours: Call
     peers: Mapping[str, Call]
     references: Mapping[str, Call] | None = None  # to check against, where the peers draw other random numbers
+    tolerance: float = TOLERANCE
 
     def joined_by(self, name: str, peer: Call) -> Contest:
         return self._replace(peers={**self.peers, name: peer})
@@ -48,7 +49,7 @@ def check(contest: Contest) -> None:
     for name, peer in (contest.references or contest.peers).items():
         expected = _as_array(peer())
         largest = np.abs(expected[np.isfinite(expected)]).max()
-        np.testing.assert_allclose(result, expected, rtol=0, atol=TOLERANCE * largest, err_msg=name)
+        np.testing.assert_allclose(result, expected, rtol=0, atol=contest.tolerance * largest, err_msg=name)
 
 
 def against_fastest(contest: Contest, rounds: int) -> Result:
@@ -72,4 +73,8 @@ def seconds_per_call(call: Call) -> float:
 
 
 def _as_array(result: Any) -> Any:
-    return np.asarray(result.to_dense() if getattr(result, "is_mkldnn", False) else result)
+    if getattr(result, "is_mkldnn", False):
+        result = result.to_dense()
+    if str(getattr(result, "dtype", None)) == "torch.bfloat16":  # which NumPy cannot read
+        result = result.float()
+    return np.asarray(result)

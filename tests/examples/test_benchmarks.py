@@ -74,6 +74,8 @@ def test_the_everyday_kernels_load():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("group", ["matmul", "conv", "softmax", "fused", "calls", "layouts", "peak", "latency"])
+@pytest.mark.parametrize(
+    "group", ["matmul", "conv", "softmax", "fused", "narrow", "calls", "layouts", "stacks", "peak", "latency"]
+)
 def test_each_group_agrees_with_its_peers(group):
     assert bench(group).startswith(group)
