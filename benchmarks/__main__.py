@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import platform
-import re
 import sys
 import warnings
 from importlib.metadata import distributions
@@ -17,7 +15,7 @@ from threadpoolctl import threadpool_limits
 import tilewright as tw
 from benchmarks.groups import DEFAULT, GROUPS
 from benchmarks.publish import publish
-from benchmarks.results import Result, Run, Setup, duration, load, mean, save
+from benchmarks.results import Result, Run, Setup, duration, load, mean, processor, save
 from tilewright.backends.c.machine import current_target
 
 _PEERS = ("numpy", "torch", "onnxruntime", "numba", "scipy", "opencv-python-headless", "halide")
@@ -37,16 +35,9 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _processor() -> str:
-    info = Path("/proc/cpuinfo")
-    if info.exists() and (found := re.search(r"model name\s*: (.*)", info.read_text())):
-        return found[1]
-    return platform.processor() or platform.machine()
-
-
 def _setup() -> Setup:
     versions = ", ".join(f"{name} {found.version}" for name in _PEERS for found in distributions(name=name))
-    return Setup(_processor(), current_target().name, tw.get_num_threads(), versions)
+    return Setup(processor(), current_target().name, tw.get_num_threads(), versions)
 
 
 def _line(group: str, name: str, result: Result) -> str:

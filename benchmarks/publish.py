@@ -22,9 +22,9 @@ def publish(run: Run, root: Path = ROOT) -> None:
     if not run.races():
         raise SystemExit("none of these groups is a race against another library, so there is no headline")
     page = root / "docs" / "performance.md"
-    _replace(root / "README.md", "headline", _headline(run))
-    _replace(page, "summary", _summary(run))
-    _replace(page, "losses", _losses(run))
+    replace_section(root / "README.md", "headline", _headline(run))
+    replace_section(page, "summary", _summary(run))
+    replace_section(page, "losses", _losses(run))
     _draw(run, page.with_name(CHART))
     if "gallery" in run.groups:
         _gallery(run, page.with_name("gallery.md"))
@@ -32,7 +32,7 @@ def publish(run: Run, root: Path = ROOT) -> None:
         print(f"Not measured, and so left out: {', '.join(missing)}.")
 
 
-def _replace(page: Path, section: str, lines: list[str]) -> None:
+def replace_section(page: Path, section: str, lines: list[str]) -> None:
     begin, end = f"<!-- begin {section} -->", f"<!-- end {section} -->"
     block = "\n".join([begin, *lines, "", end])
     text, found = re.subn(f"{begin}.*?{end}", lambda _: block, page.read_text(encoding="utf-8"), flags=re.DOTALL)
@@ -41,7 +41,7 @@ def _replace(page: Path, section: str, lines: list[str]) -> None:
     page.write_text(text, encoding="utf-8")
 
 
-def _line(*cells: object) -> str:
+def table_row(*cells: object) -> str:
     return f"| {' | '.join(map(str, cells))} |"
 
 
@@ -58,7 +58,7 @@ def _headline(run: Run) -> list[str]:
     lines = [f"{_machine(run)}.", "", "| Work | Against | Cases | Mean | Worst |", "|---|---|--:|--:|--:|"]
     for name, rows in run.races().items():
         group, worst = GROUPS[name], min(row.ratio for row in rows.values())
-        lines.append(_line(group.work, group.peers, len(rows), f"{mean(rows.values()):.2f}x", f"{worst:.2f}x"))
+        lines.append(table_row(group.work, group.peers, len(rows), f"{mean(rows.values()):.2f}x", f"{worst:.2f}x"))
     return lines
 
 
@@ -67,7 +67,7 @@ def _summary(run: Run) -> list[str]:
     lines += ["| Group | Work | Rows | Mean | Worst | Best |", "|---|---|--:|--:|---|---|"]
     for name, rows in run.races().items():
         extremes = [f"{rows[row].ratio:.2f}x, {row}" for row in _worst_and_best(rows)]
-        lines.append(_line(f"`{name}`", GROUPS[name].work, len(rows), f"{mean(rows.values()):.2f}x", *extremes))
+        lines.append(table_row(f"`{name}`", GROUPS[name].work, len(rows), f"{mean(rows.values()):.2f}x", *extremes))
     lines += ["", f"![The fastest peer's time over ours, with a dot for each row]({CHART})"]
 
     if others := [name for name in run.groups if not GROUPS[name].is_race]:
@@ -75,13 +75,13 @@ def _summary(run: Run) -> list[str]:
     for name in others:
         rows = run.groups[name]
         extremes = [f"{rows[row].ratio:.2f}x, {row} ({duration(rows[row].ours)})" for row in _worst_and_best(rows)]
-        lines.append(_line(f"`{name}`", GROUPS[name].work, GROUPS[name].peers, *extremes))
+        lines.append(table_row(f"`{name}`", GROUPS[name].work, GROUPS[name].peers, *extremes))
     return lines
 
 
 def _losses(run: Run) -> list[str]:
     lines = [
-        _line(f"`{group}`", name, duration(row.ours), row.peer, duration(row.theirs), f"{row.ratio:.2f}x")
+        table_row(f"`{group}`", name, duration(row.ours), row.peer, duration(row.theirs), f"{row.ratio:.2f}x")
         for group, rows in run.races().items()
         for name, row in sorted(rows.items(), key=lambda item: item[1].ratio)
         if row.loses
@@ -92,11 +92,11 @@ def _losses(run: Run) -> list[str]:
 
 
 def _gallery(run: Run, page: Path) -> None:
-    _replace(page, "gallery", [f"{_machine(run)}."])
+    replace_section(page, "gallery", [f"{_machine(run)}."])
     for name, row in run.groups["gallery"].items():
         kernel, case = name.split(" ", 1)
         times = f"{duration(row.ours)}, against {duration(row.theirs)} in {row.peer}"
-        _replace(page, kernel, [f"**{row.ratio:.1f}x** for {case}: {times}."])
+        replace_section(page, kernel, [f"**{row.ratio:.1f}x** for {case}: {times}."])
 
 
 def _draw(run: Run, path: Path) -> None:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import platform
+import re
 import statistics
 from collections.abc import Iterable
 from pathlib import Path
@@ -42,6 +44,13 @@ class Run(NamedTuple):
 
     def races(self) -> dict[str, dict[str, Result]]:
         return {group: rows for group, rows in self.groups.items() if GROUPS[group].is_race}
+
+
+def processor() -> str:
+    info = Path("/proc/cpuinfo")
+    if info.exists() and (found := re.search(r"model name\s*: (.*)", info.read_text())):
+        return found[1]
+    return platform.processor() or platform.machine()
 
 
 def median_round(rounds: Iterable[Result]) -> Result:
