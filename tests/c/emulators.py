@@ -25,10 +25,11 @@ ARM_COMPILERS = {"gcc": ("aarch64-linux-gnu-gcc",), "clang": ("clang", "--target
 
 BOCHS = os.environ.get("TILEWRIGHT_TEST_BOCHS")  # the program that guest/build_bochs.sh makes
 REQUEST = 16 << 20  # its address on the bare machine; the stack grows down from there
+MOST_BYTES = 8 << 20  # of a request: Bochs loads a file rightly only within one block of its memory
 JUMP_TO_BOOT = b"\xea\x00\x80\x00\x00"
 BOCHS_SETTINGS = f"""
 cpu: model=sapphire_rapids, reset_on_triple_fault=0
-megs: 256
+memory: guest=256, host=256, block_size={MOST_BYTES >> 10}
 romimage: file=rom
 vgaromimage: file=video
 optramimage1: file=program, address=0x8000
@@ -149,6 +150,7 @@ class Launcher:
         memory = np.frombuffer(bytearray(words.ljust(end, b"\xff")), np.uint8)
         for start, span in zip(starts, spans):
             memory[start : start + span.size] = span
+        assert end <= MOST_BYTES
         reply = machine.run(program, memory.tobytes())
         self.last, self.was_granted_tiles = (machine, program), reply.endswith(b"with AMX")
 
