@@ -29,10 +29,12 @@ nav:
   - Home: index.md
   - Start:
       - Tutorial: tutorial.md
+      - Training: training.md
       - Gallery: gallery.md
       - Coming from Triton: triton.md
   - Guides:
       - Layouts: layouts.md
+      - Gradients: gradients.md
       - Editors: editors.md
       - Debugging: debugging.md
       - Tuning: tuning.md

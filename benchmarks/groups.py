@@ -26,6 +26,7 @@ GROUPS = {
         "Untuned kernels for images, physics and signals",
         "NumPy, Numba, OpenCV, SciPy, PyTorch, `torch.compile`, Halide",
     ),
+    "training": Group("training:ROWS", "Forward and backward, with derived gradients", "PyTorch, `torch.compile`"),
     "additions": Group("additions:ROWS", "Sorting, running sums and dropout", "NumPy, PyTorch"),
     "gallery": Group("gallery:ROWS", "Kernels that no library has as an op", "NumPy or PyTorch"),
     "calls": Group("calls:ROWS", "Calls of a few microseconds", "PyTorch"),

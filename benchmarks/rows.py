@@ -20,7 +20,7 @@ from benchmarks.workloads import (
 )
 
 
-def _blur(x: torch.Tensor) -> torch.Tensor:
+def blur(x: torch.Tensor) -> torch.Tensor:
     x = F.pad(x[None], (1, 1, 1, 1), mode="replicate")[0]
     x = x[:, :-2] + x[:, 1:-1] + x[:, 2:]
     return (x[:-2] + x[1:-1] + x[2:]) / 9
@@ -82,5 +82,5 @@ USER = {
     "rows.tile swiglu 256x4096": race(
         user, "rows.tile", "swiglu", [(256, 4096)], lambda x: F.silu(x[:, :2048]) * x[:, 2048:]
     ),
-    "indexing.tile blur 1080x1920": race(user, "indexing.tile", "blur", [(1080, 1920)], _blur),
+    "indexing.tile blur 1080x1920": race(user, "indexing.tile", "blur", [(1080, 1920)], blur),
 }

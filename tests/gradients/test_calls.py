@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from tilewright.cli import main
 
 PROGRAMS = Path(__file__).parents[1] / "programs"
 KERNELS = tw.compile("""
@@ -125,3 +126,10 @@ def test_gradcheck_passes_a_right_gradient(backend):
 def test_gradcheck_names_the_one_wrong_element(size):
     with pytest.raises(tw.AssertError, match=rf"the gradient of x\[{size - 1}\] is 0, and finite differences give"):
         tw.gradcheck(KERNELS.cube, 2 + normal(size) / 8, backward=KERNELS.nearly_cube_gradient)
+
+
+def test_the_command_line_shows_a_gradient(capsys):
+    assert main(["emit", str(PROGRAMS / "conv.tile"), "conv2d", "--grad", "--layout", "L=nChw8c"]) == 0
+    assert "dweight[o, c, r, s] = dot(dy[n, o, p, q]" in capsys.readouterr().out
+    assert main(["explain", str(PROGRAMS / "rows.tile"), "best", "--grad"]) == 0
+    assert "the gradient of best(" in capsys.readouterr().out

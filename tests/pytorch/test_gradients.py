@@ -194,7 +194,7 @@ def test_a_tensor_in_the_place_of_a_number_is_refused():
     for call in lambda: times(x, x, by), lambda: times(x, x, by=by), lambda: custom_op(MOD.times, by=by):
         with pytest.raises(tw.TileTypeError, match="by must be a number"):
             call()
-    with pytest.raises(tw.TileTypeError, match="must be a number"):
+    with pytest.raises(tw.TileTypeError, match="is a scalar"):
         ops.leaky_relu(x.detach(), by)
 
 

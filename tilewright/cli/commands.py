@@ -17,7 +17,7 @@ from tilewright.backends.c.machine import all_targets
 from tilewright.backends.reports import format_duration
 from tilewright.calls import settings
 from tilewright.cli import files, prebuild
-from tilewright.cli.inventing import complete_call
+from tilewright.cli.inventing import complete_call, seeds_for
 from tilewright.cli.samples import Sample, find_layout, parse_shape
 from tilewright.dsl.diagnostics import TileError, TileTypeError, render
 from tilewright.dsl.module import load_file
@@ -91,16 +91,25 @@ def _sample(options: argparse.Namespace) -> Sample:
     return Sample(kernel, module, options.values, options.shape, options.size, options.type, options.layout)
 
 
-def _emit(options: argparse.Namespace) -> None:
+def _call(options: argparse.Namespace, filled: bool) -> tuple[tw.Kernel, list[Any], str]:
+    """A kernel or its gradient, a value for each parameter, and a description of that call."""
     sample = _sample(options)
-    print(sample.kernel.emit(*complete_call(sample, filled=False), stage=options.stage).rstrip("\n"))
+    arguments = complete_call(sample, filled)
+    if not options.grad:
+        return sample.kernel, arguments, sample.describe(arguments)
+    seeds = seeds_for(sample.kernel, arguments, filled)
+    return tw.grad(sample.kernel), [*arguments, *seeds], f"the gradient of {sample.describe(arguments)}"
+
+
+def _emit(options: argparse.Namespace) -> None:
+    kernel, arguments, _ = _call(options, filled=False)
+    print(kernel.emit(*arguments, stage=options.stage or ("ir" if options.grad else "c")).rstrip("\n"))
 
 
 def _explain(options: argparse.Namespace) -> None:
-    sample = _sample(options)
-    arguments = complete_call(sample, filled=False)
-    print(sample.describe(arguments))
-    print(sample.kernel.explain(*arguments).rstrip("\n"))
+    kernel, arguments, description = _call(options, filled=False)
+    print(description)
+    print(kernel.explain(*arguments).rstrip("\n"))
 
 
 def _export(options: argparse.Namespace) -> None:
@@ -138,16 +147,15 @@ def _run(options: argparse.Namespace) -> None:
 def _bench(options: argparse.Namespace) -> None:
     if options.threads is not None:
         tw.set_num_threads(options.threads)
-    sample = _sample(options)
     backend = settings.choose_backend(options.backend)
     with tw.backend(backend):
-        arguments = complete_call(sample, filled=True)
-        print(sample.describe(arguments))
+        kernel, arguments, description = _call(options, filled=True)
+        print(description)
 
         def lap(calls: int) -> float:
             start = time.perf_counter()
             for _ in range(calls):
-                sample.kernel(*arguments)
+                kernel(*arguments)
             return (time.perf_counter() - start) / calls
 
         first = lap(1)
@@ -166,10 +174,9 @@ def _bench(options: argparse.Namespace) -> None:
 def _tune(options: argparse.Namespace) -> None:
     if options.threads is not None:
         tw.set_num_threads(options.threads)
-    sample = _sample(options)
-    arguments = complete_call(sample, filled=True)
-    print(sample.describe(arguments))
-    print(tw.tune(sample.kernel, *arguments, seconds=options.seconds, same_bits=not options.any_bits))
+    kernel, arguments, description = _call(options, filled=True)
+    print(description)
+    print(tw.tune(kernel, *arguments, seconds=options.seconds, same_bits=not options.any_bits))
 
 
 def _layout(options: argparse.Namespace) -> None:
@@ -229,7 +236,7 @@ def _parser() -> argparse.ArgumentParser:
     lsp.add_argument("--stdio", action="store_true", help="the default, which some editors ask for")
 
     emit = add_call("emit", _emit, "print a kernel's C, or an earlier stage of it")
-    emit.add_argument("--stage", default="c", help="`ir` is the first and `c`, the default, is the last")
+    emit.add_argument("--stage", help="from `ir`, the default with --grad, to `c`, the default otherwise")
 
     run = add_call("run", _run, "run a kernel on .npy files", invents=False)
     run.add_argument(
@@ -238,7 +245,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--backend", choices=settings.BACKENDS)
     run.add_argument("--check-finite", action="store_true", help="stop the interpreter at the first NaN or infinity")
 
-    add_call("explain", _explain, "say what the C backend does with each line of a kernel")
+    explain = add_call("explain", _explain, "say what the C backend does with each line of a kernel")
 
     export = add_call("export", _export, "write kernels as a C file and a header that need no Python", many=True)
     export.add_argument("-o", "--output", default=".", metavar="DIR", help="the folder for NAME.c and NAME.h")
@@ -260,6 +267,9 @@ def _parser() -> argparse.ArgumentParser:
     tune.add_argument("--threads", type=int)
     tune.add_argument("--seconds", type=float, default=10, help="how long to search")
     tune.add_argument("--any-bits", action="store_true", help="also try other orders of addition")
+
+    for command in (emit, explain, bench, tune):
+        command.add_argument("--grad", action="store_true", help="of the kernel's gradient, as tw.grad derives it")
 
     layout = add("layout", _layout, "draw where a layout puts each element")
     layout.add_argument("name", metavar="LAYOUT", help=f"{', '.join(layouts.BUILTIN)}, or one from --file: Panels[4]")

@@ -11,6 +11,8 @@ from numpy.lib.stride_tricks import as_strided
 from tilewright.backends.geometry import numpy_dtype
 from tilewright.calls import matching
 from tilewright.calls.arguments import MISSING
+from tilewright.calls.gradient import grad
+from tilewright.calls.kernel import Kernel
 from tilewright.cli.samples import Sample
 from tilewright.dsl.diagnostics import ShapeError
 from tilewright.dsl.signature import Parameter
@@ -43,6 +45,15 @@ def complete_call(sample: Sample, filled: bool) -> list[Any]:
     first = failures[0]
     note = "give sizes with --size N=128 or shapes with --shape x=8,128"
     raise ShapeError(first.message, first.span, first.labels, [*first.notes, note])
+
+
+def seeds_for(kernel: Kernel, arguments: list[Any], filled: bool) -> list[Any]:
+    """The further arguments of the kernel's gradient: one like each result of this call."""
+    plan, _, _ = kernel._planned(arguments, {}, "numpy")
+    results = dict(zip((one.name for one in kernel._signature.parameters), arguments))
+    for output in plan.outputs:
+        results[output.parameter.name] = output.present((np.ones if filled else np.zeros)(output.stored, output.dtype))
+    return [results[seed.gradient_of] for seed in grad(kernel)._signature.parameters[len(arguments) :]]
 
 
 def _make_up(sample: Sample, limit: int, shrink: int, filled: bool) -> list[Any]:
