@@ -131,7 +131,8 @@ def run(
 def _check_narrower(weight: np.dtype[Any], image: np.dtype[Any], is_packed: bool) -> None:
     if not (is_packed and image == np.float32 and is_float(weight) and weight.itemsize == 2):
         notes = [f"nothing is converted silently: pass weight.astype(np.{image.name})"]
-        message = f"a convolution needs one element type, and got {image.name} in input and {weight.name} in weight"
+        given, other = (dtype.name.replace("float", "f") for dtype in (image, weight))
+        message = f"a convolution needs one element type, and got {given} in input and {other} in weight"
         raise tw.TileTypeError(message, notes=notes)
 
 
