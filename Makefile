@@ -7,7 +7,7 @@ LINKS := tilewright/grammar tilewright/dsl tilewright/backends tilewright/ops
 NEWEST_PYTHON := 3.15
 NEWEST := .venv/python$(NEWEST_PYTHON)
 # Those that lean most on Python itself: its parser, debugger, reference counts, signals and C interface.
-NEWEST_TESTS ?= $(addprefix tests/,calls dsl errors interpreter systems tensors language/test_programs.py \
+NEWEST_TESTS ?= $(addprefix tests/,calls dsl errors interpreter systems tensors \
 	runtime/test_calls.py runtime/test_host.py runtime/test_prebuilt.py)
 
 .PHONY: links reference test test-slow test-macos test-newest lint demo bench docs vsix

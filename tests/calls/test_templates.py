@@ -10,7 +10,9 @@ import pytest
 from handmade import Scaling
 
 import tilewright as tw
-from tilewright.cli.export import export
+from tilewright.backends.c.export import export
+from tilewright.backends.c.machine import TARGETS
+from tilewright.cli.export import request_for
 from tilewright.cli.inventing import complete_call
 from tilewright.cli.samples import Sample
 
@@ -40,7 +42,7 @@ def test_it_explains_and_compares():
 def test_the_commands_take_it(tmp_path):
     sample = Sample(tw.Kernel(Scaling(3)), tw.compile(""), types=["T=f64"], sizes=["N=7"])
     assert sample.describe(complete_call(sample, filled=False)) == "scale(x=f64[7])"
-    source, header = export(sample, tmp_path, None, "generic", [])
+    source, header = export(request_for(sample, sample.signature.name, TARGETS[-1], []), tmp_path)
     assert "const double *" in header.read_text()
     subprocess.run(["cc", "-fsyntax-only", source], check=True)
 

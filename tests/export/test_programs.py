@@ -81,7 +81,7 @@ def test_every_target_builds_with_clang_and_gcc(tmp_path, name):
     folder, _, key = name.partition(".")
     for target in TARGETS:
         source = export(tmp_path, *(LIBRARY if folder == "ops" else EXAMPLES)[key], "--target", target.name)
-        for compiler in ["aarch64-linux-gnu-gcc"] if target.name == "neon" else ["gcc", "clang"]:
+        for compiler in ["aarch64-linux-gnu-gcc"] if target.name.startswith("neon") else ["gcc", "clang"]:
             run(compiler, *STRICT, *target.flags, "-c", source, "-o", tmp_path / "kernel.o")
 
 
