@@ -11,11 +11,12 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule
 from torch.fx import Node as FxNode
 
+from tilewright.backends.c.runtime.threads import get_num_threads
 from tilewright.dsl.diagnostics import TileTypeError, did_you_mean
 from tilewright.torch.compiler.decompositions import decompositions
-from tilewright.torch.compiler.lowering import is_view
 from tilewright.torch.compiler.partition import FREE_LAYOUT, compile_graph
 from tilewright.torch.compiler.support import obstacle
+from tilewright.torch.compiler.table.entries import is_view
 
 _OPTIONS = ("freeze", "strict")
 
@@ -31,6 +32,7 @@ def backend(
             raise TileTypeError(f"the backend's options are {' and '.join(_OPTIONS)}, and it got {name!r}", notes=notes)
         if not isinstance(value, bool):
             raise TileTypeError(f"the option {name} must be True or False, and got {value!r:.80}")
+    get_num_threads()  # it is settled on first use, and plans are kept by the settings
     strict = options.get("strict", False)
 
     def for_inference(graph: GraphModule, _: Any) -> Any:

@@ -11,7 +11,7 @@ from tilewright.torch.compiler.indices import Axis, Index, Indirect
 from tilewright.torch.compiler.nodes import Node
 from tilewright.torch.compiler.sizes import Shape, Size, Symbols
 from tilewright.torch.compiler.steps import Nest, Step, Store
-from tilewright.torch.compiler.values import Apply, Buffer, Load, Reduce, Value
+from tilewright.torch.compiler.values import Apply, Buffer, Load, Reduce, Value, cast
 
 _MOST_FREE_OPERATIONS = 6  # on coordinates alone, that cost less to repeat than their result does to load
 
@@ -88,6 +88,9 @@ class Builder:
             return value
         if not value.formula.find(Load) and len(value.formula.find(Apply)) <= _MOST_FREE_OPERATIONS:
             return value
+        for narrow in (torch.float16, torch.bfloat16):
+            if cast(value.formula, narrow) is value.formula:  # it was rounded, and then widened
+                return self.stored(value._replace(dtype=narrow)).to(value.dtype)
         return self.stored(value)
 
     def guardable(self, value: Value) -> Value:

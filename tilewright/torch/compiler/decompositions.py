@@ -8,7 +8,9 @@ from functools import cache
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._prims_common import suggest_memory_format
 
 from tilewright.torch.compiler.table import TABLE
 from tilewright.torch.compiler.table.entries import aten
@@ -24,6 +26,7 @@ _FURTHER = """
 """
 
 _ATTENTION = aten._scaled_dot_product_flash_attention_for_cpu.default
+_PADDING_MASK = 1  # the `mask_type` of one that has a row for each sequence
 
 
 @cache
@@ -31,6 +34,10 @@ def decompositions(for_gradients: bool) -> dict[Any, Callable[..., Any]]:
     table = {**core_aten_decompositions(), **get_decompositions([getattr(aten, name) for name in _FURTHER.split()])}
     kept = {operator: one for operator, one in table.items() if operator not in TABLE and not _is_random(operator)}
     kept[aten.native_dropout.default] = _dropout
+    kept[aten.roll.default] = _roll
+    kept[aten.convolution.default] = _upsampling_convolution
+    kept[aten._native_multi_head_attention.default] = _multi_head_attention
+    kept[aten._transformer_encoder_layer_fwd.default] = _encoder_layer
     if for_gradients:
         kept[_ATTENTION] = _attention
         kept[aten._scaled_dot_product_flash_attention_for_cpu_backward.default] = _attention_gradients
@@ -48,6 +55,33 @@ def _dropout(x: Any, rate: float, train: bool | None) -> Any:
         return x.clone(), torch.ones_like(x, dtype=torch.bool)
     mask = aten.bernoulli.p(torch.empty_like(x, dtype=torch.bool), 1 - rate)
     return x * mask * (0 if rate == 1 else 1 / (1 - rate)), mask
+
+
+def _roll(x: Any, shifts: list[int], dims: list[int] | None = None) -> Any:
+    """By concatenation, as in eager PyTorch, whose strides that gives."""
+    if not x.numel() or not x.ndim:
+        return x.clone()
+    if not dims:
+        return _roll(x.contiguous().flatten(), shifts, [0]).view(x.shape)
+    for shift, dim in zip(shifts, dims, strict=True):
+        start = (x.shape[dim] - shift) % x.shape[dim]
+        x = torch.cat([x.narrow(dim, start, x.shape[dim] - start), x.narrow(dim, 0, start)], dim)
+    return x
+
+
+def _upsampling_convolution(x: Any, weight: Any, bias: Any, stride: Any, *options: Any) -> Any:
+    """A transposed convolution whose filters do not overlap is a 1x1 convolution with an output for each tap."""
+    padding, dilation, transposed, extra, groups = options
+    if not transposed or x.ndim != 4 or list(weight.shape[2:]) != list(stride) or not weight.numel():
+        return NotImplemented
+    if groups != 1 or any(padding) or any(extra) or any(gap != 1 for gap in dilation):
+        return NotImplemented
+    channels, filters, rows, columns = weight.shape
+    taps = weight.permute(2, 3, 1, 0).reshape(-1, channels, 1, 1)
+    y = F.conv2d(x, taps, None if bias is None else bias.repeat(rows * columns)).unflatten(1, (rows, columns, filters))
+    y = y.permute(0, 3, 4, 1, 5, 2).flatten(4).flatten(2, 3)
+    is_last = torch.channels_last in (suggest_memory_format(x), suggest_memory_format(weight))
+    return y.clone(memory_format=torch.channels_last if is_last else torch.contiguous_format)
 
 
 def _scores(query: Any, key: Any, causal: bool, mask: Any, scale: float) -> Any:
@@ -115,3 +149,55 @@ def _attention_gradients(
     gradients = dscores @ k, dscores.mT @ q, weights.mT @ dy
     summed = [one.unflatten(1, (like.shape[1], -1)).sum(2) for one, like in zip(gradients, (query, key, value))]
     return tuple(_like_heads(one, query.dtype) for one in summed)
+
+
+def _multi_head_attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    width: int,
+    heads: int,
+    weight: Any,
+    bias: Any,
+    out_weight: Any,
+    out_bias: Any,
+    mask: Any = None,
+    need_weights: bool = True,
+    averages: bool = True,
+    mask_type: int | None = None,
+) -> Any:
+    """What `nn.MultiheadAttention` calls in inference. Here, a query that may see no key gives NaN."""
+    parts = zip((query, key, value), weight.chunk(3), bias.chunk(3))
+    q, k, v = (F.linear(*part).unflatten(-1, (heads, -1)).transpose(1, 2) for part in parts)
+    hidden = offsets = None
+    if mask is not None:
+        hidden = mask.bool()[:, None, None] if mask_type == _PADDING_MASK else mask.bool()
+        offsets = torch.zeros_like(hidden, dtype=q.dtype).masked_fill(hidden, -math.inf)
+    if need_weights:
+        weights = _scores(q, k, False, offsets, 1 / torch.sym_sqrt(q.shape[-1])).softmax(-1)
+        result = weights @ v
+        weights = weights.mean(1) if averages else weights
+    else:
+        result, weights = _ATTENTION(q, k, v, attn_mask=offsets)[0], query.new_empty(0)
+        if hidden is not None:
+            result = result.masked_fill(hidden.all(-1, keepdim=True), math.nan)
+    return F.linear(result.transpose(1, 2).flatten(2), out_weight, out_bias), weights
+
+
+def _encoder_layer(x: Any, width: int, heads: int, *given: Any) -> Any:
+    """What `nn.TransformerEncoderLayer` calls in inference."""
+    attention, (uses_gelu, norm_first, eps), layers = given[:4], given[4:7], given[7:15]
+    mask, mask_type = (*given[15:], None, None)[:2]
+
+    def attend(y: Any) -> Any:
+        return _multi_head_attention(y, y, y, width, heads, *attention, mask, False, True, mask_type)[0]
+
+    def feed_forward(y: Any) -> Any:
+        return F.linear((F.gelu if uses_gelu else F.relu)(F.linear(y, *layers[4:6])), *layers[6:8])
+
+    for block, norm in ((attend, layers[0:2]), (feed_forward, layers[2:4])):
+        if norm_first:
+            x = x + block(F.layer_norm(x, (width,), *norm, eps))
+        else:
+            x = F.layer_norm(x + block(x), (width,), *norm, eps)
+    return x

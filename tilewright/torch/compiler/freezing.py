@@ -13,7 +13,7 @@ from torch.fx import Node as FxNode
 
 from tilewright.torch.compiler import sizes
 from tilewright.torch.compiler.steps import Packed
-from tilewright.torch.compiler.values import Buffer, Value
+from tilewright.torch.compiler.values import Buffer, Value, computed_type
 
 aten: Any = torch.ops.aten
 
@@ -22,6 +22,7 @@ Recipe: TypeAlias = Callable[[Mapping[FxNode, Any]], Any]
 
 _SHIFTS = {aten.add.Tensor: operator.add, aten.sub.Tensor: operator.sub}
 _SCALINGS = {aten.mul.Tensor: operator.mul, aten.div.Tensor: operator.truediv}
+_CONVERSIONS = (aten._to_copy.default, torch.ops.prims.convert_element_type.default)
 
 
 def find_constants(graph: Graph, weights: Collection[FxNode], results: Collection[FxNode]) -> set[FxNode]:
@@ -101,10 +102,11 @@ class Frozen:
 
     def _fold_after(self, node: FxNode, channels: int) -> list[tuple[Any, Any]]:
         """Takes over what scales and shifts each channel, as a batch norm does. Gives each operator and constant."""
-        example, found = node.meta["val"], []
-        while example.dtype in (torch.float32, torch.float64) and len(node.users) == 1:
+        found = []
+        while node.meta["val"].dtype.is_floating_point and len(node.users) == 1:
             (user,), before = node.users, node.meta["val"]
-            if user.target is aten.view.default and channels == -1 and _same_sizes(before, user.meta["val"], -1):
+            is_rows = user.target is aten.view.default and channels == -1 and _same_sizes(before, user.meta["val"], -1)
+            if is_rows or user.target in _CONVERSIONS:
                 node = user
                 continue
             if user not in self.members or user.target not in _SHIFTS | _SCALINGS or user.kwargs or len(user.args) != 2:
@@ -112,7 +114,7 @@ class Frozen:
             if user.args[0] is not node and user.target not in (aten.add.Tensor, aten.mul.Tensor):
                 break
             other = user.args[user.args[0] is node]
-            if user.meta["val"].dtype != example.dtype or not self._is_by_channel(other, before.ndim, channels):
+            if not self._is_by_channel(other, before.ndim, channels):
                 break
             if not _same_sizes(before, user.meta["val"], channels):
                 break
@@ -148,7 +150,8 @@ class Layer(NamedTuple):
             weight = _compute(self.weight, inputs)
             if scalings:
                 scale = _folded(torch.ones(weight.shape[self.filters], dtype=torch.float64), scalings, inputs)
-                weight = (weight.movedim(self.filters, -1) * scale.to(weight.dtype)).movedim(-1, self.filters)
+                weight = (weight.movedim(self.filters, -1) * scale.to(computed_type(weight.dtype))).to(weight.dtype)
+                weight = weight.movedim(-1, self.filters)
             return prepack(weight)
 
         packed = Packed()

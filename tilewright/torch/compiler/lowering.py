@@ -24,16 +24,6 @@ _MOST_INLINED_PIECES = 2  # of a concatenation as a formula, which reads all its
 _FREE_CONSTANTS = (aten.expand.default, aten.full.default, aten.scalar_tensor.default)
 
 
-def strides_of(example: Any) -> Shape:
-    return tuple(map(sizes.from_torch, example.stride()))
-
-
-def is_view(node: FxNode) -> bool:
-    if node.target is operator.getitem:
-        return is_view(node.all_input_nodes[0])
-    return isinstance(node.target, torch._ops.OpOverload) and node.target.is_view
-
-
 def arguments(node: FxNode) -> list[Any]:
     """All of the schema's, in order."""
     given = list(node.args)
@@ -74,7 +64,7 @@ class Lowering:
 
     def _lower(self, node: FxNode) -> Any:
         if node in self.frozen.folded:
-            return self._value(self.frozen.folded[node])
+            return self._value(self.frozen.folded[node]).to(node.meta["val"].dtype)
         if node in self.frozen.nodes and node.target not in _FREE_CONSTANTS:
             return self.frozen.value(node)
         if node.target is operator.getitem:
@@ -82,7 +72,7 @@ class Lowering:
         given = torch.fx.map_arg(arguments(node), self._value)
         if self._has_home(node):
             return self._concatenate(node, given[0])
-        return TABLE[node.target](Operation(node, self.builder, self.frozen), *given)
+        return TABLE[node.target](Operation(node, self.builder, self.frozen, self._value), *given)
 
     def _placed(self, node: FxNode, value: Value) -> Value:
         if node in self.frozen.members:
@@ -143,7 +133,7 @@ class Lowering:
             if (cat, position) not in self._pieces:
                 self._fill_piece(cat, position, value)
         if cat not in self._homes:
-            return TABLE[cat.target](Operation(cat, self.builder, self.frozen), [], arguments(cat)[1])
+            return TABLE[cat.target](Operation(cat, self.builder, self.frozen, self._value), [], arguments(cat)[1])
         pieces = [self._pieces[cat, at] for at in range(len(values)) if (cat, at) in self._pieces]
         self.builder.steps.append(Join(pieces, [self._homes[cat]]))
         return self._homes[cat].value

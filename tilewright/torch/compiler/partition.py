@@ -20,9 +20,8 @@ from tilewright.dsl.diagnostics import TileTypeError
 from tilewright.torch.compiler import reports, sizes
 from tilewright.torch.compiler.execution.run import Run
 from tilewright.torch.compiler.freezing import find_constants
-from tilewright.torch.compiler.lowering import is_view, strides_of
 from tilewright.torch.compiler.support import obstacle, symbols_around
-from tilewright.torch.compiler.table.entries import aten, shape_of
+from tilewright.torch.compiler.table.entries import aten, is_view, shape_of, strides_of
 
 FREE_LAYOUT = "tilewright_free_layout"  # in a node's `meta`: only our backward graph sees this result
 
@@ -54,7 +53,7 @@ def _computes(node: FxNode) -> bool:
     """Whether leaving it to PyTorch is worth a mention. Views, sizes and assertions cost nothing."""
     if not isinstance(node.target, torch._ops.OperatorBase) or is_view(node):
         return False
-    is_silent = node.target.__name__.startswith(("_assert", "sym_", "_local_scalar_dense", "_functional_assert"))
+    is_silent = node.target.__name__.startswith(("_assert", "sym_", "_local_scalar_dense", "empty"))
     return not is_silent
 
 

@@ -12,9 +12,9 @@ from torch.utils._pytree import tree_leaves
 from tilewright.torch.compiler import sizes
 from tilewright.torch.compiler.builder import Builder
 from tilewright.torch.compiler.freezing import Frozen
-from tilewright.torch.compiler.lowering import arguments, strides_of
+from tilewright.torch.compiler.lowering import arguments
 from tilewright.torch.compiler.table import TABLE
-from tilewright.torch.compiler.table.entries import Operation, Unsupported, shape_of
+from tilewright.torch.compiler.table.entries import Operation, Unsupported, shape_of, strides_of
 from tilewright.torch.compiler.values import ELEMENT_TYPES, Buffer
 
 _TRIAL_SIZE = 64  # for every symbol, since support does not depend on sizes
@@ -45,7 +45,7 @@ def obstacle(node: FxNode) -> str | None:
         if isinstance(example, torch.Tensor) and not _is_ordinary(example):
             return "a tensor is not a dense one in the CPU's memory"
     try:
-        operation = Operation(node, Builder(defaultdict(lambda: _TRIAL_SIZE)), Frozen((), ()))
+        operation = Operation(node, Builder(defaultdict(lambda: _TRIAL_SIZE)), Frozen((), ()), _stand_in)
         TABLE[node.target](operation, *torch.fx.map_arg(arguments(node), _stand_in))
     except Unsupported:
         return "Tilewright lacks it for these arguments"

@@ -154,7 +154,7 @@ class Value(NamedTuple):
     @property
     def is_strided(self) -> bool:
         """Whether it is a view of memory, as kernels of the library need."""
-        return isinstance(self.formula, Load) and self.formula.is_strided
+        return isinstance(self.formula, Load) and self.formula.is_strided and self.formula.buffer.dtype == self.dtype
 
     def at(self, index: Sequence[Index]) -> Node:
         moved = {Axis(dim, size): one for dim, (size, one) in enumerate(zip(self.shape, index, strict=True))}

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import bisect
 from collections.abc import Callable, Sequence
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import torch
 
 from tilewright.backends.geometry import Array
+from tilewright.tensors import torch_memory
 from tilewright.tensors.pool import ALIGNMENT
+from tilewright.tensors.torch_tensors import torch_element_type
 from tilewright.torch.compiler.steps import Task, View
 from tilewright.torch.compiler.values import Buffer
+
+_LEAST_POOLED_BYTES = 256 << 10  # `malloc` keeps the pages of smaller ones
 
 
 def aligned(size: int) -> int:
@@ -66,6 +72,21 @@ def take_arena(size: int) -> Arena:
 
 
 give_back = _idle.append
+
+
+def allocator(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Callable[[], Any]:
+    """For a result. A large one reuses the memory of one that has been freed, since fresh pages cost more than many
+    kernels do."""
+    size = extent(shape, strides) * dtype.itemsize
+    if size < _LEAST_POOLED_BYTES:
+        return partial(torch._C._dynamo.guards._empty_strided_cpu, shape, strides, dtype)  # type: ignore[attr-defined]
+    steps = tuple(stride * dtype.itemsize for stride in strides)
+    return partial(*torch_memory.allocation(shape, torch_element_type(dtype, "a result"), steps, size))
+
+
+def extent(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
+    """The elements from a tensor's first to its last."""
+    return 0 if 0 in shape else 1 + sum((size - 1) * stride for size, stride in zip(shape, strides))
 
 
 def array_at(address: int, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:

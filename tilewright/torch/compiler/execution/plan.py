@@ -72,9 +72,7 @@ class Plan:
         return self._evaluate(option) if sizes.is_symbolic(option) else option
 
     def _bytes(self, buffer: Buffer) -> int:
-        shape, strides = self.numbers(buffer.shape), self.numbers(buffer.strides)
-        reach = sum((size - 1) * stride for size, stride in zip(shape, strides))
-        return 0 if 0 in shape else (reach + 1) * buffer.dtype.itemsize
+        return memory.extent(self.numbers(buffer.shape), self.numbers(buffer.strides)) * buffer.dtype.itemsize
 
     def _call(self, task: Task, packed: Mapping[Packed, Any]) -> Call:
         operands = {

@@ -12,7 +12,6 @@ import torch
 from torch.fx import Node as FxNode
 
 from tilewright.backends.c.runtime import openmp
-from tilewright.backends.c.runtime.threads import get_num_threads
 from tilewright.calls import settings
 from tilewright.dsl.diagnostics import AssertError, BoundsError
 from tilewright.torch.compiler import reports, sizes
@@ -20,17 +19,16 @@ from tilewright.torch.compiler.execution import memory
 from tilewright.torch.compiler.execution.plan import Plan
 from tilewright.torch.compiler.execution.weights import Weights
 from tilewright.torch.compiler.fusion import fuse
-from tilewright.torch.compiler.lowering import Lowering, strides_of
+from tilewright.torch.compiler.lowering import Lowering
 from tilewright.torch.compiler.sizes import Shape, Symbols
 from tilewright.torch.compiler.source import tasks_for
 from tilewright.torch.compiler.steps import View
-from tilewright.torch.compiler.table.entries import shape_of
+from tilewright.torch.compiler.table.entries import shape_of, strides_of
 from tilewright.torch.compiler.values import Buffer
 
 MAX_PLANS = 256  # of one run; each takes a few kilobytes for a layer
 
 _address = torch.Tensor.data_ptr
-_allocate = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
 
 
 class IndexOutOfRange(BoundsError, IndexError, RuntimeError):
@@ -60,7 +58,7 @@ class Run:
         program, plan, results, irregular = self._plans.get(key) or self._plan(key, tensors, numbers)
         if irregular:
             tensors = [one.contiguous() if at in irregular else one for at, one in enumerate(tensors)]
-        outputs = [_allocate(*result) for result in results]
+        outputs = [allocate() for allocate in results]
         constants = program.weights.computed(tensors, current[2:]) if program.weights else None
         arena = memory.take_arena(plan.arena_bytes)
         addresses = [arena.address, *map(_address, map(tensors.__getitem__, program.read)), *map(_address, outputs)]
@@ -82,7 +80,6 @@ class Run:
         return outputs
 
     def _plan(self, key: Hashable, tensors: list[Any], numbers: Sequence[Any]) -> Any:
-        get_num_threads()  # it is among the settings, and is found on first use
         symbols = dict(zip(self.symbols, numbers))
         layouts = {at: _strides_in_call(self.inputs[at].meta["val"], tensors[at], symbols) for at in self.unguarded}
         irregular = [at for at, strides in layouts.items() if strides is None]
@@ -92,7 +89,9 @@ class Run:
         current = tuple([read() for read in settings.READERS])
         packed = program.weights.computed(tensors, current[2:]).values if program.weights else {}
         plan = Plan(program.tasks, program.bases, packed, symbols)
-        results = [(plan.numbers(one.shape), plan.numbers(one.strides), one.dtype) for one in program.results]
+        results = [
+            memory.allocator(plan.numbers(one.shape), plan.numbers(one.strides), one.dtype) for one in program.results
+        ]
         with suppress(KeyError, RuntimeError):  # another thread may be doing the same
             while len(self._plans) >= MAX_PLANS:
                 del self._plans[next(iter(self._plans))]

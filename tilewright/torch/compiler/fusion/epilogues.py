@@ -7,7 +7,7 @@ from tilewright.torch.compiler.fusion.matching import innermost, solve
 from tilewright.torch.compiler.indices import Axis, Index
 from tilewright.torch.compiler.nodes import Node, rewriter
 from tilewright.torch.compiler.steps import Call, Nest, Step, readers_of
-from tilewright.torch.compiler.values import Apply, Buffer, Load, Parameter, Value, apply
+from tilewright.torch.compiler.values import Apply, Buffer, Load, Parameter, Value, apply, cast
 
 ARGUMENT = apply("v")  # of an activation
 
@@ -43,7 +43,7 @@ def _absorb(call: Call, nest: Nest, load: Load, builder: Builder) -> bool:
     target = rewriter(moved.get)(store.target)
     if not target.is_strided or innermost(target, builder) is not innermost(result.formula, builder):
         return False
-    formula = rewriter({load: ARGUMENT}.get)(store.value)
+    formula = rewriter({load: ARGUMENT, cast(load, result.dtype): ARGUMENT}.get)(store.value)
     formula = rewriter(moved.get)(formula)
 
     operands = dict(call.operands)
@@ -57,7 +57,7 @@ def _absorb(call: Call, nest: Nest, load: Load, builder: Builder) -> bool:
             operands["bias"] = Value((count,), result.dtype, along)
         else:
             operands["residual"] = result._replace(formula=addend)
-        formula = rewriter({total: ARGUMENT}.get)(formula)
+        formula = rewriter({total: ARGUMENT, cast(total, result.dtype): ARGUMENT}.get)(formula)
 
     if formula is not ARGUMENT:
         if call.channels is None or any(formula.find(kind) for kind in (Load, Index, Parameter)):

@@ -16,6 +16,7 @@ from tilewright.torch.compiler.values import Value
 
 _LEAST_INNER_CHANNELS = 8  # fewer fill too little of a vector, so vectors run along the rows
 _FILTER_ORDER = [2, 3, 1, 0]  # a weight that is computed is stored with its filters innermost, as they are read
+_TRANSPOSED_FILTER_ORDER = [2, 3, 0, 1]
 
 
 class _Options(NamedTuple):
@@ -54,8 +55,10 @@ def _image(builder: Builder, x: Value) -> Value:
     return builder.stored(x, order)
 
 
-def _filters(builder: Builder, weight: Value) -> Value:
+def _filters(builder: Builder, weight: Value, transposed: bool) -> Value:
     weight = weight.reshape(_with_rows(weight.shape))
+    if transposed and weight.shape[1] != 1:  # its kernel would pack the weight again for each tile
+        return builder.stored(weight, _TRANSPOSED_FILTER_ORDER)
     if weight.is_strided:
         return weight
     return builder.stored(weight, _FILTER_ORDER if weight.rank == 4 else None)
@@ -88,14 +91,32 @@ def _convolution(
     function: Any = ops.conv3d if x.rank == 5 else ops.conv2d
     if transposed:
         function, options["output_padding"] = ops.conv_transpose2d, (0, *constants(extra, x.rank - 2))[-2:]
-    frozen = op.frozen.layer(op.node, 1, 2, filters=0, channels=1) if function is ops.conv2d else None
+    frozen = None
+    if function is ops.conv2d:
+        x, options["padding"] = _without_padding(op, x, options["padding"])
+        frozen = op.frozen.layer(op.node, 1, 2, filters=0, channels=1)
     filters: Value | Packed
     if frozen is None:
-        filters = _filters(op.builder, weight)
+        filters = _filters(op.builder, weight, transposed)
     else:
         filters, bias = frozen.packed(partial(_prepack, **options)), frozen.bias() or bias
     operands = {"input": _image(op.builder, x), "weight": filters, "bias": bias and op.builder.strided(bias)}
     return _call(op, function, operands, options, op.shape)
+
+
+def _without_padding(op: Operation, x: Value, padding: tuple[int, ...]) -> tuple[Value, Any]:
+    """Takes over the zeros that were put around the image, as "same" and causal convolutions do."""
+    source: Any = op.node.args[0]
+    if source.target is aten._to_copy.default:  # from autocast
+        source = source.args[0]
+    if source.target is not aten.constant_pad_nd.default or source not in op.frozen.members:
+        return x, padding
+    image, margins, fill = (*source.args, 0)[:3]
+    if fill != 0 or len(margins) > 2 * (x.rank - 2) or not all(isinstance(one, int) and one >= 0 for one in margins):
+        return x, padding
+    left, right, top, bottom = (*margins, 0, 0, 0, 0)[:4]
+    rows, columns = padding
+    return op.value_of(image).to(x.dtype), ((top + rows, bottom + rows), (left + columns, right + columns))
 
 
 def _prepack(weight: Any, **options: Any) -> Any:
@@ -144,7 +165,7 @@ def _input_gradient(
     margins = tuple(gap * (count - 1) - pad for gap, count, pad in zip(options.dilation, taps, options.padding))
     if transposed or options.stride != (1, 1) or min(margins) < 0:
         function = ops.conv_transpose2d_grad_input if transposed else ops.conv2d_grad_input
-        operands = {"weight": _filters(op.builder, weight), "dy": dy}
+        operands = {"weight": _filters(op.builder, weight, not transposed), "dy": dy}
         return _call(op, function, operands, {"input_shape": _with_rows(shape), **options._asdict()}, shape)
     filters, channels = constants(weight.shape[:2], 2)
     members = filters // options.groups

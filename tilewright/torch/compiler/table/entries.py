@@ -6,6 +6,7 @@ each integer. It returns a `Value`, or a list of them in which one that nobody u
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -35,12 +36,12 @@ def entry(*operators: Any) -> Callable[[F], F]:
     """Enters a function for overloads, or for all those of an operator that do not write to an argument."""
 
     def register(function: F) -> F:
-        for operator in operators:
-            if isinstance(operator, torch._ops.OpOverloadPacket):
-                overloads = [getattr(operator, name) for name in operator.overloads()]
+        for target in operators:
+            if isinstance(target, torch._ops.OpOverloadPacket):
+                overloads = [getattr(target, name) for name in target.overloads()]
                 TABLE.update({one: function for one in overloads if _is_functional(one._schema)})
             else:
-                TABLE[operator] = function
+                TABLE[target] = function
         return function
 
     return register
@@ -54,12 +55,23 @@ def shape_of(example: Any) -> Shape:
     return tuple(map(sizes.from_torch, example.shape))
 
 
+def strides_of(example: Any) -> Shape:
+    return tuple(map(sizes.from_torch, example.stride()))
+
+
+def is_view(node: FxNode) -> bool:
+    if node.target is operator.getitem:
+        return is_view(node.all_input_nodes[0])
+    return isinstance(node.target, torch._ops.OpOverload) and node.target.is_view
+
+
 class Operation(NamedTuple):
     """One use of an operator. `shape` and `dtype` are those of its first result."""
 
     node: FxNode
     builder: Builder
     frozen: Frozen
+    value_of: Callable[[FxNode], Any]  # for an entry that looks further back than its operands
 
     @property
     def examples(self) -> Sequence[Any]:

@@ -25,7 +25,7 @@ def _indirect(position: Node, extent: Size) -> Index:
 def _gather(op: Operation, x: Value, index: Sequence[Index]) -> Value:
     """An index is checked only where it selects from memory, so a source that lacks such a dimension is copied."""
     picked = [Axis(dim, x.shape[dim]) for dim, one in enumerate(index) if isinstance(one.atom, Indirect)]
-    if isinstance(x.formula, Load) and x.is_strided and all(x.formula.offset.factor_of(axis) != 0 for axis in picked):
+    if isinstance(x.formula, Load) and x.formula.is_strided and all(map(x.formula.offset.factor_of, picked)):
         return op.result(x.at(index))
     return op.result(Load(buffer_of(op.builder.copy(x)), tuple(index)))
 

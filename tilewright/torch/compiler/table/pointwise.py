@@ -23,6 +23,8 @@ _BINARY_BUILTINS = "atan2 copysign hypot maximum minimum"
 _ARITHMETIC = {
     **{getattr(aten, name): f"{name}({{0}})" for name in _UNARY_BUILTINS.split()},
     **{getattr(aten, name): f"{name}({{0}}, {{1}})" for name in _BINARY_BUILTINS.split()},
+    aten.__lshift__: "{0} << {1}",
+    aten.__rshift__: "{0} >> {1}",
     aten.bitwise_and: "{0} & {1}",
     aten.bitwise_left_shift: "{0} << {1}",
     aten.bitwise_or: "{0} | {1}",
@@ -102,7 +104,7 @@ def _add(op: Operation, a: Any, b: Any, alpha: Any) -> Value:
     return _arithmetic(f"{{0}} {sign} {{1}} * {{2}}")(op, a, b, alpha)
 
 
-@entry(aten.div)
+@entry(aten.div, aten.true_divide)
 def _divide(op: Operation, a: Any, b: Any, mode: str | None = None) -> Value:
     if mode is None:
         return _arithmetic("{0} / {1}")(op, a, b)

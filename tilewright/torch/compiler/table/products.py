@@ -79,6 +79,15 @@ def _batched_product(op: Operation, a: Value, b: Value) -> Value:
     return result.reshape(op.shape)
 
 
+def _in_rows(op: Operation, x: Value) -> Value:
+    """In memory, with the last dimension contiguous."""
+    last = Axis(x.rank - 1, x.shape[-1])
+    if isinstance(x.formula, Load) and x.is_strided and x.formula.offset.factor_of(last) in (0, 1):
+        return x
+    order = [dim for dim in op.builder.order_of(x) if dim != x.rank - 1]
+    return op.builder.stored(x, [*order, x.rank - 1])
+
+
 @entry(aten._scaled_dot_product_flash_attention_for_cpu.default)
 def _attention(
     op: Operation, query: Value, key: Value, value: Value, dropout: float, causal: bool, mask: Value | None, scale: Any
@@ -94,7 +103,7 @@ def _attention(
     if key.shape[1] == value.shape[1] == heads:  # heads that were repeated need no copy
         given = dict(zip(given, _split(1, list(given.values()))))
     out = given.pop("out")
-    operands: dict[str, Value | Packed] = {name: op.builder.strided(one) for name, one in given.items()}
+    operands: dict[str, Value | Packed] = {name: _in_rows(op, one) for name, one in given.items()}
     options = {"is_causal": causal, "scale": scale, "enable_gqa": key.shape[1] != heads}
     op.builder.steps.append(Call(ops.scaled_dot_product_attention, operands, [out], options))
     return [result, None]

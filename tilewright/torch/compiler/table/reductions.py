@@ -1,4 +1,4 @@
-"""Reductions and scans. Each is a step of its own at first, and `fusion` joins it with its neighbours."""
+"""Reductions, scans and sorts. Each is a step of its own at first, and `fusion` joins it with its neighbours."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ from typing import Any
 
 import torch
 
+from tilewright import ops
 from tilewright.torch.compiler import sizes
+from tilewright.torch.compiler.steps import Call
 from tilewright.torch.compiler.table.entries import Operation, aten, dims_of, entry, prims
 from tilewright.torch.compiler.values import Value, apply, computed_type, number
 
@@ -21,12 +23,17 @@ _FORMS = {
     prims.prod.default: "prod",
 }
 _ON_BOOLEANS = {"sum": "any", "max": "any", "prod": "all", "min": "all"}
+_SHORT_RUN = 32  # contiguous elements; fewer are reduced last, so that vectors first run across several such runs
 
 
 def reduce(op: Operation, name: str, x: Value, dims: Sequence[int]) -> Value:
     """The result keeps the dimensions, and floats keep all their digits."""
     if all(x.shape[dim] == 1 for dim in dims):
         return x.to(computed_type(x.dtype))
+    *outer, inner = [dim for dim in op.builder.order_of(x) if x.shape[dim] != 1]
+    is_short = inner in dims and op.builder.hint(x.shape[inner]) < _SHORT_RUN
+    if is_short and set(outer) & set(dims) and outer[-1] not in dims:  # as a group of channels is in a group norm
+        return reduce(op, name, reduce(op, name, x, [dim for dim in dims if dim != inner]), [inner])
     if x.dtype is torch.bool:
         name = _ON_BOOLEANS.get(name, name)
     return op.builder.reduce(f"{name}({{0}}, {{axes}})", x, dims, computed_type(x.dtype))
@@ -106,12 +113,6 @@ def _extreme(op: Operation, x: Value, dim: int, _: bool) -> list[Value]:
     return [_reduction(name)(op, x, dim), _position(op, name, x, dim)]
 
 
-def _along(op: Operation, form: str, x: Value, dim: int, dtype: torch.dtype) -> Value:
-    """A scan or a sort."""
-    result = op.builder.buffer(x.shape, dtype, op.builder.order_of(x))
-    return op.builder.along(form, x, [dim % x.rank], result, is_ordered=True)
-
-
 @entry(aten.cumsum.default, aten.cumprod.default)
 def _scan(op: Operation, x: Value, dim: int, _: Any) -> Value:
     x = x.to(op.dtype)
@@ -120,25 +121,27 @@ def _scan(op: Operation, x: Value, dim: int, _: Any) -> Value:
     if op.dtype is torch.float32:
         x = x.to(torch.float64)  # as PyTorch accumulates
     form = "cumsum({0}, {axes})" if op.node.target is aten.cumsum.default else "cumprod({0}, {axes})"
-    return _along(op, f"{form} != 0" if op.dtype is torch.bool else form, x, dim, op.dtype)
+    if op.dtype is torch.bool:
+        form += " != 0"
+    result = op.builder.buffer(x.shape, op.dtype, op.builder.order_of(x))
+    return op.builder.along(form, x, [dim % x.rank], result, is_ordered=True)
 
 
-def _sorted(op: Operation, x: Value, dim: int, descending: bool) -> list[Value]:
+def _ranked(op: Operation, function: Any, x: Value, dim: int, **options: Any) -> list[Value]:
     """The values and their positions."""
-    if not x.rank or x.shape[dim] == 1:
-        return [x, Value(x.shape, torch.int64, number(0, torch.int64))]
-    keys = op.builder.shared(x.to(torch.uint8) if x.dtype is torch.bool else x)
-    arguments = f"({{0}}, {{axes}}, descending={descending})"
-    values = _along(op, f"sort{arguments}", keys, dim, keys.dtype).to(x.dtype)
-    return [values, _along(op, f"argsort{arguments}", keys, dim, torch.int64)]
+    if not x.rank:
+        return [x, Value((), torch.int64, number(0, torch.int64))]
+    keys = op.builder.strided(x.to(torch.uint8) if x.dtype is torch.bool else x)
+    values, positions = (op.builder.buffer(op.shape, dtype).value for dtype in (keys.dtype, torch.int64))
+    op.builder.steps.append(Call(function, {"input": keys}, [values, positions], {"dim": dim, **options}))
+    return [values.to(x.dtype), positions]
 
 
 @entry(aten.sort.default, aten.sort.stable)
 def _sort(op: Operation, x: Value, *given: Any) -> list[Value]:
-    return _sorted(op, x, *given[-2:])
+    return _ranked(op, ops.sort, x, given[-2], descending=given[-1])
 
 
 @entry(aten.topk.default)
 def _top(op: Operation, x: Value, count: Any, dim: int, largest: bool, _: bool) -> list[Value]:
-    whole = _sorted(op, x, dim, largest)
-    return [one.sliced(dim % x.rank, 0, count) for one in whole] if x.rank else whole
+    return _ranked(op, ops.topk, x, dim, k=count, largest=largest)

@@ -11,7 +11,17 @@ from tilewright.torch.compiler import indices, sizes
 from tilewright.torch.compiler.indices import Index
 from tilewright.torch.compiler.nodes import Node
 from tilewright.torch.compiler.sizes import Size
-from tilewright.torch.compiler.table.entries import Operation, Unsupported, aten, dims_of, entry, prims, shape_of
+from tilewright.torch.compiler.table.entries import (
+    Operation,
+    Unsupported,
+    aten,
+    dims_of,
+    entry,
+    is_view,
+    prims,
+    shape_of,
+    strides_of,
+)
 from tilewright.torch.compiler.values import ELEMENT_TYPES, Value, apply, number, where_within
 
 
@@ -27,6 +37,25 @@ def _reinterpret(op: Operation, x: Value, dtype: torch.dtype) -> Value:
         raise Unsupported
     bits = op.builder.strided(x).formula if dtype.is_floating_point != x.dtype.is_floating_point else x.formula
     return op.result(apply(f"bitcast({ELEMENT_TYPES[x.dtype]}({{0}}), {ELEMENT_TYPES[dtype]})", bits))
+
+
+@entry(aten.as_strided.default)
+def _restride(op: Operation, x: Value, shape: Any, strides: Sequence[Size], start: Size | None) -> Value:
+    """It counts in the memory that eager PyTorch would have, so it must stay among the elements of a dense `x`."""
+    source = op.node.all_input_nodes[0]
+    example = source.meta["val"]
+    own = strides_of(example)
+    order = sorted(range(x.rank), key=lambda dim: -op.builder.hint(own[dim]))
+    is_dense = all(size == 1 or a == b for size, a, b in zip(x.shape, own, sizes.dense_strides(x.shape, order)))
+    if start is not None and (is_view(source) or source.op != "call_function" or example.storage_offset() != 0):
+        raise Unsupported  # where an input starts in its storage is not guarded
+    position = indices.weighted(indices.identity(op.shape), strides, start or 0)
+    if not is_dense or not position.is_within(sizes.product(x.shape)):
+        raise Unsupported
+    stored = x.permute(order)
+    if sizes.product(op.shape) != sizes.product(x.shape):
+        stored = op.builder.shared(stored)
+    return stored.viewed(op.shape, indices.unflatten(position, stored.shape))
 
 
 @entry(aten.permute.default)

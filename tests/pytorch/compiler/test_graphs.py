@@ -1,0 +1,262 @@
+"""Whole graphs under `torch.compile(backend="tilewright")`, against eager PyTorch."""
+
+import copy
+import gc
+import math
+import os
+import subprocess
+import sys
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.testing import assert_close
+
+import tilewright as tw
+import tilewright.torch as twt
+from tilewright.backends.c.runtime.bridge import CompiledRunner
+
+pytestmark = pytest.mark.usefixtures("interpreter")
+
+
+def compiled(function, dynamic=False, **options):
+    options = {"strict": True, **options}
+    return torch.compile(function, backend="tilewright", fullgraph=True, dynamic=dynamic, options=options)
+
+
+def close(got, want):
+    assert_close(got, want, rtol=1e-4, atol=1e-4, equal_nan=True)
+
+
+def kernels(function, *args):
+    """The kernels that a call runs, with "fused" for those that are generated."""
+    with twt.report() as report:
+        function(*args)
+    return sorted(name.partition("_")[0] for name in report.kernels.elements())
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first = nn.Sequential(nn.ZeroPad2d((0, 1, 0, 1)), nn.Conv2d(3, 8, 3, 2), nn.BatchNorm2d(8), nn.ReLU6())
+        self.second = nn.Sequential(nn.Conv2d(8, 8, 3, padding=1, bias=False), nn.BatchNorm2d(8))
+        self.head = nn.Conv2d(16, 2, 1)
+        for norm in (self.first[2], self.second[1]):
+            norm.running_mean.normal_(), norm.running_var.uniform_(0.5, 2), nn.init.normal_(norm.weight)
+
+    def forward(self, x):
+        x = self.first(x)
+        return self.head(torch.cat([x, F.silu(self.second(x) + x)], 1))
+
+
+@torch.no_grad()
+def test_a_frozen_network_is_only_its_convolutions():
+    model, x = Block().eval(), torch.randn(2, 3, 8, 10)
+    fast = compiled(model, freeze=True)
+    close(fast(x), model(x))
+    assert fast(x).stride() == model(x).stride()
+    assert kernels(fast, x) == ["conv2d"] * 3
+
+
+@torch.no_grad()
+def test_frozen_weights_follow_a_new_state_and_are_freed_with_the_model():
+    model, x = nn.Sequential(nn.Linear(5, 4), nn.BatchNorm1d(4)).eval(), torch.randn(3, 5)
+    fast = compiled(model, freeze=True)
+    fast(x)
+    model.load_state_dict({name: torch.rand(value.shape) for name, value in model.state_dict().items()})
+    close(fast(x), model(x))
+    weight = weakref.ref(model[0].weight.untyped_storage())
+    del model, fast
+    torch.compiler.reset()
+    gc.collect()
+    assert weight() is None
+
+
+def test_training_tracks_eager_pytorch_with_dropout_and_running_statistics():
+    model, x = nn.Sequential(Block(), nn.Dropout(0.3), nn.MaxPool2d(2), nn.Flatten()), torch.randn(4, 3, 8, 8)
+    twin, losses = copy.deepcopy(model), []
+    for module, call in ((model, compiled(model)), (twin, twin)):
+        torch.manual_seed(1)
+        optimiser = torch.optim.SGD(module.parameters(), 0.1)
+        for _ in range(2):
+            optimiser.zero_grad()
+            losses.append(F.cross_entropy(call(x), torch.arange(4)))
+            losses[-1].backward()
+            optimiser.step()
+    close(losses[:2], losses[2:])
+    close(model.state_dict(), twin.state_dict())
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_the_fused_layers_of_pytorch_are_taken_apart(norm_first):
+    layer = nn.TransformerEncoderLayer(8, 2, 12, 0.0, batch_first=True, norm_first=norm_first).eval()
+    x, padding = torch.randn(2, 5, 8), torch.tensor([[False] * 5, [False] * 3 + [True] * 2])
+
+    def f(x):
+        return layer(x, src_key_padding_mask=padding), layer.self_attn(x, x, x, key_padding_mask=padding)
+
+    close(compiled(f, freeze=True)(x), f(x))
+
+
+def test_a_norm_and_its_neighbours_are_one_kernel_whose_source_loads():
+    def f(x, y, gain):
+        total = x + y
+        return total, F.layer_norm(total.view(6, 8), (8,), gain).tanh()
+
+    args = torch.randn(2, 3, 8), torch.randn(2, 3, 8), torch.randn(8)
+    with twt.report() as report:
+        close(compiled(f)(*args), f(*args))
+    (name,) = report.kernels
+    total, _ = getattr(tw.compile(report.source), name)(args[0].view(6, 8), args[1].view(6, 8), args[2])
+    close(total, (args[0] + args[1]).view(6, 8))
+
+
+def test_one_graph_serves_all_sizes():
+    def f(x, past):
+        heads = x.unflatten(-1, (2, -1)).transpose(1, 2)
+        keys = torch.cat([past, heads], 2)
+        mixed = F.scaled_dot_product_attention(heads, keys, keys).transpose(1, 2).flatten(2)
+        return F.pad(mixed[:, 1::2], (0, 0, 1, 0)).flip(1) / x.shape[1], keys.roll(1, 2).mean(2), x.shape[1] + 1
+
+    fast = compiled(f, dynamic=True)
+    fast(torch.randn(3, 7, 8), torch.randn(3, 2, 5, 4))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        for batch, length, past in ((2, 6, 9), (5, 11, 2)):
+            args = torch.randn(batch, length, 8), torch.randn(batch, 2, past, 4)
+            close(fast(*args), f(*args))
+
+
+def test_gradients_for_images_of_any_size():
+    model = nn.Sequential(nn.Conv2d(2, 8, 3, 2), nn.GroupNorm(2, 8), nn.AvgPool2d(2), nn.Upsample(scale_factor=2))
+    fast = compiled(model, dynamic=True)
+    for shape in ((3, 2, 11, 14), (4, 2, 16, 13)):
+        x = torch.randn(shape, requires_grad=True)
+        close(*(torch.autograd.grad(call(x).sin().sum(), [x, *model.parameters()]) for call in (fast, model)))
+
+
+def test_results_keep_the_channels_last():
+    def f(x, weight):
+        pooled = F.max_pool2d(x, 3, 2, 1), F.interpolate(x, scale_factor=2.0, mode="bilinear")
+        return *pooled, F.group_norm(x, 2), x.roll(1, 1), F.conv_transpose2d(x, weight, weight[0, :, 0, 0], (2, 3))
+
+    args = torch.randn(2, 8, 5, 6).to(memory_format=torch.channels_last), torch.randn(8, 3, 2, 3)
+    assert_close(compiled(f)(*args), f(*args), rtol=1e-4, atol=1e-4, check_stride=True)
+
+
+def test_results_alias_what_they_do_in_eager_pytorch():
+    def f(x):
+        y = x + 1
+        x[0].zero_()
+        return y, y.T[1:], y.clone(), x[1], x.clone()
+
+    x = torch.randn(3, 4)
+    got, want = compiled(f)(ours := x.clone()), f(theirs := x.clone())
+    for results, given in ((got, ours), (want, theirs)):
+        results[0].mul_(2), given.add_(1)
+    close((*got, ours), (*want, theirs))
+
+
+def test_promotion_special_values_and_empty_tensors():
+    def f(small, half, scalar, empty):
+        odd = torch.tensor([math.nan, -math.inf, -0.0, 1.5])
+        promoted = (
+            small + 200,
+            small * scalar,
+            small / 2,
+            half * scalar,
+            half * 0.1 + half,
+            small > 2.5,
+            (small > 1) + True,
+        )
+        special = odd.relu(), odd.amax(), odd.argmin(), odd.clamp(0, 1), 1 / odd.fmod(2), odd.sign(), odd.bool()
+        widened = half.float()[None] @ half.float()[:, None] * 0
+        return (
+            *promoted,
+            *special,
+            widened,
+            empty.sum(0),
+            empty.mean(0),
+            empty @ torch.ones(3, 2),
+            empty.T @ empty,
+            empty.prod(),
+        )
+
+    args = (
+        torch.arange(98, 102, dtype=torch.uint8),
+        torch.randn(4).bfloat16(),
+        torch.tensor(1.5).double(),
+        torch.ones(0, 3),
+    )
+    assert_close(compiled(f)(*args), f(*args), rtol=0, atol=0, equal_nan=True)
+
+
+def test_a_bad_index_or_divisor_raises_what_pytorch_raises(backend):
+    fast = compiled(lambda x, ids: (x.exp()[ids].sum(), 6 // ids))
+    x = torch.zeros(4)
+    with pytest.raises(IndexError, match="4") as caught:
+        fast(x, torch.tensor([1, 4]))
+    assert isinstance(caught.value, tw.BoundsError)
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        fast(x, torch.tensor([1, 0]))
+    assert fast(x, torch.tensor([1, -4]))[0] == 2
+
+
+def test_the_report_lists_what_ran_in_pytorch():
+    def f(x):
+        found = x.tanh().nonzero()
+        return torch.fft.rfft(x * 2).abs() + 1, found * 3, x * found.sum().item()
+
+    x = torch.randn(4, 6)
+    with twt.report() as report:
+        close(compiled(f, strict=False)(x), f(x))
+    assert {"aten._fft_r2c.default", "aten.nonzero.default"} <= set(report.in_pytorch)
+    assert 0 < sum(report.in_pytorch.values()) < 1 and "PyTorch: aten.nonzero" in str(report)
+
+
+def test_a_misspelt_option_is_refused():
+    with pytest.raises(Exception, match="freeze"):
+        compiled(torch.sin, frozen=True)(torch.ones(2))
+
+
+@torch.no_grad()
+def test_under_autocast_products_take_bf16():
+    model, x = Block().eval(), torch.randn(2, 3, 8, 10)
+    with torch.autocast("cpu"):
+        fast = compiled(model, freeze=True)
+        assert_close(fast(x), model(x), rtol=0.05, atol=0.05)
+        assert kernels(fast, x) == ["conv2d"] * 3 + ["fused"]
+
+
+@torch.no_grad()
+def test_in_c_a_run_is_one_call_which_threads_may_share(monkeypatch):
+    model = nn.Sequential(*(layer for _ in range(3) for layer in (nn.Linear(40, 40), nn.GELU(), nn.LayerNorm(40))))
+    fast, batches, calls = compiled(model), torch.randn(8, 70, 40), []
+    with tw.backend("c"):
+        fast(batches[0])
+        call = CompiledRunner.__call__
+        monkeypatch.setattr(CompiledRunner, "__call__", lambda *args: calls.append(call(*args)))
+        with twt.report() as report:
+            fast(batches[0])
+    assert len(calls) == 1 and list(report.kernels.values()) == [3, 3]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(torch.no_grad(fast), batches))
+    close(torch.stack(results), model(batches))
+
+
+@pytest.mark.slow
+def test_a_second_process_compiles_nothing(tmp_path):
+    script = """if True:
+        import sys, torch
+        model = torch.nn.TransformerEncoderLayer(32, 4, 64, 0.0)
+        torch.compile(model, backend="tilewright")(torch.ones(9, 2, 32)).sum().backward()
+        print(*(f"tilewright.backends.c.{name}" in sys.modules for name in ("pipeline", "runtime.run_compiler")))
+    """
+    outputs = []
+    for seed in "12":
+        environment = os.environ | {"TILEWRIGHT_CACHE_DIR": str(tmp_path), "PYTHONHASHSEED": seed}
+        outputs.append(subprocess.check_output([sys.executable, "-c", script], env=environment, text=True))
+    assert outputs == ["True True\n", "False False\n"]
