@@ -14,8 +14,8 @@ from tilewright.torch.compiler.table import TABLE
 
 POINTWISE = """
     abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise_left_shift bitwise_not bitwise_or
-    bitwise_right_shift bitwise_xor ceil clamp copysign cos cosh div eq erf erfc erfinv exp exp2 expm1 floor
-    floor_divide fmax fmin fmod ge gt hypot isinf isnan le lgamma log log10 log1p log2 logical_and logical_not logical_or
+    bitwise_right_shift bitwise_xor ceil clamp copysign cos cosh div eq erf erfc erfinv exp exp2 expm1 floor fmax
+    floor_divide fmin fmod ge gt hypot isinf isnan le lgamma log log10 log1p log2 logical_and logical_not logical_or
     logical_xor lt maximum minimum mul ne neg pow reciprocal remainder round rsqrt sigmoid sign signbit sin sinh sqrt
     sub tan tanh trunc where bool byte double half long clone fill full full_like scalar_tensor arange linspace eye
     masked_fill lerp nan_to_num tril .relu .gelu .elu .silu .hardswish .leaky_relu .softplus .glu .prelu
