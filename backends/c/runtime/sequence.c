@@ -6,8 +6,8 @@
 
 enum { TW_ENTRY, TW_TENSOR_COUNT, TW_GEOMETRY_COUNT, TW_SCALAR_COUNT, TW_FIRST_TENSOR };
 
-int tw_kernel(tw_worker *worker, void *const *own, const int64_t *unused, const tw_scalar *bases) {
-    (void)unused;
+int tw_kernel(tw_worker *worker, void *const *own, const int64_t *most_threads, const tw_scalar *bases) {
+    if (worker->call->threads > *most_threads) worker->call->threads = (int)*most_threads;
     const int64_t *launch = own[0];
     for (int64_t number = 0; launch[TW_ENTRY]; number++) {
         void *tensors[launch[TW_TENSOR_COUNT] + 1];

@@ -32,7 +32,7 @@ class _Failures:
         return self._runners[number].entry.program.failures[own]
 
 
-def as_one_call(launches: Sequence[Launch], address_count: int) -> Callable[[Sequence[int]], None]:
+def as_one_call(launches: Sequence[Launch], address_count: int, most_threads: int) -> Callable[[Sequence[int]], None]:
     """A function of the addresses. The kernels must not print."""
     words: list[int] = []
     for runner, tensors, scalars in launches:
@@ -42,7 +42,7 @@ def as_one_call(launches: Sequence[Launch], address_count: int) -> Callable[[Seq
     table = [np.array([*words, 0], np.int64)]
     failures: Any = _Failures([one.runner for one in launches])
     program = Program(runtime_source("sequence.c"), failures, ())
-    run = launch(program, current_target(), (), len(table), [DType.i64] * address_count)
+    run = launch(program, current_target(), [most_threads], len(table), [DType.i64] * address_count)
     return lambda addresses: run(table, addresses)
 
 

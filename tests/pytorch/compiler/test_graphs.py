@@ -160,6 +160,38 @@ def test_results_alias_what_they_do_in_eager_pytorch():
     close((*got, ours), (*want, theirs))
 
 
+def test_a_cache_is_updated_in_place_unless_its_old_values_are_needed():
+    def f(keys, values, position, new):
+        before = values * 2
+        keys.index_copy_(1, position, new)
+        values[:, position] = new
+        return keys.sum(1), before
+
+    caches = torch.randn(2, 9, 4), torch.randn(2, 9, 4)
+    ours, theirs, fast = copy.deepcopy(caches), copy.deepcopy(caches), compiled(f)
+    for at in (3, 5):
+        step = torch.tensor([at]), torch.randn(2, 1, 4)
+        close((fast(*ours, *step), ours), (f(*theirs, *step), theirs))
+    assert len(kernels(fast, *ours, *step)) == 4  # the two updates, the sum, and the doubling with one copy
+
+
+def test_a_long_chain_of_operators():
+    def f(x):
+        for step in range(300):
+            x = x.sin() if step % 50 else x * x
+        return x
+
+    close(compiled(f)(x := torch.rand(3)), f(x))
+
+
+@torch.inference_mode()
+def test_one_frozen_matrix_serves_a_batch_of_products():
+    layer, x = nn.Linear(5, 4), torch.randn(3, 2, 5).transpose(0, 1)
+    fast = compiled(lambda x: layer(x).relu(), freeze=True)
+    close(fast(x), layer(x).relu())
+    assert kernels(fast, x) == ["linear"]
+
+
 def test_promotion_special_values_and_empty_tensors():
     def f(small, half, scalar, empty):
         odd = torch.tensor([math.nan, -math.inf, -0.0, 1.5])

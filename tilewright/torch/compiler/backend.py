@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule
 from torch.fx import Node as FxNode
@@ -14,9 +15,10 @@ from torch.fx import Node as FxNode
 from tilewright.backends.c.runtime.threads import get_num_threads
 from tilewright.dsl.diagnostics import TileTypeError, did_you_mean
 from tilewright.torch.compiler.decompositions import decompositions
-from tilewright.torch.compiler.partition import FREE_LAYOUT, compile_graph
-from tilewright.torch.compiler.support import obstacle
-from tilewright.torch.compiler.table.entries import is_view
+from tilewright.torch.compiler.partition import FREE_LAYOUT, base_of, compile_graph
+from tilewright.torch.compiler.support import obstacle, symbols_around
+from tilewright.torch.compiler.table.entries import aten, is_view
+from tilewright.torch.compiler.table.indexing import IN_PLACE
 
 _OPTIONS = ("freeze", "strict")
 
@@ -36,6 +38,7 @@ def backend(
     strict = options.get("strict", False)
 
     def for_inference(graph: GraphModule, _: Any) -> Any:
+        _update_in_place(graph)
         return compile_graph(graph, _weights(graph) if options.get("freeze") else (), strict, is_backward=False)
 
     compiler = aot_autograd(
@@ -53,12 +56,38 @@ def _has_gradients(module: GraphModule) -> bool:
     return any(isinstance(one, torch.Tensor) and one.grad_fn is not None for one in examples)
 
 
+def _changed_inputs(module: GraphModule) -> dict[FxNode, int]:
+    """The inputs that the model changes, and for each, which of the graph's results is its new value."""
+    inputs = {node.meta.get("desc"): node for node in module.graph.find_nodes(op="placeholder")}
+    results = enumerate(module.graph.output_node().meta.get("desc", ()))
+    changes = [(one.mutated_input, place) for place, one in results if isinstance(one, InputMutationAOTOutput)]
+    return {inputs[described]: place for described, place in changes if described in inputs}
+
+
 def _weights(module: GraphModule) -> list[FxNode]:
     """The parameters and buffers that the graph does not change."""
     described: Any = torch._guards.TracingContext.get().fw_metadata
-    inputs = module.graph.find_nodes(op="placeholder")
-    fixed = [at for at in described.static_input_indices if at not in described.mutated_inp_runtime_indices]
-    return [inputs[at] for at in fixed if all(isinstance(size, int) for size in inputs[at].meta["val"].shape)]
+    inputs, changed = module.graph.find_nodes(op="placeholder"), _changed_inputs(module)
+    fixed = [inputs[at] for at in described.static_input_indices if inputs[at] not in changed]
+    return [node for node in fixed if not symbols_around(node)]
+
+
+def _update_in_place(module: GraphModule) -> None:
+    """Lets `cache[positions] = new` write to the cache itself, if nothing needs its old values.
+
+    PyTorch copies an input's new value to it after the graph. Given the input itself, it copies nothing.
+    """
+    output = module.graph.output_node()
+    results: list[Any] = list(output.args[0])  # type: ignore[arg-type]
+    bases = [base_of(one) for one in results if isinstance(one, FxNode)]
+    for changed, place in _changed_inputs(module).items():
+        node = results[place]
+        if node.target is not aten.index_put.default or node.args[0] is not changed or obstacle(node):
+            continue
+        has_mask = any(one is not None and one.meta["val"].dtype is torch.bool for one in node.args[1])
+        if len(changed.users) == 1 and bases.count(node) == 1 and node.args[2] is not changed and not has_mask:
+            node.meta[IN_PLACE], results[place] = True, changed
+    output.args = (tuple(results),)
 
 
 def _partition(joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **options: Any) -> Any:

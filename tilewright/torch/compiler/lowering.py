@@ -18,7 +18,7 @@ from tilewright.torch.compiler.table import TABLE
 from tilewright.torch.compiler.table.entries import Operation, aten, shape_of
 from tilewright.torch.compiler.values import Buffer, Load, Value
 
-_MOST_NODES = 160  # in a formula; the time to build a kernel grows faster than its length
+_MOST_NODES = 120  # in a formula, which is walked by recursion
 _MOST_INLINED_PIECES = 2  # of a concatenation as a formula, which reads all its pieces at every element
 # Constants that need no memory of their own.
 _FREE_CONSTANTS = (aten.expand.default, aten.full.default, aten.scalar_tensor.default)

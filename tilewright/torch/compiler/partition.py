@@ -43,7 +43,7 @@ def _is_number(node: FxNode) -> bool:
     return isinstance(node.meta.get("val"), (*sizes.SYMBOLIC, int, float))
 
 
-def _base(node: FxNode) -> FxNode:
+def base_of(node: FxNode) -> FxNode:
     while is_view(node):
         node = node.all_input_nodes[0]
     return node
@@ -64,7 +64,7 @@ class _Partition:
         graph = module.graph
         for node in graph.find_nodes(op="get_attr"):
             node.meta.setdefault("val", operator.attrgetter(str(node.target))(module))
-        results = set(map(_base, graph.output_node().all_input_nodes))
+        results = set(map(base_of, graph.output_node().all_input_nodes))
         self._constants = find_constants(graph, weights, results) if weights else set()
         self._floating: set[FxNode] = set()
         self._sources: dict[Any, Callable[[], FxNode]] = {}  # gives each symbol's node in the outer graph
@@ -88,7 +88,8 @@ class _Partition:
                 self._join(node, current)
             else:
                 # It goes before the current run, unless it needs one of that's results.
-                if any(self._owners.get(root) is current for root in self._roots([node])):
+                is_needed = any(self._owners.get(root) is current for root in self._roots([node]))
+                if is_needed or (node.op == "output" and current.members):
                     self._order.append(current)
                     current = Run(self._constants)
                 self._leave_to_pytorch(node)

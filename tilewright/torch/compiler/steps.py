@@ -118,7 +118,7 @@ def without_dead(steps: list[Step]) -> list[Step]:
     live: set[Buffer] = set()
     kept: list[Step] = []
     for step in reversed(steps):
-        needed = [buffer for buffer in step.writes if buffer in live or buffer.role == "output"]
+        needed = [buffer for buffer in step.writes if buffer in live or buffer.role != "temporary"]
         if needed:
             if isinstance(step, Nest):
                 step.stores = [store for store in step.stores if store.target.buffer in needed]

@@ -7,6 +7,8 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any, TypeAlias
 
+import torch
+
 from tilewright.backends.c.runtime.sequence import Launch, as_one_call
 from tilewright.tensors.torch_tensors import torch_element_type
 from tilewright.torch.compiler import sizes
@@ -46,6 +48,7 @@ class Plan:
 
         # A stage is all the launches between two tasks that need Python. Most runs have just one.
         self.stages: list[Stage] = []
+        self.seconds = 0.0  # that the last call took
         launches: list[Launch] = []
         address_count = next(count)
         for task, call, key in zip(tasks, self.calls, keys):
@@ -57,11 +60,11 @@ class Plan:
                     launches.append(Launch(runner, moved, scalars))
                 continue
             if launches:
-                self.stages.append(as_one_call(launches, address_count))
+                self.stages.append(as_one_call(launches, address_count, torch.get_num_threads()))
             self.stages.append(partial(_call_in_python, call, places))
             launches = []
         if launches:
-            self.stages.append(as_one_call(launches, address_count))
+            self.stages.append(as_one_call(launches, address_count, torch.get_num_threads()))
 
     def numbers(self, given: Sequence[Size]) -> tuple[Any, ...]:
         return tuple([size if type(size) is int else self._number(size) for size in given])

@@ -27,6 +27,8 @@ from tilewright.torch.compiler.table.entries import shape_of, strides_of
 from tilewright.torch.compiler.values import Buffer
 
 MAX_PLANS = 256  # of one run; each takes a few kilobytes for a layer
+# PyTorch's threads are lent for a tenth of a second. A longer run would change pools midway, with both spinning.
+_LONGEST_LOAN_SECONDS = 0.08
 
 _address = torch.Tensor.data_ptr
 
@@ -53,18 +55,19 @@ class Run:
     _plans: dict[Hashable, tuple[_Program, Plan, list[Any], list[int]]] = field(default_factory=dict)
 
     def __call__(self, tensors: list[Any], numbers: Sequence[Any]) -> list[Any]:
-        current = tuple([read() for read in settings.READERS])
-        key = current, *numbers, *[tensors[at].stride() for at in self.unguarded]
+        current = [read() for read in settings.READERS]
+        key = *current, torch.get_num_threads(), *numbers, *[tensors[at].stride() for at in self.unguarded]
         program, plan, results, irregular = self._plans.get(key) or self._plan(key, tensors, numbers)
         if irregular:
             tensors = [one.contiguous() if at in irregular else one for at, one in enumerate(tensors)]
         outputs = [allocate() for allocate in results]
-        constants = program.weights.computed(tensors, current[2:]) if program.weights else None
+        constants = program.weights.computed(tensors) if program.weights else None
         arena = memory.take_arena(plan.arena_bytes)
         addresses = [arena.address, *map(_address, map(tensors.__getitem__, program.read)), *map(_address, outputs)]
         if constants:
             addresses += constants.addresses
-        openmp.borrow()
+        if plan.seconds < _LONGEST_LOAN_SECONDS:
+            openmp.borrow()
         start = perf_counter()
         try:
             for stage in plan.stages:
@@ -75,8 +78,9 @@ class Run:
             raise DivisionByZero(error.message, error.span, error.labels, error.notes) from None
         finally:
             memory.give_back(arena)
+        plan.seconds = perf_counter() - start
         for report in reports.OPEN:
-            report.add_run(program.tasks, plan.calls, perf_counter() - start)
+            report.add_run(program.tasks, plan.calls, plan.seconds)
         return outputs
 
     def _plan(self, key: Hashable, tensors: list[Any], numbers: Sequence[Any]) -> Any:
@@ -86,8 +90,7 @@ class Run:
         if (known := tuple(layouts.values())) not in self._programs:
             self._programs[known] = _Program(self, layouts, symbols)
         program = self._programs[known]
-        current = tuple([read() for read in settings.READERS])
-        packed = program.weights.computed(tensors, current[2:]).values if program.weights else {}
+        packed = program.weights.computed(tensors).values if program.weights else {}
         plan = Plan(program.tasks, program.bases, packed, symbols)
         results = [
             memory.allocator(plan.numbers(one.shape), plan.numbers(one.strides), one.dtype) for one in program.results

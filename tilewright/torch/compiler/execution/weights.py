@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -21,7 +21,7 @@ _version = attrgetter("_version")
 class Computed(NamedTuple):
     values: dict[Any, Any]  # for each constant
     addresses: list[int]
-    state: Hashable  # what they were computed from, besides the weights' identities
+    versions: list[int]  # of the weights
     watchers: list[Any]  # which drop this set when one of its weights is freed
 
 
@@ -32,20 +32,20 @@ class Weights:
         self._sources = {node: at for at, node in enumerate(inputs) if node in needed}
         self._sets: dict[tuple[int, ...], Computed] = {}
 
-    def computed(self, tensors: Sequence[Any], settings: Hashable) -> Computed:
+    def computed(self, tensors: Sequence[Any]) -> Computed:
         """They are computed again if PyTorch has counted a change to a weight, as it does in `load_state_dict`."""
         weights = list(map(tensors.__getitem__, self._sources.values()))
         try:
-            state = settings, list(map(_version, weights))
+            versions = [*map(_version, weights)]
         except RuntimeError:  # tensors from `torch.inference_mode` count nothing
-            state = settings, []
+            versions = []
         key = tuple(map(id, weights))
         known = self._sets.get(key)
-        if known is None or known.state != state:
-            known = self._sets[key] = self._compute(weights, key, state)
+        if known is None or known.versions != versions:
+            known = self._sets[key] = self._compute(weights, key, versions)
         return known
 
-    def _compute(self, weights: list[Any], key: tuple[int, ...], state: Any) -> Computed:
+    def _compute(self, weights: list[Any], key: tuple[int, ...], versions: list[int]) -> Computed:
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
             inputs = {node: weight.detach() for node, weight in zip(self._sources, weights)}
             values = {base: constant.recipe(inputs) for base, constant in self._constants.items()}
@@ -55,4 +55,6 @@ class Weights:
                 [one.ctypes.data for one in arrays_in(value)] if isinstance(base, Packed) else [value.data_ptr()]
             )
         sets = self._sets
-        return Computed(values, addresses, state, [weakref.ref(one, lambda _: sets.pop(key, None)) for one in weights])
+        return Computed(
+            values, addresses, versions, [weakref.ref(one, lambda _: sets.pop(key, None)) for one in weights]
+        )

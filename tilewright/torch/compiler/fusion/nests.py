@@ -16,8 +16,7 @@ from tilewright.torch.compiler.nodes import Node, find_all, rewriter
 from tilewright.torch.compiler.steps import Nest, Step, Store
 from tilewright.torch.compiler.values import Buffer, Load
 
-_MOST_NODES = 400  # in a kernel; the time to build one grows faster than its length
-_MOST_STORES = 8
+_MOST_NODES = 240  # in a kernel; the time to build one grows faster than its length
 _LONGEST_ROW = 1 << 16  # elements, for which what a reduction has read is still in the cache when it is read again
 _MOST_SIBLINGS = 4  # earlier readers of an operand that are tried
 
@@ -50,7 +49,7 @@ def fuse_nests(steps: list[Step], builder: Builder) -> list[Step]:
 
 def _join(host: Nest, nest: Nest, builder: Builder) -> bool:
     """Adds the nest's store to the host, if that is possible and pays."""
-    if host.is_scatter or host.is_ordered or nest.is_scatter or nest.is_ordered or len(host.stores) >= _MOST_STORES:
+    if host.is_scatter or host.is_ordered or nest.is_scatter or nest.is_ordered:
         return False
     moved = _line_up(host, nest)
     if moved is None:

@@ -15,6 +15,8 @@ from tilewright.torch.compiler.steps import Nest, Store, buffer_of
 from tilewright.torch.compiler.table.entries import Operation, Unsupported, aten, entry
 from tilewright.torch.compiler.values import Load, Value, apply, cast, number
 
+IN_PLACE = "tilewright_in_place"  # in the `meta` of an `index_put`: it may change the input that it is given
+
 _UPDATES = {"sum": "{0} + {1}", "prod": "{0} * {1}", "amax": "maximum({0}, {1})", "amin": "minimum({0}, {1})"}
 
 
@@ -116,7 +118,8 @@ def _index_put(op: Operation, x: Value, selectors: Sequence[Value | None], sourc
         return op.result(apply("where({0}, {1}, {2})", op.broadcast(mask, op.shape).formula, new, x.formula))
     shape, index = _advanced(op, x, selectors)
     source = source.to(op.dtype).reshape(source.shape[max(source.rank - len(shape), 0) :])
-    return _scatter(op, op.builder.copy(x), index, op.broadcast(source, shape), "sum" if accumulate else None)
+    result = x if op.node.meta.get(IN_PLACE) else op.builder.copy(x)
+    return _scatter(op, result, index, op.broadcast(source, shape), "sum" if accumulate else None)
 
 
 def _scatter_along(op: Operation, x: Value, dim: int, positions: Value, source: Any, *updates: str | None) -> Value:

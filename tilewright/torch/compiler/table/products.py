@@ -10,7 +10,7 @@ from tilewright import ops
 from tilewright.torch.compiler import sizes
 from tilewright.torch.compiler.indices import Axis, Division
 from tilewright.torch.compiler.steps import Call, Packed
-from tilewright.torch.compiler.table.entries import Operation, Unsupported, aten, entry
+from tilewright.torch.compiler.table.entries import Operation, Unsupported, aten, entry, strides_of
 from tilewright.torch.compiler.values import Load, Value, apply, cast, computed_type, number
 
 
@@ -37,14 +37,14 @@ def _linear(op: Operation, x: Value, matrix: Value, bias: Value | None, position
         raise Unsupported
     x, result = _split(0, [x, op.builder.buffer(op.shape, op.dtype).value])
     operands: dict[str, Value | Packed] = {"input": op.builder.strided(x)}
-    frozen = op.frozen.layer(op.node, *positions, filters=1, channels=-1)
+    frozen = op.frozen.layer(op.node, *positions, filters=-1, channels=-1)
     if frozen is None:
         operands["weight"] = op.builder.strided(matrix.permute([1, 0]))
     else:
-        operands["weight"] = frozen.packed(lambda matrix: ops.prepack_linear(matrix.T))
+        operands["weight"] = frozen.packed(lambda batch: ops.prepack_linear((batch[0] if batch.ndim == 3 else batch).T))
         bias = frozen.bias() or bias
     if bias is not None:
-        operands["bias"] = op.builder.strided(bias.expand(op.shape[1:]))
+        operands["bias"] = op.builder.strided(bias)
     op.builder.steps.append(Call(ops.linear, operands, [result], channels=result.rank - 1))
     return result.reshape(op.shape)
 
@@ -72,6 +72,9 @@ def _product_and_sum(op: Operation, addend: Value, a: Value, b: Value, beta: Any
 def _batched_product(op: Operation, a: Value, b: Value) -> Value:
     if op.dtype is torch.bool:
         raise Unsupported
+    example: Any = op.node.args[1].meta["val"]  # type: ignore[union-attr]
+    if 0 not in b.shape and (b.shape[0] == 1 or strides_of(example)[0] == 0):  # one matrix for the whole batch
+        return _linear(op, a, b.sliced(0, 0, 1).reshape(b.shape[1:]), None, (1, None))
     a, b, result = _split(0, [a, b, op.builder.buffer(op.shape, op.dtype).value])
     op.builder.steps.append(
         Call(ops.matmul, {"input": op.builder.strided(a), "other": op.builder.strided(b)}, [result])
