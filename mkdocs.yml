@@ -38,6 +38,7 @@ nav:
       - Editors: editors.md
       - Debugging: debugging.md
       - Tuning: tuning.md
+      - torch.compile: compile.md
       - Integrations: integrations.md
       - Shipping: shipping.md
       - Export: export.md

@@ -31,6 +31,8 @@ GROUPS = {
     "gallery": Group("gallery:ROWS", "Kernels that no library has as an op", "NumPy or PyTorch"),
     "calls": Group("calls:ROWS", "Calls of a few microseconds", "PyTorch"),
     "models": Group("models:ROWS", "ResNets and distilgpt2 at batch 1", "ONNX Runtime, PyTorch"),
+    "compile": Group("compiled:INFERENCE", "Unchanged models under `torch.compile`", "PyTorch, Inductor, ONNX Runtime"),
+    "train": Group("compiled:TRAINING", "A training step under `torch.compile`", "PyTorch, Inductor"),
     "sweep": Group("sweep:ROWS", "The ops at many odd shapes", _LIBRARIES),
     "latency": Group("latency:ROWS", "A new process, and a tiny kernel's call", "Numba, PyTorch", is_race=False),
     "peak": Group("peak:ROWS", "Large matrix products", "a loop of nothing but multiply-adds", is_race=False),

@@ -16,6 +16,7 @@ from benchmarks.results import Result, Run, duration, load, mean
 
 CHART = "performance.svg"
 _WIN, _LOSS = "#2a78b5", "#d9772b"
+_PEERS = {"torch": "eager PyTorch", "inductor": "Inductor", "onnxruntime": "ONNX Runtime"}
 
 
 def publish(run: Run, root: Path = ROOT) -> None:
@@ -23,6 +24,8 @@ def publish(run: Run, root: Path = ROOT) -> None:
         raise SystemExit("none of these groups is a race against another library, so there is no headline")
     page = root / "docs" / "performance.md"
     replace_section(root / "README.md", "headline", _headline(run))
+    if models := _compiled_models(run):
+        replace_section(root / "README.md", "models", models)
     replace_section(page, "summary", _summary(run))
     replace_section(page, "losses", _losses(run))
     _draw(run, page.with_name(CHART))
@@ -60,6 +63,17 @@ def _headline(run: Run) -> list[str]:
         group, worst = GROUPS[name], min(row.ratio for row in rows.values())
         lines.append(table_row(group.work, group.peers, len(rows), f"{mean(rows.values()):.2f}x", f"{worst:.2f}x"))
     return lines
+
+
+def _compiled_models(run: Run) -> list[str]:
+    """For the README's first screen."""
+    lines = [
+        table_row(prefix + name, duration(row.ours), _PEERS[row.peer], duration(row.theirs), f"{row.ratio:.2f}x")
+        for group, prefix in (("compile", ""), ("train", "Training "))
+        for name, row in run.groups.get(group, {}).items()
+    ]
+    header = ["| Model | Tilewright | Fastest peer | Its time | Ratio |", "|---|--:|---|--:|--:|"]
+    return [f"{_machine(run)}.", "", *header, *lines] if lines else []
 
 
 def _summary(run: Run) -> list[str]:

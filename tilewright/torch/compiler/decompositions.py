@@ -8,7 +8,6 @@ from functools import cache
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._prims_common import suggest_memory_format
 
@@ -24,6 +23,8 @@ _FURTHER = """
     native_group_norm native_layer_norm permute_copy tril_indices triu_indices unbind_copy upsample_bicubic2d
     upsample_bilinear2d upsample_nearest2d upsample_trilinear3d view_copy
 """
+
+F: Any = torch.nn.functional
 
 _ATTENTION = aten._scaled_dot_product_flash_attention_for_cpu.default
 _PADDING_MASK = 1  # the `mask_type` of one that has a row for each sequence
@@ -187,10 +188,10 @@ def _multi_head_attention(
 def _encoder_layer(x: Any, width: int, heads: int, *given: Any) -> Any:
     """What `nn.TransformerEncoderLayer` calls in inference."""
     attention, (uses_gelu, norm_first, eps), layers = given[:4], given[4:7], given[7:15]
-    mask, mask_type = (*given[15:], None, None)[:2]
+    options: dict[str, Any] = {"need_weights": False, **dict(zip(("mask", "mask_type"), given[15:]))}
 
     def attend(y: Any) -> Any:
-        return _multi_head_attention(y, y, y, width, heads, *attention, mask, False, True, mask_type)[0]
+        return _multi_head_attention(y, y, y, width, heads, *attention, **options)[0]
 
     def feed_forward(y: Any) -> Any:
         return F.linear((F.gelu if uses_gelu else F.relu)(F.linear(y, *layers[4:6])), *layers[6:8])

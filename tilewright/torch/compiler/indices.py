@@ -246,7 +246,7 @@ def remainder(index: Index, divisor: Size) -> Index:
         return rest
     if found := _cancelled(rest, divisor):
         factor, high, low = found
-        return remainder(high, sizes.divide(divisor, factor)) * factor + low
+        return weighted([remainder(high, sizes.divide(divisor, factor)), low], [factor, 1])
     inner = rest.atom
     if isinstance(inner, Division) and inner.operator == "%" and sizes.divide(inner.divisor, divisor) is not None:
         return remainder(inner.index, divisor)

@@ -77,7 +77,7 @@ class Lowering:
     def _placed(self, node: FxNode, value: Value) -> Value:
         if node in self.frozen.members:
             for user in filter(self._has_home, node.users):
-                value = self._fill_piece(user, user.args[0].index(node), value)  # type: ignore[union-attr]
+                value = self._fill_piece(user, arguments(user)[0].index(node), value)
                 break
         if node in self._outputs:
             return self._return(node, value)

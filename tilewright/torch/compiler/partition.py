@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Collection, Iterable
+from functools import partial
 from typing import Any
 
 import torch
@@ -25,6 +26,7 @@ from tilewright.torch.compiler.table.entries import aten, is_view, shape_of, str
 
 FREE_LAYOUT = "tilewright_free_layout"  # in a node's `meta`: only our backward graph sees this result
 
+_SILENT = ("aten._assert", "aten.sym_", "aten._local_scalar_dense", "aten.empty")
 _UNFILLED = (aten.empty.memory_format, aten.empty_strided.default, aten.empty_permuted.default)
 
 
@@ -53,8 +55,7 @@ def _computes(node: FxNode) -> bool:
     """Whether leaving it to PyTorch is worth a mention. Views, sizes and assertions cost nothing."""
     if not isinstance(node.target, torch._ops.OperatorBase) or is_view(node):
         return False
-    is_silent = node.target.__name__.startswith(("_assert", "sym_", "_local_scalar_dense", "empty"))
-    return not is_silent
+    return not str(node.target).startswith(_SILENT)
 
 
 class _Partition:
@@ -131,9 +132,12 @@ class _Partition:
         if isinstance(example, torch.Tensor) and example.layout is torch.strided:
             for method, numbers in (("size", shape_of(example)), ("stride", strides_of(example))):
                 for dim, size in enumerate(numbers):
-                    self._add_source(size, lambda m=method, d=dim: self._outer.call_method(m, (self._copies[node], d)))
+                    self._add_source(size, partial(self._ask, node, method, dim))
         elif _is_number(node):
             self._add_source(sizes.from_torch(example), lambda: self._copies[node])
+
+    def _ask(self, node: FxNode, method: str, dim: int) -> FxNode:
+        return self._outer.call_method(method, (self._copies[node], dim))
 
     def _add_source(self, size: Any, source: Callable[[], FxNode]) -> None:
         if getattr(size, "is_Symbol", False):

@@ -81,7 +81,8 @@ def allocator(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dty
     if size < _LEAST_POOLED_BYTES:
         return partial(torch._C._dynamo.guards._empty_strided_cpu, shape, strides, dtype)  # type: ignore[attr-defined]
     steps = tuple(stride * dtype.itemsize for stride in strides)
-    return partial(*torch_memory.allocation(shape, torch_element_type(dtype, "a result"), steps, size))
+    function, *arguments = torch_memory.allocation(shape, torch_element_type(dtype, "a result"), steps, size)
+    return partial(function, *arguments)
 
 
 def extent(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:

@@ -66,7 +66,7 @@ def _filters(builder: Builder, weight: Value, transposed: bool) -> Value:
 
 def _call(op: Operation, function: Any, operands: dict[str, Any], options: dict[str, Any], shape: Shape) -> Value:
     wide = _with_rows(shape)
-    result = op.builder.buffer(wide, operands.get("input", operands.get("dy")).dtype, _order(op.builder, wide)).value
+    result = op.builder.buffer(wide, op.node.all_input_nodes[0].meta["val"].dtype, _order(op.builder, wide)).value
     given = {name: one for name, one in operands.items() if one is not None}
     op.builder.steps.append(Call(function, given, [result], options, channels=1 if function is ops.conv2d else None))
     return result.reshape(shape)
@@ -111,7 +111,8 @@ def _without_padding(op: Operation, x: Value, padding: tuple[int, ...]) -> tuple
         source = source.args[0]
     if source.target is not aten.constant_pad_nd.default or source not in op.frozen.members:
         return x, padding
-    image, margins, fill = (*source.args, 0)[:3]
+    given: Any = (*source.args, 0)
+    image, margins, fill = given[:3]
     if fill != 0 or len(margins) > 2 * (x.rank - 2) or not all(isinstance(one, int) and one >= 0 for one in margins):
         return x, padding
     left, right, top, bottom = (*margins, 0, 0, 0, 0)[:4]

@@ -37,7 +37,7 @@ def entry(*operators: Any) -> Callable[[F], F]:
 
     def register(function: F) -> F:
         for target in operators:
-            if isinstance(target, torch._ops.OpOverloadPacket):
+            if hasattr(target, "overloads"):
                 overloads = [getattr(target, name) for name in target.overloads()]
                 TABLE.update({one: function for one in overloads if _is_functional(one._schema)})
             else:

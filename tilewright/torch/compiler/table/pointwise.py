@@ -20,7 +20,7 @@ _UNARY_BUILTINS = """
 """
 _BINARY_BUILTINS = "atan2 copysign hypot maximum minimum"
 # Here and below, `nonzero`, `fmod` and `power` are those of helpers.tile.
-_ARITHMETIC = {
+_ARITHMETIC: dict[Any, str] = {
     **{getattr(aten, name): f"{name}({{0}})" for name in _UNARY_BUILTINS.split()},
     **{getattr(aten, name): f"{name}({{0}}, {{1}})" for name in _BINARY_BUILTINS.split()},
     aten.__lshift__: "{0} << {1}",
