@@ -83,13 +83,13 @@ def _in_torch(width: str, prompt: list[int]) -> Calls:
 def _tokens_a_second(calls: Mapping[str, Call], tokens: int, rounds: int) -> dict[str, float]:
     """Contenders take turns, with one call each: PyTorch's are too slow for `timing`'s laps."""
     seconds: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(rounds):
+    for _ in range(1 + rounds):  # the first one builds and warms
         for name, call in calls.items():
             time.sleep(LAP_SECONDS)  # the previous contender's threads are still spinning
             start = time.perf_counter()
             call()
             seconds[name].append(time.perf_counter() - start)
-    return {name: tokens / statistics.median(times) for name, times in seconds.items()}
+    return {name: tokens / statistics.median(times[1:]) for name, times in seconds.items()}
 
 
 def _perplexity(model: smollm.SmolLM, text: list[int]) -> float:
@@ -144,6 +144,7 @@ def main() -> None:
     args = parser.parse_args()
 
     warnings.filterwarnings("ignore", module="torch")
+    warnings.filterwarnings("ignore", "torch.ao.quantization is deprecated")
     disable_progress_bar()
     torch.set_grad_enabled(False)
     torch.set_num_threads(args.threads)
