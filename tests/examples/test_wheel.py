@@ -26,7 +26,7 @@ PROJECT = """
 [project]
 name = "chat"
 version = "1"
-dependencies = ["tilewright", "huggingface_hub", "safetensors", "tokenizers"]
+dependencies = ["tilewright[models]"]
 
 [tool.setuptools]
 packages = ["chat"]
