@@ -1,7 +1,7 @@
 """An integer dot as instructions of a dot unit inside ordinary loops, where no microkernel would serve it.
 
 The dot over one group of quantised weights is written out as a chain, so that it stays in registers inside the sum over
-the groups. A long dot of a few rows becomes a sum over its words.
+the groups. A long dot of a few rows becomes a sum over its words, and so does one row by pairs of bf16.
 """
 
 from __future__ import annotations
@@ -9,15 +9,27 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tilewright.backends.c.analyses.access import Access
 from tilewright.backends.c.analyses.units import Fit, integer_fits
 from tilewright.backends.c.analyses.words import Words, word_axis
 from tilewright.backends.c.graph import algebra
-from tilewright.backends.c.graph.algebra import apply, constant
+from tilewright.backends.c.graph.algebra import apply, constant, convert, substitution, value_of
 from tilewright.backends.c.graph.intervals import holds, interval
 from tilewright.backends.c.graph.memory import Load
 from tilewright.backends.c.graph.statements import Graph
 from tilewright.backends.c.graph.traversal import writes_in
-from tilewright.backends.c.graph.values import ZERO, Apply, Axis, Constant, Poly, Reduce, Value, likely_points
+from tilewright.backends.c.graph.values import (
+    ONE,
+    ZERO,
+    Apply,
+    Axis,
+    Constant,
+    Poly,
+    Reduce,
+    Value,
+    likely_points,
+    without,
+)
 from tilewright.dsl.primitives import Interval
 from tilewright.dsl.types import DType
 
@@ -95,6 +107,27 @@ def _range(value: Value, graph: Graph) -> Interval:
     if any(write.atomic for write in writes) or not holds(value.memory.dtype, *stored):
         return interval(value)
     return min(low for low, _ in stored), max(high for _, high in stored)
+
+
+def over_pairs(core: Value, lanes: int) -> Value | None:
+    """A dot with bf16 that lies in pairs across the results, as a sum over the pairs: each is loaded once."""
+    if not (isinstance(core, Reduce) and core.op == "dot" and core.dtype is DType.f32 and len(core.over) == 1):
+        return None
+    [axis] = core.over
+    counted = word_axis(axis, 2)
+    for other, vector in (core.args, core.args[::-1]):
+        is_bf16 = isinstance(vector, Load) and vector.memory.dtype is DType.bf16
+        pairs = Words(axis, Poly.of(counted), DType.bf16, 2).lifted(vector) if is_bf16 else None
+        if not isinstance(pairs, Load) or not isinstance(other, Load) or axis not in other.axes:
+            continue
+        if any(Access.of(pairs).stride(column, lanes) == ONE for column in without(vector.axes, other.axes)):
+            halves = apply("shl", pairs, constant(16, DType.i32)), apply("and", pairs, constant(-65536, DType.i32))
+            low, high = (convert(half, DType.f32, DType.i32) for half in halves)
+            first, second = (
+                substitution({axis: value_of(axis.start + Poly.of(counted) * 2 + i)})(other) for i in (0, 1)
+            )
+            return Reduce("sum", (apply("muladd", second, high, apply("mul", first, low)),), (counted,))
+    return None
 
 
 def as_one_load(value: Value) -> Value | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tilewright.backends.c.analyses.chains import Chain, as_one_load, chains
+from tilewright.backends.c.analyses.chains import Chain, as_one_load, chains, over_pairs
 from tilewright.backends.c.graph.algebra import Rewrite, constant, in_place_of
 from tilewright.backends.c.graph.statements import Graph, Nest
 from tilewright.backends.c.graph.traversal import rewrite_values
@@ -15,7 +15,10 @@ from tilewright.backends.c.schedule.value import Schedule
 def form_chains(graph: Graph, schedule: Schedule) -> None:
     written_out: dict[Value, Chain] = {}
     over_words: dict[Value, Chain] = {}
+    paired: dict[Value, Value | None] = {}
     for nest, decision in decided(Nest, Chains, graph, schedule).items():
+        for core in core_names(nest).find_each(decision.over_pairs):
+            paired[core] = over_pairs(core, graph.target.lanes(core.dtype))
         for names, found in ((decision.written_out, written_out), (decision.over_words, over_words)):
             for core in core_names(nest).find_each(names):
                 found[core] = next(chains(core, graph))
@@ -23,6 +26,8 @@ def form_chains(graph: Graph, schedule: Schedule) -> None:
                 nest.notes += [] if note in nest.notes else [note]
 
     def rule(value: Value) -> Value | None:
+        if total := paired.get(value):
+            return in_place_of(value, total)
         if value in over_words:
             return in_place_of(value, over_words[value].over_words())
         if value in written_out:

@@ -53,6 +53,7 @@ def _copy(window: Window, decision: WindowCopy, graph: Graph) -> tuple[Staged, L
     names = axis_names(axes)
     contiguous = names.find_optional(decision.contiguous)
     copy.vector, copy.lanes = names.find_optional(decision.vector), decision.lanes
+    graph.vector_elements = max(graph.vector_elements, copy.lanes)  # its last vector must stay inside a row
     if copy.vector and len(axes) > 1:
         copy.prefetches = rows_ahead(window.source, copy.vector, axes[-2], decision.prefetch_rows)
     order = sorted(range(len(axes)), key=lambda i: axes[i] is contiguous)
@@ -109,6 +110,7 @@ def _undo_shift(nest: Nest, decision: Operands, graph: Graph) -> Block:
     buffer, names = sums.writes[0].root, axis_names(sums.all_axes, sums.axes)
     assert buffer is not None
     sums.vector, sums.lanes = names.find_optional(decision.sums_copy.vector), decision.sums_copy.lanes
+    graph.vector_elements = max(graph.vector_elements, sums.lanes)
     arrange_buffer(buffer, names.find_optional(decision.sums_copy.contiguous), graph.vector_elements)
     excess = apply("mul", whole(buffer), constant(decision.unit.shift, core.dtype))
     nest.rewrite(substitution({core: apply("sub", core, excess)}))

@@ -70,7 +70,7 @@ _CROWDING = 1.1  # a value in n registers costs n to this power, since others ar
 _LEAST_DEPTH = 5  # points of the reduced axes that repay the call of a microkernel
 _UNROLLED_DEPTH = 8  # ordinary loops unroll up to this many fixed ones
 _UNROLLED_ROWS = 4  # and this many fixed rows
-_UNROLLED_ROWS_OF_PANELS = 2  # for an operand in panels, the microkernel's prefetching pays sooner
+UNROLLED_ROWS_OF_PANELS = 2  # for an operand in panels, the microkernel's prefetching pays sooner
 NARROWEST_TRANSPOSE = 5  # elements on either side; fewer fill too little of its square
 
 Layouts = Mapping[Memory, Axis]  # the contiguous axis of each buffer that has no strides yet
@@ -225,7 +225,7 @@ class NestCosts:
         if depth < _LEAST_DEPTH or (depth <= _UNROLLED_DEPTH and all(a.fixed is not None for a in self.core.over)):
             return ()
         in_panels = is_in_panels(operands(self.nest, vector)[0], vector)
-        few = _UNROLLED_ROWS_OF_PANELS if in_panels else _UNROLLED_ROWS
+        few = UNROLLED_ROWS_OF_PANELS if in_panels else _UNROLLED_ROWS
         return () if all(axis.fixed for axis in rows) and _points(rows) <= few else rows
 
     def _cycles(self, shape: _Shape, layouts: Layouts) -> float:

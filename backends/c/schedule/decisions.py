@@ -41,10 +41,12 @@ class Sharing(Decision):
 
 @dataclass(frozen=True)
 class Chains(Decision):
-    """The integer dots of a statement that become instructions of a dot unit, inside ordinary loops."""
+    """The dots of a statement that take a word of narrow numbers at a time, inside ordinary loops."""
 
+    SUM_ORDER = ("over_pairs",)
     written_out: tuple[str, ...]
     over_words: tuple[str, ...]
+    over_pairs: tuple[str, ...]
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from tilewright.backends.c.graph.statements import Graph, Nest
 from tilewright.backends.c.graph.traversal import with_loops
 from tilewright.backends.c.graph.values import ONE, ZERO, Accumulation, Axis, Scan, likely_points, walk
 from tilewright.backends.c.machine import Target
-from tilewright.backends.c.schedule.costs import few_rows, has_long_latency
+from tilewright.backends.c.schedule.costs import few_rows, has_chains, has_long_latency
 from tilewright.backends.c.schedule.decisions import AxisLoop, Interleaving, Loops
 from tilewright.backends.c.schedule.operands import padded_windows
 from tilewright.backends.c.schedule.sites import axis_names, sites
@@ -209,6 +209,8 @@ class _Planner:
         else:
             accumulators = _MOST_ACCUMULATORS if core.op == "dot" or self.size <= _TINY_TERM else _USUAL_ACCUMULATORS
             wanted = min(accumulators // (results * self.registers), vector.hint // lanes)
+        if has_chains(self.nest) and vector not in self.over:
+            wanted = 1  # chains overlap by themselves, and one panel is one stream through memory
         self.factors[vector] = max(1, min(wanted, most_vectors))
 
     def _axis_to_jam(self, core: Accumulation) -> Axis | None:

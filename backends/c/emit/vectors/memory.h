@@ -4,9 +4,6 @@
 /* A type, for gcc turns a `memcpy` into an integer access and then loses sight of the lanes. */
 typedef $R $self __attribute__((aligned(1), may_alias));
 
-//: load in scalar
-TW_INLINE $V $self(const $E *p) { return $widen(*p); }
-
 //: load
 TW_INLINE $V $self(const $E *p) { return $widen(*(const $unaligned.R *)p); }
 
