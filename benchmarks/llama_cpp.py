@@ -68,9 +68,9 @@ def _run(program: str, path: Path, threads: int, *options: object) -> subprocess
 
 
 def checked_features(path: Path, threads: int) -> str:
-    """The instruction sets that this build uses, once the converted model has shown that it still knows things."""
-    done = _run("llama-completion", path, threads, "-no-cnv", "--temp", 0, "-n", 8, "-p", "The capital of France is")
-    if "Paris" not in done.stdout:
+    """The instruction sets that this build uses, once the converted model has shown that it can still count."""
+    done = _run("llama-completion", path, threads, "-no-cnv", "--temp", 0, "-n", 8, "-p", "1, 2, 3, 4, 5, 6,")
+    if "7, 8" not in done.stdout:
         raise SystemExit(f"llama.cpp gave {done.stdout!r}, so the conversion is wrong")
     return ", ".join(re.findall(r"\b(AVX\w*|AMX\w*|NEON|DOTPROD|SVE) = 1", done.stderr)) or "nothing beyond SSE"
 
