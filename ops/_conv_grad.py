@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 import tilewright as tw
+from tilewright.ops import _winograd
 from tilewright.ops._arguments import Library, Operand, Shape, memoised, op, per_axis
-from tilewright.ops._conv import Plan, choose_kernel, run
+from tilewright.ops._conv import Plan, choose_kernel, conv2d, run
 from tilewright.ops._conv_transpose import TransposedPlan, choose_transposed_kernel, run_transposed
 from tilewright.ops._layouts import Frame
-from tilewright.ops._views import as_array
+from tilewright.ops._views import as_array, positional
 from tilewright.ops._windows import (
+    Options,
     Windows,
     check_channels,
     filters,
-    group_arguments,
     parse_options,
     parse_shape,
     place,
@@ -22,14 +25,6 @@ from tilewright.ops._windows import (
 )
 
 _KERNELS = Library("conv_grad")
-
-
-def _choose_weight_kernel(weight: Shape, groups: int, windows: Windows) -> Plan:
-    """Picks the kernel for both weight gradients."""
-    options = (*weight[2:], *windows.before, windows.is_padded, *windows.steps)
-    if groups > 1 and weight[1] == 1:
-        return Plan(_KERNELS._weight_depthwise, options, weight)
-    return Plan(_KERNELS._weight, (*options, *group_arguments(groups)), weight)
 
 
 def _forward(x: Shape, weight: Shape, dy: Shape, given: Any) -> tuple[int, Windows]:
@@ -60,23 +55,19 @@ def _check_gradient(dy: Shape, result: Shape, name: str) -> None:
 
 
 @memoised
-def _plan_input(x: Shape, weight: Shape, dy: Shape, *given: Any) -> TransposedPlan:
-    return choose_transposed_kernel(x, weight, *_forward(x, weight, dy, given))
+def _plan_input(x: Shape, weight: Shape, dy: Shape, *given: Any) -> tuple[Options, Windows, TransposedPlan]:
+    groups, windows = _forward(x, weight, dy, given)
+    return parse_options(2, *given), windows, choose_transposed_kernel(x, weight, groups, windows)
 
 
 @memoised
 def _plan_weight(x: Shape, weight: Shape, dy: Shape, *given: Any) -> Plan:
-    return _choose_weight_kernel(weight, *_forward(x, weight, dy, given))
+    return choose_kernel(x, weight, *_forward(x, weight, dy, given))
 
 
 @memoised
-def _plan_transposed_input(x: Shape, weight: Shape, dy: Shape, extra: Any, *given: Any) -> Plan:
+def _plan_transposed(x: Shape, weight: Shape, dy: Shape, extra: Any, *given: Any) -> Plan:
     return choose_kernel(dy, weight, *_forward_transposed(x, weight, dy, given, extra))
-
-
-@memoised
-def _plan_transposed_weight(x: Shape, weight: Shape, dy: Shape, extra: Any, *given: Any) -> Plan:
-    return _choose_weight_kernel(weight, *_forward_transposed(x, weight, dy, given, extra))
 
 
 def _weight_sizes(weight_shape: Any, channels: str, out: Operand | None) -> Shape:
@@ -88,11 +79,31 @@ def _weight_sizes(weight_shape: Any, channels: str, out: Operand | None) -> Shap
     return shape if out is None else filters(out, 2, channels, "out").shape
 
 
-def _run_weight(plan: Plan, wide: Operand, narrow: Operand, channels: str, out: Any, backend: str | None) -> Any:
-    """`wide` is the image that the windows lie on, and `narrow` has an element for each window."""
+def _run_weight(
+    plan: Plan, shape: Shape, wide: Operand, narrow: Operand, channels: str, out: Any, backend: str | None
+) -> Any:
+    """The derived gradient of the convolution from `wide` to `narrow`, which does not read the weight."""
     destination = None if out is None else filters(out, 2, channels, "out")
-    result = plan.kernel(wide, narrow, *plan.options, out=destination, backend=backend)
-    return tw.tensor(result, channels + "hw") if isinstance(result, tw.Tensor) else as_array(result)
+    if isinstance(destination, tw.Tensor):
+        destination = tw.tensor(destination, "oihw")
+    weight = np.broadcast_to(np.zeros((), wide.dtype), shape)
+    gradient = tw.grad(plan.kernel, "weight")
+    result = gradient(wide, weight, None, None, "identity", *plan.options, narrow, out=destination, backend=backend)
+    return tw.tensor(result, channels + "hw") if tw.Tensor in (type(wide), type(narrow)) else result
+
+
+def _as_convolution(
+    options: Options, windows: Windows, dy: Operand, weight: Operand, out: Any, backend: str | None
+) -> Operand | None:
+    """At stride 1 the input's gradient is a convolution by the flipped weight, which Winograd's algorithm can do."""
+    padding = tuple(tuple(2 * gap - side for side in pair) for gap, pair in zip(windows.dilation, windows.padding))
+    if not _winograd.suits(dy.dtype, weight.shape, options) or min(min(padding[0]), min(padding[1])) < 0:
+        return None
+    flipped, non_finite = _KERNELS._flipped(positional(weight, "weight"), backend=backend)
+    if np.asarray(non_finite):  # the padding's zeros would spread it
+        return None
+    result: Operand = conv2d(dy, as_array(flipped), None, 1, padding, windows.dilation, out=out, backend=backend)
+    return result
 
 
 @op("weight", "dy")
@@ -110,14 +121,17 @@ def conv2d_grad_input(
 ) -> Any:
     """The gradient of the input of `conv2d`, in the layout and axes of `dy`. The options are those of that call.
 
+    It uses Winograd's algorithm for the filters that `conv2d` uses it for.
+
     Args:
         input_shape: the input's sizes, in the order in which `dy` lists its axes.
         dy: the gradient of the result.
     """
     frame, weight = Frame(dy, 2, "dy"), filters(weight, 2)
     shape = frame.kernels_shape(parse_shape(input_shape, "input_shape"), "input_shape")
-    plan = _plan_input(shape, weight.shape, frame.image.shape, stride, padding, dilation, groups)
-    return run_transposed(plan, frame, weight, None, out, backend)
+    options, windows, plan = _plan_input(shape, weight.shape, frame.image.shape, stride, padding, dilation, groups)
+    result = _as_convolution(options, windows, dy, weight, out, backend)
+    return run_transposed(plan, frame, weight, None, out, backend) if result is None else result
 
 
 @op("x", "dy")
@@ -146,7 +160,7 @@ def conv2d_grad_weight(
     frame = Frame(x, 2, "x")
     dy, shape = frame.view(dy, "dy"), _weight_sizes(weight_shape, "oi", out)
     plan = _plan_weight(frame.image.shape, shape, dy.shape, stride, padding, dilation, groups)
-    return _run_weight(plan, frame.image, dy, "oi", out, backend)
+    return _run_weight(plan, shape, frame.image, dy, "oi", out, backend)
 
 
 @op("weight", "dy")
@@ -173,7 +187,7 @@ def conv_transpose2d_grad_input(
     frame, weight = Frame(dy, 2, "dy"), filters(weight, 2, "io")
     shape = frame.kernels_shape(parse_shape(input_shape, "input_shape"), "input_shape")
     given = (output_padding, stride, padding, dilation, groups)
-    plan = _plan_transposed_input(shape, weight.shape, frame.image.shape, *given)
+    plan = _plan_transposed(shape, weight.shape, frame.image.shape, *given)
     return run(plan, frame, weight, None, None, None, out, backend)
 
 
@@ -205,5 +219,5 @@ def conv_transpose2d_grad_weight(
     frame = Frame(x, 2, "x")
     dy, shape = frame.view(dy, "dy"), _weight_sizes(weight_shape, "io", out)
     given = (output_padding, stride, padding, dilation, groups)
-    plan = _plan_transposed_weight(frame.image.shape, shape, dy.shape, *given)
-    return _run_weight(plan, dy, frame.image, "io", out, backend)
+    plan = _plan_transposed(frame.image.shape, shape, dy.shape, *given)
+    return _run_weight(plan, shape, dy, frame.image, "io", out, backend)

@@ -14,6 +14,7 @@ from tilewright.dsl.gradients.indices import Indices
 from tilewright.dsl.gradients.liveness import without_dead_code
 from tilewright.dsl.gradients.normal_form import flatten, normalise
 from tilewright.dsl.gradients.reverse import Task, reverse
+from tilewright.dsl.gradients.shifts import detach_shifts
 from tilewright.dsl.gradients.terms import Names, Terms, scratch_like, with_blocks
 from tilewright.dsl.gradients.threads import order_additions
 from tilewright.dsl.signature import Choice, Parameter, Signature
@@ -60,7 +61,7 @@ def _backward(
     prologue: ir.Block, body: ir.Block, gradients: dict[ir.Tensor, ir.Tensor], seeds: dict[ir.Tensor, ir.Tensor]
 ) -> ir.Block:
     body = normalise(body)
-    body = flatten(inline_stages(body, Indices(prologue, body)))
+    body = flatten(detach_shifts(flatten(inline_stages(body, Indices(prologue, body)))))
     activity = Activity(body, gradients, seeds)
     activity.refuse_what_has_no_gradient()
     body = flatten(expand(body, activity, Indices(prologue, body)))

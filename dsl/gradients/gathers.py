@@ -10,9 +10,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from tilewright.dsl import ir
+from tilewright.dsl.gradients.edges import Addition, Unknown
 from tilewright.dsl.gradients.formulas import Formulas, NoFormula
 from tilewright.dsl.gradients.indices import Indices
-from tilewright.dsl.gradients.inversion import Addition, Gather, Unknown
+from tilewright.dsl.gradients.inversion import Gather
 from tilewright.dsl.gradients.terms import (
     Names,
     allocated,

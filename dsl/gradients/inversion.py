@@ -10,34 +10,29 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from tilewright.dsl import ir
-from tilewright.dsl.diagnostics import BoundsError
+from tilewright.dsl.gradients.edges import Addition, Solved, Unknown, edges_of, unwrapped, whole_axis
 from tilewright.dsl.gradients.formulas import Formulas, NoFormula
 from tilewright.dsl.gradients.indices import Indices
 from tilewright.dsl.gradients.polynomials import Poly
-from tilewright.dsl.gradients.terms import Clipped, Header, Names, Terms, equals, structure, with_operands
+from tilewright.dsl.gradients.terms import Clipped, Header, Names, Terms, equals, structure, variable_of, with_operands
+from tilewright.dsl.gradients.tile_sizes import has_matrix_product
 from tilewright.dsl.types import DType
 
-Unknown: TypeAlias = ir.Var | ir.Axis
+_TERMS_IN_A_PART = 1024  # beside which storing the part's sum and loading it again cost nothing
+_MOST_PARTS = 16
 
 
-class Addition(NamedTuple):
-    """A store, with formulas for its indices and its value. It happens once for each combination of the unknowns."""
+class _Domain(NamedTuple):
+    """A loop over the elements that get something."""
 
-    store: ir.Store
-    unknowns: dict[Unknown, tuple[ir.Expr, ir.Expr]]  # with their limits; the outermost first
-    reduced: dict[ir.Axis, tuple[ir.Expr, ir.Expr]]  # the axes that the value sums over
-
-
-class _Solved(NamedTuple):
-    """One dimension of one addition: its index is `slope * pivot + rest` wherever that lies inside the tensor."""
-
-    pivot: Unknown
-    slope: int
-    rest: Poly
-    taps: dict[Unknown, int]
+    ranges: list[Header]
+    names: Names  # for the unknowns of the kept dimensions
+    indices: list[ir.Expr]
+    places: dict[int, tuple[ir.Expr, ir.Expr]]  # the coordinate and the phase of each solved dimension
+    tests: list[ir.Expr]
 
 
 class Gather:
@@ -70,9 +65,9 @@ class Gather:
                 return kept
             kept = still
 
-    def _solve(self, addition: Addition, dim: int) -> _Solved:
+    def _solve(self, addition: Addition, dim: int) -> Solved:
         def poly(dim: int) -> Poly:
-            return self.indices.poly(self._unwrapped(addition.store.indices[dim], self.shape[dim]))
+            return self.indices.poly(unwrapped(addition.store.indices[dim], self.shape[dim], self.indices))
 
         linear = poly(dim).linear_in(self.unknowns)
         slopes = {one: slope.constant for one, slope in linear[0].items()} if linear else {}
@@ -85,68 +80,90 @@ class Gather:
         is_strided = slope > 1 and len(self.additions) == 1 and len(taps) == 1 and elsewhere.isdisjoint(taps)
         if abs(slope) != 1 and not is_strided:
             raise NoFormula
-        return _Solved(pivot, slope, poly(dim) - self.indices.poly(self.terms.position(pivot)) * slope, taps)
-
-    def _unwrapped(self, index: ir.Expr, size: ir.Expr) -> ir.Expr:
-        """Looks through what clamps, reflects or wraps an index only outside the tensor."""
-
-        def is_past_size(bound: ir.Expr, by: int) -> bool:
-            return self.indices.poly(bound) == self.indices.poly(size) + by
-
-        match index:
-            case ir.Apply(op="abs", args=(inner,)):
-                return self._unwrapped(inner, size)
-            case ir.Apply(op="maximum", args=(inner, low)) if equals(low, 0):
-                return self._unwrapped(inner, size)
-            case ir.Apply(op="minimum" | "mod", args=(inner, high)) if is_past_size(high, -(index.op == "minimum")):
-                return self._unwrapped(inner, size)
-            case ir.Apply(op="where", args=(ir.Apply(op=op, args=(tested, bound)), _, inner)):
-                is_outside = (op == "lt" and equals(bound, 0)) or (
-                    op in ("ge", "gt") and is_past_size(bound, -(op == "gt"))
-                )
-                if is_outside and structure(tested) == structure(inner):
-                    return self._unwrapped(inner, size)
-        return index
+        return Solved(pivot, slope, poly(dim) - self.indices.poly(self.terms.position(pivot)) * slope, taps)
 
     # The loop
 
     def statements(self) -> list[ir.Stmt]:
+        batch = self._batch()
+        if batch is not None:
+            return self._in_parts(batch)
+        domain = self._domain()
+        body: list[ir.Stmt] = []
+        values = [self._gathered(*pair, domain, body) for pair in zip(self.additions, self.solved)]
+        edges = [edge for pair in zip(self.additions, self.solved) for edge in edges_of(*pair, self.indices)]
+        checks = [edge for edge in edges if isinstance(edge, ir.Require)]
+        loop = self._adding(domain, body, self.terms.add(*values))
+        return [*checks, *loop, *(edge for edge in edges if edge not in checks)]
+
+    def _domain(self) -> _Domain:
         terms, first = self.terms, self.additions[0]
-        shared = Names()
-        ranges: list[Header] = []
-        at: list[ir.Expr] = []
-        places: dict[int, tuple[ir.Expr, ir.Expr]] = {}  # the coordinate and the phase of each solved dimension
-        tests: list[ir.Expr] = []
+        domain = _Domain([], Names(), [], {}, [])
         for dim, size in enumerate(self.shape):
             if dim in self.kept:
                 for unknown, (start, stop) in first.unknowns.items():
-                    if unknown in self._poly(dim).depends and unknown not in shared:
-                        ranges.append(self._range(unknown, start, stop, shared))
-                at.append(shared.expr(first.store.indices[dim]))
+                    if unknown in self._poly(dim).depends and unknown not in domain.names:
+                        domain.ranges.append(self._range(unknown, start, stop, domain.names))
+                domain.indices.append(domain.names.expr(first.store.indices[dim]))
                 if isinstance(first.store, Clipped) and not self._is_inside(dim):
-                    tests.append(terms.between(at[-1], 0, size))
+                    domain.tests.append(terms.between(domain.indices[-1], 0, size))
                 continue
-            pivot, stride, _, _ = self.solved[0][dim]
-            stride = abs(stride)
+            pivot, stride = self.solved[0][dim].pivot, abs(self.solved[0][dim].slope)
             tiles, phase = terms.open_tiles(pivot.name, terms.const(0), terms.cdiv(size, stride)), terms.number(0)
             if stride > 1:
                 counter = ir.Var(f"{pivot.name}_phase", DType.i64)
-                ranges.insert(0, ir.Range(counter, terms.const(0), terms.const(stride), terms.const(1)))
+                domain.ranges.insert(0, ir.Range(counter, terms.const(0), terms.const(stride), terms.const(1)))
                 phase = terms.read(counter)
-            ranges.append(tiles)
-            places[dim] = terms.coord(tiles.axis), phase
-            at.append(terms.add(terms.mul(places[dim][0], stride), phase))
+            domain.ranges.append(tiles)
+            domain.places[dim] = terms.coord(tiles.axis), phase
+            domain.indices.append(terms.add(terms.mul(terms.coord(tiles.axis), stride), phase))
             if stride > 1:
-                tests.append(terms.op("lt", at[-1], size))
+                domain.tests.append(terms.op("lt", domain.indices[-1], size))
+        return domain
 
+    def _adding(self, domain: _Domain, body: list[ir.Stmt], value: ir.Expr) -> list[ir.Stmt]:
+        condition = self.terms.every(domain.tests) if domain.tests else None
+        body = [*body, ir.Store(self.terms.span, self.tensor, tuple(domain.indices), value, condition, "add")]
+        return [ir.Loop(self.terms.span, tuple(domain.ranges), tuple(body), True)] if domain.ranges else body
+
+    def _batch(self) -> ir.Var | None:
+        """The loop variable that a product sums over, as a convolution's weight gradient does over the images."""
+        first = self.additions[0]
+        if len(self.additions) > 1 or self.solved[0] or not has_matrix_product(first.store):
+            return None
+        used = {one for dim in self.kept for one in self._poly(dim).depends}
+        return next((one for one in first.unknowns if isinstance(one, ir.Var) and one not in used), None)
+
+    def _in_parts(self, batch: ir.Var) -> list[ir.Stmt]:
+        """Such a result is small, and threads that shared it would each pack a whole operand. They share the sum."""
+        terms, addition, domain = self.terms, self.additions[0], self._domain()
+        start, stop = addition.unknowns[batch]
+        summed = [limits for one, limits in (addition.unknowns | addition.reduced).items() if one not in domain.names]
+        count = terms.mul(*(terms.sub(high, low) for low, high in summed))
+        wanted = terms.op("minimum", terms.op("maximum", terms.op("floordiv", count, _TERMS_IN_A_PART), 1), _MOST_PARTS)
+        length, part = ir.Var("part_length", DType.i64), ir.Var("part", DType.i64)
+        parts = terms.op("maximum", terms.cdiv(terms.sub(stop, start), terms.read(length)), 0)
+        first = terms.add(start, terms.mul(terms.read(part), terms.read(length)))
+        own = first, terms.op("minimum", terms.add(first, terms.read(length)), stop)
+
+        def place(domain: _Domain) -> list[ir.Expr]:
+            return [terms.sub(terms.position(variable_of(header)), header.start) for header in domain.ranges]
+
+        shape = (terms.op("maximum", terms.sub(header.stop, header.start), 0) for header in domain.ranges)
+        sums = ir.Tensor(f"{self.tensor.name}_parts", self.tensor.dtype, (parts, *shape), "scratch")
         body: list[ir.Stmt] = []
-        values = [self._gathered(*pair, Names(shared), places, body) for pair in zip(self.additions, self.solved)]
-        condition = None if equals(terms.every(tests), True) else terms.every(tests)
-        body.append(ir.Store(terms.span, self.tensor, tuple(at), terms.add(*values), condition, "add"))
-        edges = [edge for pair in zip(self.additions, self.solved) for edge in self._edges(*pair)]
-        checks = [edge for edge in edges if isinstance(edge, ir.Require)]
-        loop = [ir.Loop(terms.span, tuple(ranges), tuple(body), True)] if ranges else body
-        return [*checks, *loop, *(edge for edge in edges if edge not in checks)]
+        value = self._gathered(addition._replace(unknowns=addition.unknowns | {batch: own}), {}, domain, body)
+        body.append(ir.Store(terms.span, sums, (terms.read(part), *place(domain)), value))
+        ranges = (ir.Range(part, terms.const(0), parts, terms.const(1)), *domain.ranges)
+
+        again, every = self._domain(), ir.Axis("part")
+        total = terms.sum(terms.load(sums, (terms.coord(every), *place(again))), [every])
+        return [
+            ir.Assign(terms.span, length, terms.op("maximum", terms.cdiv(terms.sub(stop, start), wanted), 1)),
+            ir.Alloc(terms.span, sums),
+            ir.Loop(terms.span, ranges, tuple(body), True),
+            *self._adding(again, [ir.DefineAxis(terms.span, every, terms.const(0), parts)], total),
+        ]
 
     def _is_inside(self, dim: int) -> bool:
         reach = self.indices.interval(self._poly(dim), self.unknowns)
@@ -159,36 +176,23 @@ class Gather:
             return ir.Range(names.new_var(unknown), start, stop, self.terms.const(1))
         return ir.Tiles(names.new_axis(unknown), start, stop, self.terms.open_size())
 
-    def _whole(self, unknown: Unknown, start: ir.Expr, stop: ir.Expr, names: Names, body: list[ir.Stmt]) -> ir.Axis:
-        axis = ir.Axis(unknown.name)
-        body.append(ir.DefineAxis(self.terms.span, axis, start, stop))
-        names[unknown] = axis if isinstance(unknown, ir.Axis) else self.terms.coord(axis)
-        return axis
-
-    def _gathered(
-        self,
-        addition: Addition,
-        solved: dict[int, _Solved],
-        names: Names,
-        places: dict[int, tuple[ir.Expr, ir.Expr]],
-        body: list[ir.Stmt],
-    ) -> ir.Expr:
-        """What an addition gives to the element at `places`."""
-        terms = self.terms
+    def _gathered(self, addition: Addition, solved: dict[int, Solved], domain: _Domain, body: list[ir.Stmt]) -> ir.Expr:
+        """What an addition gives to one element of the domain."""
+        terms, names, places = self.terms, Names(domain.names), domain.places
         pivots = [one.pivot for one in solved.values()]
         summed = [self._phase(addition, one, *places[dim], names, body) for dim, one in solved.items() if one.slope > 1]
         for unknown, limits in addition.unknowns.items():
             if unknown not in names and unknown not in pivots:
-                summed.append(self._whole(unknown, *limits, names, body))
+                summed.append(whole_axis(terms, unknown, limits, names, body))
         for axis, limits in addition.reduced.items():
-            self._whole(axis, *limits, names, body)
+            whole_axis(terms, axis, limits, names, body)
         for dim, one in solved.items():
             if abs(one.slope) == 1:
                 names[one.pivot] = terms.mul(terms.sub(places[dim][0], names.expr(one.rest.written(terms))), one.slope)
         return terms.sum(names.expr(self._masked(addition.store.value, pivots, addition)), summed)
 
     def _phase(
-        self, addition: Addition, one: _Solved, place: ir.Expr, phase: ir.Expr, names: Names, body: list[ir.Stmt]
+        self, addition: Addition, one: Solved, place: ir.Expr, phase: ir.Expr, names: Names, body: list[ir.Stmt]
     ) -> ir.Axis:
         """Solves `stride * pivot + dilation * tap + offset == stride * place + phase`. Gives the solutions' axis."""
         terms, stride = self.terms, one.slope
@@ -237,70 +241,6 @@ class Gather:
             if isinstance(size, ir.Expr) and equals(start, 0) and poly(index) == poly(self.terms.position(pivot)):
                 return poly(size) == poly(stop) or structure(size) == structure(self.terms.op("maximum", stop, 0))
         return False
-
-    # The edges
-
-    def _edges(self, addition: Addition, solved: dict[int, _Solved]) -> list[ir.Stmt]:
-        """What falls outside the tensor is an error, or else is wrapped back in by scatters over thin strips."""
-        terms, store = self.terms, addition.store
-        raw = {dim: self._unwrapped(store.indices[dim], self.shape[dim]) for dim in solved}
-        if isinstance(store, Clipped):
-            if any(index is not store.indices[dim] for dim, index in raw.items()):
-                raise NoFormula
-            return []
-        code: list[ir.Stmt] = []
-        earlier: list[ir.Expr] = []
-        for dim, one in solved.items():
-            size = self.indices.poly(self.shape[dim])
-            whole, rest = (
-                self.indices.interval(poly, self.unknowns) for poly in (self.indices.poly(raw[dim]), one.rest)
-            )
-            if whole is None or rest is None:
-                raise NoFormula
-            sides = [
-                (whole[0], whole[0], terms.op("lt", raw[dim], 0), rest[0] * -1, one.slope > 0),
-                (
-                    whole[1],
-                    size - 1 - whole[1],
-                    terms.op("ge", raw[dim], self.shape[dim]),
-                    size - rest[1],
-                    one.slope < 0,
-                ),
-            ]
-            for furthest, margin, is_outside, edge, is_first in sides:
-                if not margin.is_nonnegative and raw[dim] is store.indices[dim]:
-                    code.append(self._check(addition, dim, furthest.written(terms)))
-                elif not margin.is_nonnegative:
-                    strip = self._strip(addition, one, edge, is_first)
-                    code += self._scatter(addition, {one.pivot: strip}, [is_outside, *earlier])
-            earlier.append(terms.between(raw[dim], 0, self.shape[dim]))
-        return code
-
-    def _check(self, addition: Addition, dim: int, index: ir.Expr) -> ir.Require:
-        """The bounds error that the scatter would have raised."""
-        terms, size = Terms(addition.store.span), self.shape[dim]
-        runs = terms.every(terms.op("lt", *limits) for limits in addition.unknowns.values())
-        holds = terms.apply("or", terms.between(index, 0, size), terms.apply("not", runs))
-        message = ("the index ", index, f" is outside dimension {dim} of {self.tensor.name}, whose size is ", size)
-        return ir.Require(terms.span, holds, BoundsError, message)
-
-    def _strip(self, addition: Addition, one: _Solved, edge: Poly, is_first: bool) -> tuple[ir.Expr, ir.Expr]:
-        """The first or the last values of the pivot: those on that side of `slope * pivot == edge`."""
-        terms, (start, stop) = self.terms, addition.unknowns[one.pivot]
-        cut = terms.cdiv(edge.written(terms), one.slope) if one.slope > 0 else (edge * -1 + 1).written(terms)
-        return (start, terms.op("minimum", cut, stop)) if is_first else (terms.op("maximum", cut, start), stop)
-
-    def _scatter(
-        self, addition: Addition, narrowed: dict[Unknown, tuple[ir.Expr, ir.Expr]], tests: list[ir.Expr]
-    ) -> list[ir.Stmt]:
-        names, terms = Names(), self.terms
-        code: list[ir.Stmt] = []
-        axes = [self._whole(one, *limits, names, code) for one, limits in (addition.unknowns | narrowed).items()]
-        for axis, limits in addition.reduced.items():
-            self._whole(axis, *limits, names, code)
-        store = names.node(replace(addition.store, condition=terms.every(tests)))
-        absent = [axis for axis in axes if not any(axis in index.axes for index in store.indices)]
-        return [*code, replace(store, value=terms.sum(store.value, absent))]
 
 
 def _harmless(value: ir.Expr) -> ir.Expr:

@@ -55,8 +55,8 @@ def settled(loop: ir.Loop, header: Header) -> Header:
     return replace(header, size=None) if loop.parallel and not can_tell(loop, header.axis) else fixed(loop, header)
 
 
-def has_matrix_product(loop: ir.Loop) -> bool:
-    return any(isinstance(node, ir.Dot) and _is_matrix_product(node) for node in ir.walk((loop,)))
+def has_matrix_product(statement: ir.Stmt) -> bool:
+    return any(isinstance(node, ir.Dot) and _is_matrix_product(node) for node in ir.walk((statement,)))
 
 
 def _is_matrix_product(dot: ir.Dot) -> bool:

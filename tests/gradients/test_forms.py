@@ -58,7 +58,7 @@ def test_a_convolutions_gradients_are_convolutions(backend, stride, pad, dilatio
     for got, expected in zip(backward(*arguments), torch.autograd.grad(y, leaves, y.detach())):
         np.testing.assert_allclose(got, expected, atol=1e-10)
     text = backward.emit(*arguments, stage="ir")
-    assert "atomic" not in text and "scratch" not in text
+    assert "atomic" not in text and text.count("dot(") == 2
 
 
 @pytest.mark.parametrize("shape", [(2, 1), (5, 7)])
@@ -74,6 +74,19 @@ def test_a_stencil_gathers_and_scatters_only_at_its_edges(backend, shape):
 def test_groups_strides_and_an_activation_gather_too(backend):
     arguments = check_gradient(WINDOWS.grouped, normal(6, 14, dtype=float), normal(4, 3, 4, dtype=float), 2)
     assert "atomic" not in tw.grad(WINDOWS.grouped).emit(*arguments, stage="ir")
+
+
+def test_a_maximum_that_cancels_has_no_gradient(backend):
+    assert "ties" not in tw.grad(program("rows").softmax).emit(normal(2, 3), dy=normal(2, 3), stage="ir")
+    kernel = tw.compile("""
+kernel k(x: f64[N]) -> (y: f64[N], z: f64[N]):
+    i = axis(N)
+    e = exp(x[i] - max(x[i], i))
+    y[i] = e * e / sum(e, i)
+    peak = max(-x[i], i)
+    z[i] = peak + log(sum(exp(-x[i] - peak), i))
+""").k
+    assert tw.grad(kernel).emit(*check_gradient(kernel, normal(5, dtype=float)), stage="ir").count("ties:") == 1
 
 
 def test_the_bits_do_not_depend_on_the_threads():

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from tilewright.calls.gradient import grad
 from tilewright.calls.kernel import Kernel
 from tilewright.dsl.gradients.signature import may_be_float
 from tilewright.dsl.signature import Signature
+from tilewright.torch import shortcut
 from tilewright.torch.interface import Interface, as_tuple
 from tilewright.torch.operators import Operator
 
@@ -36,6 +39,7 @@ class Derived:
         self.make_op = make_op
         self.seeded = [may_be_float(forward.signature, one) for one in forward.signature.outputs]
         self.interfaces: dict[tuple[bool, ...], Interface] = {}
+        self.recorded: dict[tuple[bool, ...], Callable[..., Any]] = {}
         self.ops: dict[Kernel, Operator] = {}
         entries = [f"{forward.schema_type(one)} argument{at}" for at, one in enumerate(forward.parameters)]
         entries += [f"Tensor? seed{at}" for at in range(sum(self.seeded))]
@@ -52,6 +56,15 @@ class Derived:
             names = [one.name for one, is_needed in zip(self.forward.parameters, key) if is_needed]
             self.interfaces[key] = Interface(grad(self.forward.kernel, names), self.forward.fixed_by_python_name)
         return self.interfaces[key]
+
+    def first_order(self, needed: Sequence[bool]) -> Callable[..., Any]:
+        """The operator for these gradients, by way of a recording wherever PyTorch need not see the call."""
+        key, dispatch = tuple(needed), partial(self.operator, list(needed))
+        if is_compiling():
+            return dispatch
+        if key not in self.recorded:
+            self.recorded[key] = shortcut.recorded(dispatch, self.interface(key).trace)
+        return self.recorded[key]
 
     def save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         ctx.save_for_backward(*(one if isinstance(one, Tensor) else None for one in inputs))
@@ -70,5 +83,5 @@ class Derived:
                 self.ops[kernel] = self.make_op(kernel)
             found = iter(as_tuple(self.ops[kernel](*arguments, *seeds)))
         else:
-            found = iter(self.operator(needed, *arguments, *seeds))
+            found = iter(as_tuple(self.first_order(needed)(*arguments, *seeds)))
         return tuple(next(found) if is_needed else None for is_needed in needed)

@@ -155,7 +155,8 @@ class _Lowering:
 
     def store(self, s: ir.Store) -> None:
         cx = self.cx
-        if s.alone and not any(loop.unchecked for loop in self.breakable):
+        keeps_order = cx.memories[s.tensor] not in cx.parts and not any(loop.unchecked for loop in self.breakable)
+        if s.alone and keeps_order:
             s = ir.as_plain_update(s)  # which accumulates in order, and needs neither copies nor atomic instructions
         value = lower_value(cx, s.value)
         condition = lower_value(cx, s.condition) if s.condition else None
