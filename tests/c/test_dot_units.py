@@ -25,6 +25,11 @@ kernel narrowed(a: i8[M, K], b: u8[K, N], zero: u8[N], low: const int, high: con
             acc += dot(maximum(a[i, k], low), minimum(b[k, j], high) - zero[j] * (low + 128), k)
         c[i, j] = acc
 
+kernel added(a: u8[M, K], b: i8[K, N], mut c: i32[M, N]):
+    parallel i in tiles(M), j in tiles(N):
+        k = axis(K)
+        c[i, j] += dot(a[i, k], b[k, j], k)
+
 kernel conv[A: number, B: number, T: number](x: A[H, W, C], w: B[R, S, C, O], bias: T[O]) -> (y: T[H, W, O]):
     parallel p in tiles(H), q in tiles(W), o in tiles(O):
         r, s, c = axis(R), axis(S), axis(C)
@@ -91,6 +96,13 @@ def test_integers_are_exact_at_every_remainder(module, left, right, order):
         np.testing.assert_array_equal(product(module, a, b, np.int32), (a.astype(int) @ b.astype(int)).astype(np.int32))
     if current_target().vector_bytes > 16:
         assert unit_in(module.product.explain(a, b, out=np.empty((67, 85), np.int32)))
+
+
+@pytest.mark.parametrize("name", ["portable_avx512amx", pytest.param("avx512amx_gcc", marks=pytest.mark.slow)])
+def test_a_short_last_tile_is_added_once(use, name):
+    a, b, c = extremes("u1", 67, 128), extremes("i1", 128, 128), np.ones((67, 128), np.int32)
+    use(name).added(a, b, c)
+    np.testing.assert_array_equal(c, a.astype(int) @ b + 1)
 
 
 @pytest.mark.parametrize(("low", "high"), [(-127, 255), pytest.param(-128, 128, marks=pytest.mark.slow)])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tilewright.backends.c.emit import c
 from tilewright.backends.c.emit.code import Code, declaration, indented
@@ -207,17 +207,27 @@ class _OnTiles(_Definition):
         self.code.do(self.tiles("tile_run", *arguments, op=kernel.unit.op))
 
     def finish(self) -> None:
-        kernel, code, given = self.kernel, self.code, self.given
+        code, given = self.code, self.given
         code.do(self.tiles("finish_tiles", given["in_vectors"]))
+        # Rows past the end repeat the last one's place, so all are read before any is written.
+        with code.when(given["resume"]):
+            for total, place in self.each_vector():
+                code.do(self.store(total, self.apply("add", self.load(total), self.load(place))))
+        for total, place in self.each_vector():
+            code.do(self.store(place, self.load(total)))
+
+    def each_vector(self) -> Iterator[tuple[c.Expr, c.Expr]]:
+        """Opens a loop over the rows. Gives where each vector of sums is, and where it goes."""
+        kernel, code, given = self.kernel, self.code, self.given
         r = code.name("r")
         with code.loop(r, 0, c.binary("<", r, kernel.rows), 1):
             start = given["tile"] + (given["places"][r] if kernel.pitch is None else r * kernel.pitch)
             row = code.declare(f"{self.scalar} *", "row", start)
             for at in range(0, kernel.vectors * kernel.lanes, kernel.lanes):
-                total = self.variable("total", self.load(self.array + r * _TILE_PITCH + at))
-                with code.when(given["resume"]):
-                    code.assign(total, self.apply("add", total, self.load(row + at)))
-                code.do(self.vectors.store(row + at, total, kernel.dtype, kernel.lanes))
+                yield self.array + r * _TILE_PITCH + at, row + at
+
+    def store(self, pointer: c.Expr, value: c.Expr) -> c.Expr:
+        return self.vectors.store(pointer, value, self.kernel.dtype, self.kernel.lanes)
 
     def tiles(self, name: str, *arguments: c.Operand, op: str | None = None) -> c.Expr:
         return self.vectors.unit(name, self.kernel.dtype, self.kernel.lanes, self.array, *arguments, op=op)
