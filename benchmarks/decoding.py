@@ -139,7 +139,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.decoding", description=__doc__)
     parser.add_argument("--widths", nargs="+", choices=NAMES, default=list(NAMES))
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--write", action="store_true", help="put the table in docs/models.md")
     args = parser.parse_args()
 
