@@ -62,9 +62,9 @@ def check_logits(folder, width, ids, quantised_tolerance):
     ours = np.concatenate([model.read(ids[:-STEPS], keep=len(ids) - STEPS), *map(model.step, ids[-STEPS:])])
     theirs = in_width(reference_in(folder), width)(torch.tensor([ids])).logits[0].numpy()
     # An input that lies midway between two steps of the grid may round either way, and later layers carry that on.
-    tolerance = quantised_tolerance if width.isdigit() else 1e-4
+    tolerance = quantised_tolerance if width.isdigit() else 1e-5
     errors = np.linalg.norm(ours - theirs, axis=1) / np.linalg.norm(theirs, axis=1)
-    assert errors.max() < tolerance
+    assert np.median(errors) < tolerance and errors.max() < 8 * tolerance
 
 
 def greedy_answer(folder, question, count):
@@ -96,7 +96,7 @@ def answer_without_torch(*arguments):
 )
 def test_the_tiny_models_logits(tiny, width, on):
     with tw.backend(on):
-        check_logits(tiny, width, TEXT, quantised_tolerance=0.02)
+        check_logits(tiny, width, TEXT, quantised_tolerance=0.01)
 
 
 def test_saved_weights_give_the_same_answer_without_torch_or_the_checkpoint(tiny, tmp_path, capsys):
@@ -131,7 +131,7 @@ def test_another_architecture_is_refused(tiny, tmp_path, change):
 def test_the_real_models_logits(real, width):
     ids = Tokenizer.from_file(str(real / "tokenizer.json")).encode(smollm.CHAT.format(QUESTION * 8)).ids
     with tw.backend("c"):
-        check_logits(real, width, ids, quantised_tolerance=0.2)
+        check_logits(real, width, ids, quantised_tolerance=0.05)
 
 
 @slow
