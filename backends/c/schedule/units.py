@@ -17,6 +17,7 @@ from tilewright.backends.c.variant import MIDDLE, SHORT
 
 _LEAST_GAIN = 1.2  # that repays putting the operands in words
 _SHIFTED = 0.9  # of a unit's speed; the sums of the other operand take the rest
+_REGISTERS_TO_WIDEN = 32  # with 16, widening in the microkernel spills, and a widened copy is 1.25x as fast
 _TILE_WORDS = 16  # that a matrix unit takes at a step
 
 
@@ -35,6 +36,7 @@ def best_unit(nest: Nest, vector: Axis, rows: tuple[Axis, ...], target: Target) 
         return None
     assert isinstance(operand, Load)
     has_few_rows = likely_points(rows) <= SHORT
+    widens_in_place = likely_points(rows) <= MIDDLE or target.registers >= _REGISTERS_TO_WIDEN
     choices = []
     for axis in packable_axes(core, other, operand):
         for fit in fits:
@@ -54,6 +56,6 @@ def best_unit(nest: Nest, vector: Axis, rows: tuple[Axis, ...], target: Target) 
             step = unit.steps * (_TILE_WORDS if unit.is_matrix else 1)
             filled = axis.hint / (step * math.ceil(axis.hint / step))
             speed = unit.speed * filled * (_SHIFTED if fit.shift else 1)
-            if speed >= _LEAST_GAIN or (is_ready and likely_points(rows) <= MIDDLE):
+            if speed >= _LEAST_GAIN or (is_ready and widens_in_place):
                 choices.append((speed, is_ready, UnitChoice(fit, axis, speed)))
     return max(choices, key=lambda choice: choice[:2])[2] if choices else None
