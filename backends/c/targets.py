@@ -72,8 +72,7 @@ def _best_that_is_built(paths: tuple[str, ...]) -> Target | None:
             return max(runnable, key=served.__getitem__)  # the best of those that the most folders have
     if has_compiler():
         return None
-    cached = [target for target in runnable if disk.read(_note(target)) is not None]
-    return max(cached, key=lambda target: target.is_automatic, default=None)
+    return next((target for target in runnable if disk.read(_note(target)) is not None), None)
 
 
 def _note(target: Target) -> str:

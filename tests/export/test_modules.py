@@ -96,7 +96,7 @@ def test_it_builds_without_flags_and_each_cpu_gets_its_best_target(net, compiler
     program = link(net, compiler)
     assert loads_with_masks(program)
     assert target_of(program) == target_of(program, TILEWRIGHT_TARGET="neon") == current_target().name
-    for target in (one for one in TARGETS if one.is_automatic and can_run(one)):
+    for target in filter(can_run, TARGETS):
         assert target_of(program, TILEWRIGHT_TARGET=target.name) == target.name
     need("qemu-x86_64")
     for cpu, expected in ("Haswell", "avx2"), ("Haswell,-xsave", "generic"), ("core2duo", "generic"):
@@ -163,7 +163,7 @@ kernel product(a: u8[M, K], b: i8[N, K]) -> (c: i32[M, N], total: i64):
 @pytest.mark.slow
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_each_dot_unit_that_this_cpu_has(tmp_path, monkeypatch, compiler):
-    source = export(tmp_path, "--target", "all,avx512amx", source=BYTES)
+    source = export(tmp_path, "--target", "all", source=BYTES)
     built = Library(source, compiler, prefix="net_product")
     if platform.machine() == "x86_64":
         assert all(name in run("objdump", "-d", built.path).decode() for name in ("vpdpbusd", "tdpbusd"))

@@ -41,6 +41,7 @@ def pretend(monkeypatch, features):
         ("AVX2 FMA3 F16C BMI2 AVX512F AVX512VL AVX512BW AVX512DQ", "avx512"),
         (f"{AVX512_VNNI} AVX512BF16 SSE4A", "avx512bf16"),
         (f"{AVX512_VNNI} AVX512BF16", "avx512vnni"),
+        (f"{AVX512_VNNI} AVX512BF16 AMXTILE AMXINT8 AMXBF16", "avx512amx"),
         ("AVX2 FMA3 F16C BMI2 AVXVNNI", "avx2vnni"),
         ("ASIMD ASIMDDP", "neondot"),
         ("AVX2 FMA3 F16C BMI2 AVX512F", "avx2"),

@@ -121,7 +121,7 @@ def _targets(names: Sequence[str]) -> list[Target]:
     """Best first. `generic` is always there, and last, so that every CPU has one."""
     wanted = {_target(name).name for name in names if name != "all"}
     if "all" in names:
-        wanted |= {target.name for target in TARGETS if target.is_automatic}
+        wanted |= {target.name for target in TARGETS}
     return [*(one for name, one in all_targets().items() if name in wanted - {"generic"}), _target("generic")]
 
 

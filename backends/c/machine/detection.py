@@ -73,7 +73,7 @@ def _choose(name: str | None) -> Target:
     targets = all_targets()
     runnable = [target.name for target in targets.values() if can_run(target)]
     if not name:
-        return next(targets[one] for one in runnable if targets[one].is_automatic)
+        return targets[runnable[0]]
     if name in runnable:
         return targets[name]
     choices = f"unset it, or use one of {', '.join(runnable)}"

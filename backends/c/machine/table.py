@@ -110,9 +110,9 @@ def _with(base: Target, name: str, features: tuple[Feature, ...], units: tuple[D
     return base._replace(name=name, features=(*base.features, *features), dot_units=(*units, WIDENING))
 
 
-# Best first: a process takes the first automatic row that it can run.
+# Best first: a process takes the first row that it can run.
 TARGETS: tuple[Target, ...] = (
-    _with(_AVX512, "avx512amx", (AVX512_VNNI, *AMX), (*TILES, *VNNI))._replace(is_automatic=False),
+    _with(_AVX512, "avx512amx", (AVX512_VNNI, *AMX), (*TILES, *VNNI)),
     _with(_AVX512, "avx512bf16", (AVX512_VNNI, AVX512_BF16, SSE4A), (*VNNI, PAIRS)),
     _with(_AVX512, "avx512vnni", (AVX512_VNNI,), VNNI),
     _AVX512,
@@ -138,6 +138,6 @@ UNIT_OPS = frozenset(unit.op for target in TARGETS for unit in target.dot_units)
 def all_targets() -> dict[str, Target]:
     """The rows by name, best first, and then the portable form of the best row of each vector width."""
     targets = {target.name: target for target in TARGETS}
-    for portable in (target.portable() for target in TARGETS if target.is_automatic):
+    for portable in (target.portable() for target in TARGETS):
         targets.setdefault(portable.name, portable)
     return targets

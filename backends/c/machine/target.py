@@ -54,7 +54,6 @@ class Target(NamedTuple):
     dot_units: tuple[DotUnit, ...] = ()  # best first; a `dot` that fits none goes through plain vector arithmetic
     features: tuple[Feature, ...] = ()  # what the CPU must have
     tuning_flags: tuple[str, ...] = ()  # for the C compiler; they change only the speed
-    is_automatic: bool = True  # if not, only its name in TILEWRIGHT_TARGET picks it
 
     @property
     def flags(self) -> tuple[str, ...]:

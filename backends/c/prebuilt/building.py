@@ -53,7 +53,7 @@ def _targets_named(names: Sequence[str]) -> list[Target]:
             notes = ["run the command on each architecture that you ship for; one folder can hold them all"]
             message = f"there is no target {name!r} for {machine}: use {', '.join(own)}"
             raise TileTypeError(message, notes=notes if any(target.name == name for target in TARGETS) else [])
-    return [target for name, target in own.items() if name in names or (target.is_automatic and not names)]
+    return [target for name, target in own.items() if name in names or not names]
 
 
 def _try_target(compiler: Compiler, target: Target) -> str | None:
