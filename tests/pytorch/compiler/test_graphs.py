@@ -192,6 +192,19 @@ def test_one_frozen_matrix_serves_a_batch_of_products():
     assert kernels(fast, x) == ["linear"]
 
 
+@torch.no_grad()
+def test_a_weight_that_is_applied_many_times_is_packed_once(monkeypatch):
+    cell, steps, packed = nn.GRUCell(4, 6), torch.randn(3, 2, 4), []
+    prepack = tw.ops.prepack_linear
+    monkeypatch.setattr(tw.ops, "prepack_linear", lambda weight: packed.append(weight) or prepack(weight))
+
+    def f(steps):
+        return cell(steps[2], cell(steps[1], cell(steps[0])))
+
+    close(compiled(f, freeze=True)(steps), f(steps))
+    assert len(packed) == 2
+
+
 def test_promotion_special_values_and_empty_tensors():
     def f(small, half, scalar, empty):
         odd = torch.tensor([math.nan, -math.inf, -0.0, 1.5])

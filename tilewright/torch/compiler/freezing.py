@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -26,12 +26,19 @@ _CONVERSIONS = (aten._to_copy.default, torch.ops.prims.convert_element_type.defa
 
 
 def find_constants(graph: Graph, weights: Collection[FxNode], results: Collection[FxNode]) -> set[FxNode]:
-    """The nodes that follow from the weights. The `results` are left out, since each call returns new ones."""
+    """The nodes that follow from the weights. The `results` are left out, since each call returns new ones.
+
+    Users of equal constants are given one of them, so that a weight that is applied many times is packed once.
+    """
     constants = set(weights)
+    known: dict[tuple[Any, str], FxNode] = {}
     for node in graph.nodes:
         is_fixed = node.op == "get_attr" or (_is_repeatable(node.target) and node not in results)
         if is_fixed and constants.issuperset(node.all_input_nodes):
             constants.add(node)
+            first = known.setdefault((node.target, repr((node.args, node.kwargs))), node)
+            if first is not node:
+                node.replace_all_uses_with(first, lambda user: user.op != "output")
     return constants
 
 
@@ -76,6 +83,7 @@ class Frozen:
     nodes: Collection[FxNode]
     members: Collection[FxNode]
     constants: dict[Buffer | Packed, Constant] = field(default_factory=dict)
+    packings: dict[Hashable, Packed] = field(default_factory=dict)
     folded: dict[FxNode, FxNode] = field(default_factory=dict)  # an operator that is in the weights, and its operand
 
     def tensor(self, shape: sizes.Shape, dtype: torch.dtype, constant: Constant) -> Value:
@@ -143,7 +151,7 @@ class Layer(NamedTuple):
     own_bias: FxNode | None
     folded: list[tuple[Any, Any]]
 
-    def packed(self, prepack: Callable[[Any], Any]) -> Packed:
+    def packed(self, prepack: Callable[..., Any], **options: Any) -> Packed:
         scalings = [(_SCALINGS[target], other) for target, other in self.folded if target in _SCALINGS]
 
         def recipe(inputs: Mapping[FxNode, Any]) -> Any:
@@ -152,9 +160,9 @@ class Layer(NamedTuple):
                 scale = _folded(torch.ones(weight.shape[self.filters], dtype=torch.float64), scalings, inputs)
                 weight = (weight.movedim(self.filters, -1) * scale.to(computed_type(weight.dtype))).to(weight.dtype)
                 weight = weight.movedim(-1, self.filters)
-            return prepack(weight)
+            return prepack(weight, **options)
 
-        packed = Packed()
+        packed = self.frozen.packings.setdefault((self.weight, prepack, *options.items(), *scalings), Packed())
         self.frozen.constants[packed] = Constant(recipe, [self.weight, *(other for _, other in scalings)])
         return packed
 

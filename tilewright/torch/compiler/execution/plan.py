@@ -13,7 +13,8 @@ from tilewright.backends.c.runtime.sequence import Launch, as_one_call
 from tilewright.tensors.torch_tensors import torch_element_type
 from tilewright.torch.compiler import sizes
 from tilewright.torch.compiler.execution import memory
-from tilewright.torch.compiler.execution.recording import SCRATCH, Call, Layout, arrays_in, record_all
+from tilewright.torch.compiler.execution.building import side_by_side
+from tilewright.torch.compiler.execution.recording import SCRATCH, Call, Layout, arrays_in, record
 from tilewright.torch.compiler.sizes import Size, Symbols
 from tilewright.torch.compiler.steps import Packed, Task, View
 from tilewright.torch.compiler.values import Buffer
@@ -43,7 +44,7 @@ class Plan:
         ]
         self.calls = [self._call(task, packed) for task in tasks]
         keys: list[Hashable] = [call.key for call in self.calls]
-        recordings = record_all(dict(zip(keys, self.calls)))
+        recordings = side_by_side(record, dict(zip(keys, self.calls)), "kernels")
         self.arena_bytes = temporary_bytes + max((one.scratch_bytes for one in recordings.values() if one), default=0)
 
         # A stage is all the launches between two tasks that need Python. Most runs have just one.
@@ -98,4 +99,4 @@ class Plan:
 
 def _call_in_python(call: Call, places: Sequence[Place], addresses: Sequence[int]) -> None:
     remaining = (addresses[base] + offset for base, offset in places)
-    call.make(lambda layout: memory.array_at(next(remaining), *layout))
+    call.make(lambda like: memory.array_at(next(remaining), like.dtype, like.shape, like.strides))

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import contextvars
 import math
-import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from time import monotonic
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from tilewright.backends.c.runtime.bridge import CompiledRunner
 from tilewright.backends.c.runtime.sequence import Launch
-from tilewright.backends.c.runtime.threads import available_cpus
 from tilewright.backends.geometry import Array, Runner
 from tilewright.backends.symbols import Untraceable
 from tilewright.calls import parts
@@ -22,7 +17,6 @@ from tilewright.tensors.stand_ins import Memory, StandIn, row_major_strides
 from tilewright.torch.compiler.execution.memory import aligned
 
 SCRATCH = -1  # in a recorded launch, the base of the memory that the task allocates for itself
-_PATIENCE_SECONDS = 1.0  # before a terminal is shown the progress
 
 
 class Layout(NamedTuple):
@@ -46,9 +40,9 @@ class Call(NamedTuple):
         layouts = tuple(one if type(one) is Layout else _layouts_in(one) for one in self.operands.values())
         return self.function, tuple(self.operands), layouts, tuple(self.results), tuple(self.options.items())
 
-    def make(self, array: Callable[[Layout], Any]) -> None:
+    def make(self, array: Callable[[Any], Any]) -> None:
         """`array` gives each array of the operands, and then of the results."""
-        operands = {name: _with_arrays(one, array) for name, one in self.operands.items()}
+        operands = {name: with_arrays(one, array) for name, one in self.operands.items()}
         results = tuple(map(array, self.results))
         out = {"out": results[0] if len(results) == 1 else results} if results else {}
         self.function(**operands, **self.options, **out)
@@ -69,11 +63,12 @@ def arrays_in(packed: Any) -> Iterator[Array]:
             yield from arrays_in(piece)
 
 
-def _with_arrays(value: Any, array: Callable[[Layout], Any]) -> Any:
+def with_arrays(value: Any, array: Callable[[Any], Any]) -> Any:
+    """Replaces each array or `Layout` in an operand."""
     if type(value) in (Layout, np.ndarray):
-        return array(Layout(value.dtype, value.shape, value.strides))
+        return array(value)
     pieces = parts.split(value)
-    return value if pieces is None else parts.join(value, [_with_arrays(piece, array) for piece in pieces[1:]])
+    return value if pieces is None else parts.join(value, [with_arrays(piece, array) for piece in pieces[1:]])
 
 
 def _layouts_in(packed: Any) -> Hashable:
@@ -88,8 +83,8 @@ class _Trace:
         self.scratch_bytes = 0
         self._places: dict[Memory, tuple[int, int]] = {}
 
-    def stand_in(self, layout: Layout) -> Any:
-        return self._array(*layout, (len(self._places), 0))
+    def stand_in(self, like: Layout | Array) -> Any:
+        return self._array(like.dtype, like.shape, like.strides, (len(self._places), 0))
 
     def _array(self, dtype: np.dtype[Any], shape: Sequence[int], strides: Sequence[int], place: tuple[int, int]) -> Any:
         array = StandIn(Memory(self), dtype, shape, strides)
@@ -110,7 +105,7 @@ class _Trace:
         raise Untraceable
 
 
-def _record(call: Call) -> Recording | None:
+def record(call: Call) -> Recording | None:
     """None if the task needs real arrays: it is on the interpreter, has an empty tensor, or looks at elements."""
     trace = _Trace()
     try:
@@ -118,21 +113,3 @@ def _record(call: Call) -> Recording | None:
     except Untraceable:
         return None
     return Recording(trace.launches, trace.scratch_bytes)
-
-
-def record_all(calls: Mapping[Hashable, Call]) -> dict[Hashable, Recording | None]:
-    """On several threads, so that one generates C while the others wait for their C compilers."""
-    start, is_shown = monotonic(), False
-    pool = ThreadPoolExecutor(available_cpus() + 1)
-    try:
-        jobs = {pool.submit(contextvars.copy_context().run, _record, call): key for key, call in calls.items()}
-        for done, job in enumerate(as_completed(jobs), 1):
-            job.result()
-            if monotonic() - start > _PATIENCE_SECONDS and sys.stderr and sys.stderr.isatty():
-                print(f"\rtilewright: built {done} of {len(jobs)} kernels", end="", file=sys.stderr, flush=True)
-                is_shown = True
-        return {key: job.result() for job, key in jobs.items()}
-    finally:
-        pool.shutdown(cancel_futures=True)
-        if is_shown:
-            print(file=sys.stderr)

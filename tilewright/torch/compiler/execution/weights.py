@@ -7,10 +7,12 @@ from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-import torch
 from torch.fx import Node as FxNode
 
-from tilewright.torch.compiler.execution.recording import arrays_in
+from tilewright.backends.geometry import Array
+from tilewright.torch.compiler.execution import memory
+from tilewright.torch.compiler.execution.building import side_by_side
+from tilewright.torch.compiler.execution.recording import arrays_in, with_arrays
 from tilewright.torch.compiler.freezing import Constant, ancestors
 from tilewright.torch.compiler.steps import Packed
 from tilewright.torch.compiler.values import Buffer
@@ -20,6 +22,7 @@ _version = attrgetter("_version")
 
 class Computed(NamedTuple):
     values: dict[Any, Any]  # for each constant
+    block: memory.Arena  # which holds those that are packed
     addresses: list[int]
     versions: list[int]  # of the weights
     watchers: list[Any]  # which drop this set when one of its weights is freed
@@ -46,15 +49,33 @@ class Weights:
         return known
 
     def _compute(self, weights: list[Any], key: tuple[int, ...], versions: list[int]) -> Computed:
-        with torch.no_grad(), torch.autocast("cpu", enabled=False):
-            inputs = {node: weight.detach() for node, weight in zip(self._sources, weights)}
-            values = {base: constant.recipe(inputs) for base, constant in self._constants.items()}
+        inputs = {node: weight.detach() for node, weight in zip(self._sources, weights)}
+        values = side_by_side(lambda constant: constant.recipe(inputs), self._constants, "frozen weights")
+        block = _gather(values)
         addresses = []
         for base, value in values.items():
-            addresses += (
-                [one.ctypes.data for one in arrays_in(value)] if isinstance(base, Packed) else [value.data_ptr()]
-            )
+            if isinstance(base, Packed):
+                addresses += [array.ctypes.data for array in arrays_in(value)]
+            else:
+                addresses.append(value.data_ptr())
         sets = self._sets
-        return Computed(
-            values, addresses, versions, [weakref.ref(one, lambda _: sets.pop(key, None)) for one in weights]
-        )
+        watchers = [weakref.ref(weight, lambda _: sets.pop(key, None)) for weight in weights]
+        return Computed(values, block, addresses, versions, watchers)
+
+
+def _gather(values: dict[Any, Any]) -> memory.Arena:
+    """Moves the packed weights into one block, which NumPy puts on huge pages. They then stream faster."""
+    packed = [base for base in values if isinstance(base, Packed)]
+    block = memory.Arena(sum(memory.aligned(array.nbytes) for base in packed for array in arrays_in(values[base])))
+    address = block.address
+
+    def moved(array: Array) -> Array:
+        nonlocal address
+        copy = memory.array_at(address, array.dtype, array.shape, array.strides)
+        copy[...] = array
+        address += memory.aligned(array.nbytes)
+        return copy
+
+    for base in packed:
+        values[base] = with_arrays(values[base], moved)
+    return block

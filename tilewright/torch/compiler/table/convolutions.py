@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 from tilewright import ops
 from tilewright.torch.compiler.builder import Builder
+from tilewright.torch.compiler.freezing import Layer
 from tilewright.torch.compiler.sizes import Shape
 from tilewright.torch.compiler.steps import Call, Packed
 from tilewright.torch.compiler.table.entries import Operation, Unsupported, aten, constants, entry
+from tilewright.torch.compiler.table.products import linear
 from tilewright.torch.compiler.table.reductions import reduce
 from tilewright.torch.compiler.values import Value
 
 _LEAST_INNER_CHANNELS = 8  # fewer fill too little of a vector, so vectors run along the rows
 _FILTER_ORDER = [2, 3, 1, 0]  # a weight that is computed is stored with its filters innermost, as they are read
 _TRANSPOSED_FILTER_ORDER = [2, 3, 0, 1]
+# Winograd's algorithm computes tiles of 4x4 results, with filters that are four times as large. In a whole model those
+# come from memory, so with fewer tiles it loses: 1.2 ms against 0.8 for ResNet-50's last 3x3 layers.
+_TILE, _LEAST_TILES = 4, 8
 
 
 class _Options(NamedTuple):
@@ -95,13 +100,49 @@ def _convolution(
     if function is ops.conv2d:
         x, options["padding"] = _without_padding(op, x, options["padding"])
         frozen = op.frozen.layer(op.node, 1, 2, filters=0, channels=1)
+    if function is ops.conv2d and _is_pointwise(op, x, weight, options):
+        return _pointwise(op, x, weight, bias, frozen)
+    if frozen is not None and _has_few_tiles(op):
+        options["algorithm"] = "direct"
     filters: Value | Packed
     if frozen is None:
         filters = _filters(op.builder, weight, transposed)
     else:
-        filters, bias = frozen.packed(partial(_prepack, **options)), frozen.bias() or bias
+        filters, bias = frozen.packed(_prepack, **options), frozen.bias() or bias
     operands = {"input": _image(op.builder, x), "weight": filters, "bias": bias and op.builder.strided(bias)}
     return _call(op, function, operands, options, op.shape)
+
+
+def _is_pointwise(op: Operation, x: Value, weight: Value, options: dict[str, Any]) -> bool:
+    is_plain = options["stride"] == (1, 1) and options["padding"] == (0, 0) and options["groups"] == 1
+    channels = min(op.builder.hint(size) for size in weight.shape[:2])
+    return is_plain and set(weight.shape[2:]) == {1} and channels >= _LEAST_INNER_CHANNELS
+
+
+def _pointwise(op: Operation, x: Value, weight: Value, bias: Value | None, frozen: Layer | None) -> Value:
+    """A 1x1 convolution is a product with a row for each pixel, so layers of all shapes share a few builds."""
+    image, shape = _image(op.builder, x), _with_rows(op.shape)
+    result = op.builder.buffer(shape, op.dtype, _order(op.builder, shape)).value
+    rows = [0, 2, 3, 1]
+    linear(
+        op,
+        image.permute(rows),
+        weight.reshape(weight.shape[:2]),
+        bias,
+        result.permute(rows),
+        frozen,
+        _prepack_pointwise,
+    )
+    return result.reshape(op.shape)
+
+
+def _prepack_pointwise(weight: Any) -> Any:
+    return ops.prepack_linear(weight.flatten(1))
+
+
+def _has_few_tiles(op: Operation) -> bool:
+    batch, _, rows, columns = map(op.builder.hint, _with_rows(op.shape))
+    return batch * math.ceil(rows / _TILE) * math.ceil(columns / _TILE) < _LEAST_TILES
 
 
 def _without_padding(op: Operation, x: Value, padding: tuple[int, ...]) -> tuple[Value, Any]:

@@ -8,6 +8,7 @@ import torch
 
 from tilewright import ops
 from tilewright.torch.compiler import sizes
+from tilewright.torch.compiler.freezing import Layer
 from tilewright.torch.compiler.indices import Axis, Division
 from tilewright.torch.compiler.steps import Call, Packed
 from tilewright.torch.compiler.table.entries import Operation, Unsupported, aten, entry, strides_of
@@ -31,22 +32,34 @@ def _split(dim: int, operands: list[Value]) -> list[Value]:
     return operands
 
 
+def linear(
+    op: Operation, x: Value, weight: Value, bias: Value | None, result: Value, frozen: Layer | None, prepack: Any
+) -> None:
+    """Fills the result. `prepack` takes the tensor that is frozen, in the shape that the graph has it."""
+    operands: dict[str, Value | Packed] = {"input": op.builder.strided(x)}
+    if frozen is None:
+        operands["weight"] = op.builder.strided(weight)
+    else:
+        operands["weight"] = frozen.packed(prepack)
+        bias = frozen.bias() or bias
+    if bias is not None:
+        operands["bias"] = op.builder.strided(bias)
+    op.builder.steps.append(Call(ops.linear, operands, [result], channels=result.rank - 1))
+
+
 def _linear(op: Operation, x: Value, matrix: Value, bias: Value | None, positions: tuple[int, int | None]) -> Value:
     """`positions` are those of the matrix and the bias among the node's arguments."""
     if op.dtype is torch.bool:
         raise Unsupported
     x, result = _split(0, [x, op.builder.buffer(op.shape, op.dtype).value])
-    operands: dict[str, Value | Packed] = {"input": op.builder.strided(x)}
     frozen = op.frozen.layer(op.node, *positions, filters=-1, channels=-1)
-    if frozen is None:
-        operands["weight"] = op.builder.strided(matrix.permute([1, 0]))
-    else:
-        operands["weight"] = frozen.packed(lambda batch: ops.prepack_linear((batch[0] if batch.ndim == 3 else batch).T))
-        bias = frozen.bias() or bias
-    if bias is not None:
-        operands["bias"] = op.builder.strided(bias)
-    op.builder.steps.append(Call(ops.linear, operands, [result], channels=result.rank - 1))
+    linear(op, x, matrix.permute([1, 0]), bias, result, frozen, _prepack)
     return result.reshape(op.shape)
+
+
+def _prepack(matrices: Any) -> Any:
+    """Takes one matrix, or a batch in which all are the same."""
+    return ops.prepack_linear((matrices[0] if matrices.ndim == 3 else matrices).T)
 
 
 @entry(aten.mm.default)
