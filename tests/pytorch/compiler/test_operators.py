@@ -54,6 +54,10 @@ def database():
 
 def samples(name, dtype, most, gradients=False):
     """Calls of every variant of the name, with some of PyTorch's samples."""
+    if name == "topk" and dtype not in (torch.float32, torch.float64):  # PyTorch gives ties in no particular order
+        return
+    if name == "nn.functional.interpolate" and dtype is torch.uint8:  # PyTorch's tracer already rounds otherwise
+        return
     torch.manual_seed(0)
     for info in [info for info in database() if info.name == name and info.supports_dtype(dtype, "cpu")]:
         if gradients and not info.supports_autograd:

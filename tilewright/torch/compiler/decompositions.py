@@ -24,6 +24,9 @@ _FURTHER = """
     upsample_bilinear2d upsample_nearest2d upsample_trilinear3d view_copy
 """
 
+# The decompositions of these round integers otherwise than eager PyTorch does.
+_INEXACT = ("aten.linspace", "aten.logspace")
+
 F: Any = torch.nn.functional
 
 _ATTENTION = aten._scaled_dot_product_flash_attention_for_cpu.default
@@ -34,6 +37,7 @@ _PADDING_MASK = 1  # the `mask_type` of one that has a row for each sequence
 def decompositions(for_gradients: bool) -> dict[Any, Callable[..., Any]]:
     table = {**core_aten_decompositions(), **get_decompositions([getattr(aten, name) for name in _FURTHER.split()])}
     kept = {operator: one for operator, one in table.items() if operator not in TABLE and not _is_random(operator)}
+    kept |= {operator: _for_floats(one) for operator, one in kept.items() if str(operator).startswith(_INEXACT)}
     kept[aten.native_dropout.default] = _dropout
     kept[aten.roll.default] = _roll
     kept[aten.convolution.default] = _upsampling_convolution
@@ -48,6 +52,14 @@ def decompositions(for_gradients: bool) -> dict[Any, Callable[..., Any]]:
 def _is_random(operator: Any) -> bool:
     """These stay whole, so that a seed gives the numbers that it gives in eager PyTorch."""
     return torch.Tag.nondeterministic_seeded in operator.tags
+
+
+def _for_floats(decomposition: Callable[..., Any]) -> Callable[..., Any]:
+    def decompose(*args: Any, **kwargs: Any) -> Any:
+        dtype = kwargs.get("dtype") or torch.get_default_dtype()
+        return decomposition(*args, **kwargs) if dtype.is_floating_point else NotImplemented
+
+    return decompose
 
 
 def _dropout(x: Any, rate: float, train: bool | None) -> Any:
