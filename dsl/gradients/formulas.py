@@ -40,7 +40,7 @@ class Formulas:
         for statement in ir.statements((loop,)):
             if isinstance(statement, ir.Assign | ir.Size):
                 value = self._definition(statement.var)
-                self._lengths[statement.var] = value and self._length(value)
+                self._lengths[statement.var] = self._length(value) if value else None
         self._scratch: dict[ir.Var, ir.Load] = {}
         self._budget = 0
 

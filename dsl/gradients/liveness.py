@@ -23,11 +23,9 @@ class _Liveness:
     def block(self, block: ir.Block, live: set[Name]) -> ir.Block:
         kept: list[ir.Stmt] = []
         for statement in reversed(block):
-            if isinstance(statement, ir.Require):
-                # Any other check only guards what follows it.
-                survivor = statement if kept or statement.error is AssertError else None
-            else:
-                survivor = self.statement(statement, live)
+            if isinstance(statement, ir.Require) and statement.error is not AssertError and not kept:
+                continue  # such a check only guards what follows it
+            survivor = self.statement(statement, live)
             if survivor is not None:
                 self.use(survivor, live)
                 kept.append(survivor)

@@ -18,7 +18,7 @@ from tilewright.dsl.types import DType
 class Recording(NamedTuple):
     loads: dict[ir.Stmt, Tape]
     carried: dict[ir.Var, Tape]  # of a sequential loop: each variable as a trip starts
-    count: ir.Expr | None  # of its trips
+    trips: ir.Expr | None  # how many it makes
 
 
 def record(

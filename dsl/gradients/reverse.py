@@ -224,9 +224,9 @@ class _Sweep:
                 start = seeds[var].value if var in seeds else terms.number(0, var.dtype)
                 self.code.append(ir.Assign(loop.span, cells[var], start))
 
-        assert recording.count is not None
+        assert recording.trips is not None
         has_order = bool(cells) or any(store.tensor in replay.adjoints for store in stores([loop]))
-        around = counted(loop, replay, recording.count, backwards=has_order)
+        around = counted(loop, replay, recording.trips, backwards=has_order)
         sweep = _Sweep(self.task, replay)
         starts = {
             var: sweep.define(var, terms.load(tape.tensor, replay.at(tape, terms)))

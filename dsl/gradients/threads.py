@@ -1,6 +1,6 @@
 """Keeps the additions to a gradient in one order, whatever the number of threads.
 
-A range stays parallel if no two of its iterations add to one element. Of the other ranges, the first is cut into a
+A range stays parallel if no two of its iterations add to one element. Of the other ranges, one is cut into a
 number of *parts* that depends on the sizes alone, each with its own copy of the sum; the rest run in order. Only
 where an index depends on data do the threads share an `atomic`.
 """
@@ -84,9 +84,10 @@ class _Parallel:
         if not is_rectangular:
             shared = list(loop.ranges[loop.ranges.index(shared[0]) :])
         owned = [header for header in loop.ranges if header not in shared]
-        copied = [root for root, headers in self.shared_along.items() if shared[0] in headers]
-        if is_rectangular and all(self.can_copy(root, shared[0]) for root in copied):
-            return self.in_parts(owned, shared, copied)
+        for cut in shared if is_rectangular else ():
+            copied = [root for root, headers in self.shared_along.items() if cut in headers]
+            if all(self.can_copy(root, cut) for root in copied):
+                return self.in_parts(owned, [cut, *(header for header in shared if header is not cut)], copied)
         in_order = ir.Loop(loop.span, tuple(tile_sizes.fixed(loop, header) for header in shared), self.body(), False)
         return [replace(loop, ranges=tuple(owned), body=(in_order,)) if owned else in_order]
 

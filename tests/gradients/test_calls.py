@@ -51,8 +51,13 @@ def test_seeds_are_named_after_outputs_and_are_optional(backend):
     np.testing.assert_allclose(dx, seed * gain, 1e-6)
     np.testing.assert_allclose(dgain, (seed * x).sum((0, 1)), 1e-5)
     assert dbias is None
-    assert backward(x, gain, gain, dtotal=np.float32(2))[2].tolist() == [12] * 4
+    assert backward(x, gain, gain, dtotal=2)[2].tolist() == [12] * 4
     assert not backward(x, gain)[0].any()
+
+
+def test_an_absent_argument_may_leave_its_type_open(backend):
+    source = "kernel k[W: float](x: f32[], w: W[] | None = None) -> (y: f32):\n    y = x[] * x[]\n"
+    assert tw.grad(tw.compile(source).k)(np.float32(3), dy=0.5) == (3, None)
 
 
 def test_a_tensor_of_integers_has_no_gradient(backend):
@@ -120,6 +125,8 @@ def test_gradcheck_passes_a_right_gradient(backend):
     assert tw.gradcheck(KERNELS.cube, normal(5), backward=lambda x, dy: 3 * x * x * dy).relative < 1e-4
     best = tw.load(PROGRAMS / "rows.tile").best
     assert tw.gradcheck(best, np.array([[1, 5, 5]], np.float32))  # a kink
+    with pytest.raises(tw.AssertError, match=r"y\[1\] is NaN"):
+        tw.gradcheck(KERNELS.cube, np.float32([1, np.nan]))
 
 
 @pytest.mark.parametrize("size", [5, 1000])

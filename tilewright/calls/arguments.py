@@ -7,9 +7,13 @@ import keyword
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from tilewright.backends.geometry import numpy_dtype
 from tilewright.calls import scalars
 from tilewright.dsl.diagnostics import TileTypeError, did_you_mean
 from tilewright.dsl.signature import Parameter, Signature
+from tilewright.dsl.types import DType
 from tilewright.tensors.packed import unpacked
 
 OPTIONS = ("out", "backend")  # which every call takes, by keyword
@@ -63,9 +67,23 @@ def in_order(signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any
 
 
 def as_taken(signature: Signature, values: Sequence[Any]) -> list[Any]:
-    """Each prepacked weight as a tensor, and each 0-d array that is given for a scalar as a number."""
+    """Each prepacked weight as a tensor, and each 0-d array that is given for a scalar as a number.
+
+    The gradient of a scalar output is a tensor with no axes, and may be given as a number.
+    """
     pairs = zip(signature.parameters, values)
-    return [unpacked(value) if one.kind == "tensor" else scalars.unwrapped(value, one) for one, value in pairs]
+    taken = [unpacked(value) if one.kind == "tensor" else scalars.unwrapped(value, one) for one, value in pairs]
+    for at, one in enumerate(signature.parameters):
+        if one.gradient_of and not one.dims and type(taken[at]) in (int, float):
+            taken[at] = np.array(taken[at], _element_type(one, signature, taken))
+    return taken
+
+
+def _element_type(parameter: Parameter, signature: Signature, values: Sequence[Any]) -> Any:
+    if isinstance(parameter.dtype, DType):
+        return numpy_dtype(parameter.dtype)
+    alike = (value for one, value in zip(signature.parameters, values) if one.dtype == parameter.dtype)
+    return next((value.dtype for value in alike if isinstance(getattr(value, "dtype", None), np.dtype)), np.float32)
 
 
 def check_complete(signature: Signature, values: Sequence[Any]) -> None:

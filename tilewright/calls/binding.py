@@ -182,7 +182,8 @@ def _bind_types(
             fits = _BOUNDS[bounds[parameter.dtype]](natural)
             unify(parameter, natural if fits else scalars.natural_type(0, bounds[parameter.dtype]), parameter.name)
     for output in signature.outputs:
-        if isinstance(output.dtype, str) and output.dtype not in found:
+        # A gradient has its argument's type, so only that of an absent one is open.
+        if isinstance(output.dtype, str) and output.dtype not in found and not output.gradient_of:
             raise TileTypeError(
                 f"no argument of {signature.name} says which type {output.dtype} is",
                 output.span,

@@ -115,6 +115,9 @@ class _Call:
         for seed in derived._signature.parameters[len(signature.parameters) :]:
             if seed.gradient_of in floats:
                 result = self.results[seed.gradient_of]
+                if len(nans := np.argwhere(np.isnan(np.array(result, np.float64)))):
+                    element = reports.format_element(seed.gradient_of, nans[0].tolist())
+                    raise AssertError(f"{element} is NaN for these arguments, so it has no slope to check", seed.span)
                 self.seeds[seed.name] = _like(result, self.random.standard_normal(result.shape).astype(result.dtype))
                 self.weights[seed.gradient_of] = np.array(self.seeds[seed.name], np.float64)
         self.wide_arguments = self.arguments | {
@@ -139,7 +142,7 @@ class _Call:
             for own, weights in self.weights.items():
                 new, old = np.asarray(results[own]), np.asarray(self.centre[own])
                 with np.errstate(all="ignore"):
-                    change = np.where((new == old) | (np.isnan(new) & np.isnan(old)), 0, new - old)
+                    change = np.where(new == old, 0, new - old)  # an infinity that stays has no slope
                     total += float(np.sum(weights * change))
             slopes.append(total / step)
         return slopes

@@ -19,10 +19,11 @@ from tilewright.torch.library import along_last_axis, broadcast, drawn_seed, kep
 def _map(name: str, tensors: list[Tensor], *options: Any) -> Tensor:
     """In the order of the first tensor's memory, which the result then shares."""
     first, op = tensors[0], kernel_op("elementwise", name)
+    result: Tensor
     if first.is_contiguous():
-        result: Tensor = op(*tensors, *options)
+        result = op(*tensors, *options)
         return result
-    order = first.dim_order()
+    order = list(first.dim_order())
     result = op(*(one.permute(order) for one in tensors), *options)
     return result.permute([order.index(axis) for axis in range(first.ndim)])
 
@@ -83,7 +84,7 @@ def mul(input: Tensor | float, other: Tensor | float) -> Tensor:
 
 def _common(a: Tensor | float, b: Tensor | float) -> list[Tensor]:
     """In one type and one shape."""
-    dtype = torch.result_type(a, b)  # type: ignore[arg-type]
+    dtype = torch.result_type(a, b)
     tensors = [one.to(dtype) if isinstance(one, Tensor) else torch.full((), one, dtype=dtype) for one in (a, b)]
     shapes = [shape_of(one) for one in tensors]
     shape = common_shape(*shapes)

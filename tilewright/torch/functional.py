@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -87,7 +87,7 @@ def conv_transpose2d(
 def linear(input: Tensor, weight: Tensor | PackedLinear, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`, as `ops.linear`. A packed or quantised weight is a constant."""
     if isinstance(weight, PackedLinear):
-        return packed_linear(input, weight, bias)
+        return cast(Tensor, packed_linear(input, weight, bias))
     result: Tensor = _linear(input, weight, bias)
     return result
 

@@ -114,17 +114,20 @@ def scaled_dot_product_attention(
     """Neither direction stores the scores. Without a `seed`, dropout draws one from PyTorch's generator."""
     if type(attn_mask).__name__ == "CausalBias":  # a mask in name only
         attn_mask = attn_mask._materialize(query.device)  # type: ignore[union-attr]
-    given = in_autocast_type([query, key, value]) if torch.is_autocast_enabled("cpu") else [query, key, value]
-    shape, wanted = _attention._shapes(*map(shape_of, given), bool(enable_gqa))
+    if torch.is_autocast_enabled("cpu"):
+        query, key, value = in_autocast_type([query, key, value])
+    shape, wanted = _attention._shapes(shape_of(query), shape_of(key), shape_of(value), bool(enable_gqa))
+    # The heads that share no key or value join the batch. Threads then add to different parts of those gradients.
+    groups = wanted[1][-3] if len(shape) > 2 and wanted[1][-3] == wanted[2][-3] and wanted[1][-3] else 1
 
     def fitted(tensor: Tensor, sizes: Sequence[int], name: str) -> Tensor:
-        return broadcast(tensor, (1, *sizes) if len(sizes) == 2 else sizes, name)
+        whole = broadcast(tensor, (1, *sizes) if len(sizes) == 2 else sizes, name)
+        return whole.unflatten(-3, (groups, whole.shape[-3] // groups))  # type: ignore[no-any-return, no-untyped-call]
 
-    operands: list[Any] = [*map(fitted, given, wanted, ("query", "key", "value")), None, None, bool(is_causal), scale]
-    if attn_mask is not None:
-        operands[3 if attn_mask.dtype is torch.bool else 4] = fitted(
-            attn_mask, (*shape[:-1], key.shape[-2]), "attn_mask"
-        )
+    operands: list[Any] = list(map(fitted, (query, key, value), wanted, ("query", "key", "value")))
+    mask = None if attn_mask is None else fitted(attn_mask, (*shape[:-1], key.shape[-2]), "attn_mask")
+    operands += [mask, None] if mask is None or mask.dtype is torch.bool else [None, mask]
+    operands += [bool(is_causal), scale]
     if probability(dropout_p, "dropout_p") > 0:
         result: Tensor = kernel_op("", "seeded_attention")(*operands, dropout_p, drawn_seed(seed))
     else:

@@ -59,7 +59,7 @@ class Operator(CustomOpDef):
     ) -> None:
         """`torch.func.grad` refuses the formula of a custom operator, and takes the same one from a `Function`."""
         super().register_autograd(backward, setup_context=setup_context)
-        methods = {
+        methods: dict[str, Callable[..., Any]] = {
             "forward": lambda *args: self._opoverload(*args),
             "setup_context": setup_context or (lambda ctx, inputs, output: None),
             "backward": backward,
@@ -121,7 +121,7 @@ class Operator(CustomOpDef):
             return super().register_autocast(device_type, cast_inputs)
 
 
-@torch.compiler.allow_in_graph  # type: ignore[misc]
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _call_transformed(name: str, *args: Any) -> Any:
     """A call under `torch.func`. The compiler cannot look at the transforms, so it keeps this call whole."""
     levels = {level.key() for level in torch._C._functorch.get_interpreter_stack() or ()}

@@ -37,7 +37,7 @@ class _PackedLinear(torch.autograd.Function):
         return dx, None, sum_to(dy, ctx.bias_shape) if needs[2] else None
 
 
-@torch.compiler.disable  # type: ignore[misc]
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def packed_linear(x: Tensor, weight: PackedLinear, bias: Tensor | None) -> Tensor:
     """Autocast leaves the weight as it is, so the other operands come to it: `float32` suits all but `float64`."""
     if isinstance(weight, QuantizedLinear) and x.requires_grad and torch.is_grad_enabled():
