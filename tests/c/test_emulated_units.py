@@ -154,7 +154,7 @@ def test_x86s_units_in_one_exported_file(tmp_path, monkeypatch, compiler, types)
     dtypes = {"u8": "u1", "i8": "i1", "i16": "i2", "bf16": BF16, "i32": "i4", "f32": "f4"}
     left, right, total = (dtypes[name] for name in types.split())
     a, b = extremes("i1" if left is BF16 else left, 67, 131), extremes("i1" if left is BF16 else right, 131, 85)
-    library = Library(source, compiler, prefix="product_product")
+    library = Library(source, compiler)
     for row in (row for row in TARGETS if can_run(row)):
         monkeypatch.setenv("TILEWRIGHT_TARGET", row.name)  # a library reads it once, so each row gets a copy
         library.library = ctypes.CDLL(shutil.copy(library.path, tmp_path / f"{row.name}.so"))
