@@ -108,6 +108,13 @@ def test_a_wrong_request_is_refused(kernel, wrt, message):
         tw.grad(kernel, wrt)
 
 
+@pytest.mark.slow
+def test_it_tunes():
+    x, gain = normal(300, 70), normal(70)
+    assert tw.tune(tw.grad(KERNELS.affine), x, gain, grad_y=x, seconds=2)
+    np.testing.assert_array_equal(tw.grad(KERNELS.affine)(x, gain, grad_y=x, backend="c")[0], x * gain)
+
+
 def test_errors_point_at_the_users_line(backend):
     backward, x = tw.grad(KERNELS.shifted), np.ones(5, np.float32)
     with pytest.raises(tw.ShapeError, match="dy must have the shape of y"):

@@ -39,13 +39,22 @@ def arguments_of(name):
     return [made[type(value)](value) for value in CASES[name]]
 
 
-@pytest.mark.parametrize("name", CASES)
+def runs(**quick):
+    """Each case on each backend. Those that are not listed for it are slow tests."""
+    return [
+        pytest.param(backend, name, marks=() if name in names else pytest.mark.slow)
+        for backend, names in quick.items()
+        for name in CASES
+    ]
+
+
+@pytest.mark.parametrize(("backend", "name"), runs(numpy=CASES, c=["stores", "until", "recurrent", "views"]))
 def test_a_gradient_agrees_with_finite_differences(backend, name):
-    check_gradient(getattr(KERNELS, name), *arguments_of(name))
+    with tw.backend(backend):
+        check_gradient(getattr(KERNELS, name), *arguments_of(name))
 
 
-@pytest.mark.parametrize("backend", ["numpy", pytest.param("c", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(("backend", "name"), runs(numpy=["loads", "carried", "cholesky", "shrink", "views"], c=[]))
 def test_a_gradient_has_a_gradient(backend, name):
     kernel = getattr(KERNELS, name)
     with tw.backend(backend):

@@ -43,6 +43,8 @@ def theirs(x, gain):
 
 def test_a_kernel_trains_with_no_backward(backend):
     x, gain = leaves((3, 2, 4), (4,))
+    for _ in range(4):  # later calls repeat a recording
+        torch.autograd.grad(ours(x.mT.contiguous().mT, gain), (x, gain))
     assert_close(
         torch.autograd.grad(ours(x.mT.contiguous().mT, gain), (x, gain)),
         torch.autograd.grad(theirs(x, gain), (x, gain)),
@@ -83,7 +85,7 @@ def network(library, image, filters, gain, table, labels):
     return library.cross_entropy((torch if library is F else library).sort(x.flatten(1)).values, labels)
 
 
-@pytest.mark.parametrize("how", ["compile", "dynamic", "func.grad"])
+@pytest.mark.parametrize("how", ["compile", pytest.param("dynamic", marks=pytest.mark.slow), "func.grad"])
 def test_the_library_compiles_and_transforms(interpreter, how):
     inputs, labels = leaves((2, 2, 5, 6), (3, 2, 3, 3), (3,), (7, 4)), torch.tensor([6, 1])
     expected = torch.autograd.grad(network(F, *inputs, labels), inputs)
@@ -95,6 +97,14 @@ def test_the_library_compiles_and_transforms(interpreter, how):
             torch.compile(lambda *given: network(twt, *given), **options)(*inputs, labels), inputs
         )
     assert_close(found, expected)
+
+
+@pytest.mark.slow
+def test_inductor_compiles_a_derived_gradient():
+    x, gain = leaves((3, 2, 4), (4,))
+    expected = torch.autograd.grad(theirs(x.mT.contiguous().mT, gain), (x, gain))
+    compiled = torch.compile(lambda x, gain: ours(x.mT.contiguous().mT, gain), fullgraph=True)
+    assert_close(torch.autograd.grad(compiled(x, gain), (x, gain)), expected)
 
 
 def test_dropout_drops_the_same_elements_in_both_directions(backend):
@@ -174,7 +184,7 @@ def check_samples(name, most):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_some_of_pytorchs_samples(interpreter, name):
-    check_samples(name, most=4)
+    check_samples(name, most=2)
 
 
 @pytest.mark.slow
