@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import tilewright as tw
 from tilewright import ops
 from tilewright.torch.compiler.builder import Builder
 from tilewright.torch.compiler.freezing import Layer
@@ -162,7 +163,10 @@ def _without_padding(op: Operation, x: Value, padding: tuple[int, ...]) -> tuple
 
 
 def _prepack(weight: Any, **options: Any) -> Any:
-    return ops.prepack_conv2d(weight.reshape(_with_rows(weight.shape)), **options)
+    weight = weight.reshape(_with_rows(weight.shape))
+    if options["groups"] > 1 and weight.shape[1] > 1:  # panels would straddle the groups, at up to twice the time
+        return tw.tensor(weight.clone(), "oihw").to(tw.HWIO)
+    return ops.prepack_conv2d(weight, **options)
 
 
 @entry(aten.convolution_backward.default)
