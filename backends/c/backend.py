@@ -8,8 +8,8 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from tilewright.backends.c import targets, winners
-from tilewright.backends.c.memo import program_for
-from tilewright.backends.c.runtime.launcher import launch
+from tilewright.backends.c.memo import key_of, program_for
+from tilewright.backends.c.runtime.launcher import launch, lock_for
 from tilewright.backends.c.runtime.toolchain import NoCompiler, has_compiler, is_debugging
 from tilewright.backends.geometry import Geometry, Runner
 from tilewright.dsl import ir
@@ -41,7 +41,8 @@ def prepare(kernel: ir.Kernel, geometries: Sequence[Geometry], sizes: Sizes) -> 
 
 def _launched(call: winners.Call, build: winners.Build) -> Runner:
     kernel, target = call.kernel, call.target
-    program = _program_for(kernel, build.variant, target, build.schedule)
+    with lock_for(key_of(kernel, build.variant, target)):  # threads that need the same C generate it once
+        program = _program_for(kernel, build.variant, target, build.schedule)
     runner = launch(program, target, build.geometry, len(kernel.tensors), [scalar.dtype for scalar in kernel.scalars])
     targets.note_cached(target, os.environ.get("TILEWRIGHT_CACHE_DIR"))
     return runner

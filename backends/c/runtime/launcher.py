@@ -55,7 +55,7 @@ def loaded_runtime() -> Runtime | None:
 
 def offer_runtime(load: Callable[[], SharedObject | None]) -> None:
     """Takes the runtime from `load`, if the process has none yet."""
-    with _lock("runtime"):
+    with lock_for("runtime"):
         if _runtime is None and (library := load()):
             _start(library)
 
@@ -92,12 +92,12 @@ def _without_lines(source: str) -> str:
 def _kernel_library(source: str, target: Target, _compiler_setting: str | None) -> SharedObject:
     kernel = kernel_unit(source, target)
     if _runtime is None:
-        with _lock("runtime"):
+        with lock_for("runtime"):
             if _runtime is None:
                 library, runtime = libraries.load([kernel, runtime_unit()])
                 _start(runtime)
                 return library
-    with _lock(kernel.source):
+    with lock_for(kernel.source):
         return libraries.load([kernel])[0]
 
 
@@ -107,7 +107,7 @@ def _start(library: SharedObject) -> None:
     _runtime = Runtime(library)
 
 
-def _lock(name: str) -> threading.RLock:
+def lock_for(name: str) -> threading.RLock:
     with _locks_guard:
         return _locks.setdefault(name, threading.RLock())
 

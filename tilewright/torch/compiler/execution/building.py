@@ -16,12 +16,13 @@ V = TypeVar("V")
 R = TypeVar("R")
 
 _PATIENCE_SECONDS = 1.0  # before a terminal is shown the progress
+_THREADS_PER_CPU = 3  # layers share kernels, so most threads wait for what another is building
 
 
 def side_by_side(function: Callable[[V], R], items: Mapping[K, V], what: str) -> dict[K, R]:
     """Calls the function on several threads, so that one generates C while the others wait for their C compilers."""
     start, is_shown = monotonic(), False
-    pool = ThreadPoolExecutor(available_cpus() + 1)
+    pool = ThreadPoolExecutor(_THREADS_PER_CPU * available_cpus())
     try:
         jobs = {pool.submit(contextvars.copy_context().run, function, item): key for key, item in items.items()}
         for done, job in enumerate(as_completed(jobs), 1):
