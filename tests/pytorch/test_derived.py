@@ -23,6 +23,13 @@ kernel gated[T: float](x: T[*B, C], gain: T[C] | None = None, by: T = 2, act: fn
             v *= gain[c]
         y[b, c] = v
         at[b] = argmax(v, c)
+
+kernel same(x: f32[N]) -> (y: f32[N]):
+    y = x
+
+kernel seven_times(dy: f32[N]) -> (dx: f32[N]):
+    i = axis(N)
+    dx[i] = 7 * dy[i]
 """)
 gated = twt.custom_op(MOD.gated)
 NOT_DIFFERENTIABLE = ("_grad", "_shape", "prepack_", "quantize_")
@@ -191,3 +198,21 @@ def test_some_of_pytorchs_samples(interpreter, name):
 @pytest.mark.parametrize("name", NAMES)
 def test_pytorchs_samples(backend, name):
     check_samples(name, most=300 if backend == "numpy" else 8)
+
+
+def test_gradients_for_each_sample_of_a_batch(interpreter):
+    def loss(library, filters, weight, image):
+        features = library.softmax(library.conv2d(image, filters, padding=1), dim=0)
+        return library.linear(library.max_pool2d(features, 2).flatten(), weight).square().sum()
+
+    inputs = [one.detach() for one in leaves((3, 2, 3, 3), (2, 12), (4, 2, 4, 4))]
+    found, expected = (
+        torch.vmap(torch.func.grad(loss, (1, 2)), (None, None, None, 0))(library, *inputs) for library in (twt, F)
+    )
+    assert_close(found, expected)
+
+
+@pytest.mark.parametrize("backward", [lambda x, dy: 7 * dy, MOD.seven_times])
+def test_a_hand_written_backward_serves_torch_func(interpreter, backward):
+    op = twt.custom_op(MOD.same, backward)
+    assert torch.vmap(torch.func.grad(lambda x: op(x).sum()))(torch.ones(2, 3)).tolist() == [[7] * 3] * 2

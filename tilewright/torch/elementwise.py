@@ -18,11 +18,10 @@ from tilewright.torch.library import along_last_axis, broadcast, drawn_seed, kep
 
 def _map(name: str, tensors: list[Tensor], *options: Any) -> Tensor:
     """In the order of the first tensor's memory, which the result then shares."""
-    first, op = tensors[0], kernel_op("elementwise", name)
-    result: Tensor
+    first = tensors[0]
+    op: Callable[..., Tensor] = kernel_op("elementwise", name)
     if first.is_contiguous():
-        result = op(*tensors, *options)
-        return result
+        return op(*tensors, *options)
     order = list(first.dim_order())
     result = op(*(one.permute(order) for one in tensors), *options)
     return result.permute([order.index(axis) for axis in range(first.ndim)])
