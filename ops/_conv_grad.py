@@ -127,6 +127,8 @@ def conv2d_grad_input(
         input_shape: the input's sizes, in the order in which `dy` lists its axes.
         dy: the gradient of the result.
     """
+    if isinstance(dy, np.ndarray):
+        np.asarray(dy)  # the weight's values pick the kernel, so no recording can succeed: this ends an attempt early
     frame, weight = Frame(dy, 2, "dy"), filters(weight, 2)
     shape = frame.kernels_shape(parse_shape(input_shape, "input_shape"), "input_shape")
     options, windows, plan = _plan_input(shape, weight.shape, frame.image.shape, stride, padding, dilation, groups)
