@@ -75,10 +75,9 @@ class Lowering:
         return TABLE[node.target](Operation(node, self.builder, self.frozen, self._value), *given)
 
     def _placed(self, node: FxNode, value: Value) -> Value:
-        if node in self.frozen.members:
-            for user in filter(self._has_home, node.users):
-                value = self._fill_piece(user, arguments(user)[0].index(node), value)
-                break
+        cat = next(filter(self._has_home, node.users), None)
+        if cat is not None and node in self.frozen.members:
+            value = self._fill_piece(cat, arguments(cat)[0].index(node), value)
         if node in self._outputs:
             return self._return(node, value)
         if len(value.formula.parts) > _MOST_NODES:

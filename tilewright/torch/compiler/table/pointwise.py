@@ -21,8 +21,6 @@ _UNARY_BUILTINS = """
 _BINARY_BUILTINS = "atan2 copysign hypot maximum minimum"
 # Here and below, `nonzero`, `fmod` and `power` are those of helpers.tile.
 _ARITHMETIC: dict[Any, str] = {
-    **{getattr(aten, name): f"{name}({{0}})" for name in _UNARY_BUILTINS.split()},
-    **{getattr(aten, name): f"{name}({{0}}, {{1}})" for name in _BINARY_BUILTINS.split()},
     aten.__lshift__: "{0} << {1}",
     aten.__rshift__: "{0} >> {1}",
     aten.bitwise_and: "{0} & {1}",
@@ -38,6 +36,8 @@ _ARITHMETIC: dict[Any, str] = {
     aten.relu: "maximum({0}, 0)",
     aten.round.default: "round({0})",
 }
+_ARITHMETIC |= {getattr(aten, name): f"{name}({{0}})" for name in _UNARY_BUILTINS.split()}
+_ARITHMETIC |= {getattr(aten, name): f"{name}({{0}}, {{1}})" for name in _BINARY_BUILTINS.split()}
 _COMPARISONS = {aten.eq: "==", aten.ne: "!=", aten.lt: "<", aten.le: "<=", aten.gt: ">", aten.ge: ">="}
 _LOGIC = {
     aten.logical_and: "{0} and {1}",
