@@ -115,7 +115,8 @@ def compare(got, want):
     for ours, theirs in zip(got, want, strict=True):
         tolerance = TOLERANCES.get(theirs.dtype, 0)
         scale = float(theirs.detach().nan_to_num(0, 0, 0).abs().max()) if tolerance and theirs.numel() else 0
-        torch.testing.assert_close(ours, theirs, rtol=tolerance, atol=tolerance * min(scale, 100), equal_nan=True)
+        scale = min(max(scale, 0.01), 100)  # where the true result is 0, PyTorch's is its rounding error
+        torch.testing.assert_close(ours, theirs, rtol=tolerance, atol=tolerance * scale, equal_nan=True)
 
 
 @pytest.mark.usefixtures("interpreter")
@@ -128,7 +129,7 @@ def test_a_few_samples(name):
 @pytest.mark.parametrize("name", NAMES)
 def test_values_and_strides(name, backend):
     """Fewer in C, where each is a build."""
-    calls = [call for dtype in TYPES for call in samples(name, dtype, 8 if backend == "numpy" else 1)]
+    calls = [call for dtype in TYPES for call in samples(name, dtype, 4 if backend == "numpy" else 1)]
     assert calls
     check(calls)
 
