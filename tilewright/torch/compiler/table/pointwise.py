@@ -46,7 +46,7 @@ _LOGIC = {
     aten.logical_xor: "{0} != {1}",
 }
 # The exponents for which PyTorch does not call `pow`.
-_POWERS = {2: "{0} * {0}", 3: "{0} * {0} * {0}"}
+_POWERS: dict[float, str] = {2: "{0} * {0}", 3: "{0} * {0} * {0}"}
 _FLOAT_POWERS = {0.5: "sqrt({0})", -0.5: "rsqrt({0})", -1: "1 / {0}", -2: "1 / ({0} * {0})", **_POWERS}
 
 
