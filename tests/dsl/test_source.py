@@ -77,7 +77,7 @@ def test_bytes_that_are_not_text_are_refused_at_their_place(data, encoding, tmp_
 
 def test_the_fields_of_the_tree_are_those_of_the_grammar():
     rare = "from a import b as c\nfn f(v):\n    while v[0].start: assert -v\n    atomic v[0] += [1]\n"
-    rare += "    require v\nconst C = 1\n"
+    rare += "    atomic v[0] max= v[1:]\n    require v\nconst C = 1\n"
     texts = [rare, *(path.read_text(encoding="utf-8") for path in PROGRAMS.glob("*.tile"))]
     nodes = [node for text in texts for node in parse(Source("", text)).walk() if node.kind in FIELDS]
     assert {node.kind for node in nodes} == set(FIELDS)

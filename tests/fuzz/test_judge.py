@@ -101,7 +101,9 @@ def test_a_failure_is_shrunk(monkeypatch):
 def test_a_crash_is_saved_and_the_run_goes_on(monkeypatch, tmp_path):
     sabotage(monkeypatch, HARMS["crash"])
     monkeypatch.setattr(families, "generate", lambda family, seed: COPY)
-    run = Run(argparse.Namespace(seed=0, programs=2, seconds=600, only=["anything"], save=tmp_path, shrink=0))
+    run = Run(
+        argparse.Namespace(seed=0, programs=2, seconds=600, only=["anything"], save=tmp_path, shrink=0, gradients=False)
+    )
     run.try_all(judge)
     assert run.verdicts == {"crash": 2}
     assert [runpy.run_path(path)["case"] for path in tmp_path.iterdir()] == [COPY, COPY]

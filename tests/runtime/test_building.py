@@ -242,6 +242,13 @@ def test_the_compilers_output_goes_to_a_log(folder):
     assert "undeclared_name" in log.read_text().partition("---- source ----")[0]
 
 
+def test_a_kernel_that_crashes_the_optimiser_is_built_with_less_of_it(monkeypatch, tmp_path, folder):
+    crash = "echo 'internal compiler error. Please submit a full bug report'; exit 1"
+    text = f'case "$*" in *-O1) exec {CC} "$@";; esac; {crash}'
+    monkeypatch.setenv("CC", str(script(tmp_path / "crashing cc", text)))
+    assert answer("*(int64_t *)tensors[0] = 7;") == 7
+
+
 def test_a_library_that_cannot_be_loaded(folder):
     with pytest.raises(tw.BuildError, match=r"cannot load|could not build"):
         answer("extern void defined_nowhere(void); defined_nowhere();")

@@ -21,6 +21,8 @@ from tilewright.dsl.diagnostics import BuildError
 
 PATIENCE_SECONDS = 1.0  # before a terminal is told why it is waiting
 _POLL_SECONDS = 0.002  # a hundredth of the quickest build
+# An optimiser can crash on valid C, as gcc 12's does on some products. This skips most of it, and changes no result.
+_GENTLER = "-O1"
 _LEAST_PROGRAM = "#include <stdlib.h>\nint tw_probe(void) { return EXIT_SUCCESS; }\n"
 
 
@@ -91,7 +93,7 @@ class _Job:
         files = [
             (os.POSIX_SPAWN_DUP2, read_end, max(read_end, 2) + 1),  # any number but its own and the standard three
             (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-            (os.POSIX_SPAWN_OPEN, 1, str(self.output), os.O_WRONLY | os.O_CREAT, 0o600),
+            (os.POSIX_SPAWN_OPEN, 1, str(self.output), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600),
             (os.POSIX_SPAWN_DUP2, 1, 2),
         ]
         environment = {**os.environ, "TMPDIR": str(self.folder)}  # a killed compiler cannot remove its own files
@@ -114,6 +116,10 @@ class _Job:
         if not self._wait(PATIENCE_SECONDS):
             _tell_terminal(f"tilewright: compiling {self.recipe.what}; later runs will find it in the cache")
             self._wait(float("inf"))
+        if self.exit_status and self._has_crashed():
+            self.command = [*self.command, _GENTLER]
+            self.start()
+            self._wait(float("inf"))
         if self.exit_status or not self.library.is_file():
             raise self._error()
         return self.library.read_bytes()
@@ -131,6 +137,10 @@ class _Job:
                 self.running = None
                 self.exit_status = os.waitstatus_to_exitcode(status)
         return not self.running
+
+    def _has_crashed(self) -> bool:
+        """Both gcc and clang then ask for a report."""
+        return b"bug report" in self.output.read_bytes()
 
     def _error(self) -> BuildError:
         output = self.output.read_text(errors="replace")
