@@ -69,7 +69,11 @@ def resnet_in_torch(weights, x, depths, convs):
 
 @pytest.mark.parametrize(
     ("model", "on"),
-    [(RESNET18, "numpy"), (RESNET18, "c"), pytest.param(RESNET50, "numpy", marks=pytest.mark.slow), (RESNET50, "c")],
+    [
+        (RESNET18, "numpy"),
+        (RESNET18, "c"),
+        *(pytest.param(RESNET50, on, marks=pytest.mark.slow) for on in ("numpy", "c")),
+    ],
 )
 def test_resnet_logits(model, on):
     depths, convs = {RESNET18: ((2, 2, 2, 2), 2), RESNET50: ((3, 4, 6, 3), 3)}[model]

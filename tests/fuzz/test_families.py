@@ -22,6 +22,7 @@ def test_programs_follow_from_their_seed_and_are_well_typed(family):
             assert tw.compile(case.source).k
 
 
+@pytest.mark.slow
 def test_every_path_is_reached():
     missing = set(PATHS)
     for seed in range(30):

@@ -179,6 +179,20 @@ def test_dot_and_reductions_over_several_axes(sizes):
     same(top, (a + np.arange(k)[:, None]).max((0, 2, 3), initial=-np.inf))
 
 
+def test_detach_and_a_gradient_rule_leave_the_values_alone():
+    mod = module("""
+        fn halved(v):
+            gradient(_rule)
+            return v / 2
+        fn _rule(v, dy):
+            return dy
+        kernel k(x: f32[N]) -> (y: f32[N]):
+            i = axis(N)
+            y[i] = halved(x[i]) + detach(x[i])
+    """)
+    same(mod.k(np.float32([2, -4, 6])), [3, -6, 9])
+
+
 def test_lanes_is_the_same_on_both_backends():
     count = kernel("kernel count() -> (y: i64[2]):\n    y[0] = lanes(f32)\n    y[1] = lanes(f64)\n")
     narrow, wide = count()
