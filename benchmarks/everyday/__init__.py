@@ -169,7 +169,7 @@ def nbody() -> Contest:
 
 @_row
 def manhattan() -> Contest:
-    ours, peers = _against_torch("manhattan", rand(1000, 128), rand(1000, 128))
+    ours, peers, *_ = _against_torch("manhattan", rand(1000, 128), rand(1000, 128))
     return Contest(ours, {"torch.compile": peers["torch.compile"]})  # eager PyTorch would store all the differences
 
 
