@@ -44,7 +44,11 @@ class Call(NamedTuple):
         """`array` gives each array of the operands, and then of the results."""
         operands = {name: with_arrays(one, array) for name, one in self.operands.items()}
         results = tuple(map(array, self.results))
-        out = {"out": results[0] if len(results) == 1 else results} if results else {}
+        out: dict[str, Any] = {}
+        if len(results) == 1:
+            out["out"] = results[0]
+        elif results:
+            out["out"] = results
         self.function(**operands, **self.options, **out)
 
 
