@@ -106,7 +106,7 @@ PASSES: dict[str, Step] = {
     "threaded": _scheduled(propose_threaded, choose_threaded),
     "atomics": _scheduled(propose_private_copies, privatise_atomics),
     "blocks": _scheduled(propose_blocks, block_recurrences),
-    "pieces": _scheduled(propose_pieces, cut_into_pieces),  # needs buffers that have no strides yet
+    "pieces": _scheduled(propose_pieces, cut_into_pieces),  # shrinks buffers before they get their strides
     "threads": _scheduled(propose_threads, spread_nests),  # serves the nests that the passes above have made
     "vectorise": _scheduled(propose_vectors, vectorise),  # needs all buffers; gives them strides
     "sweep": _scheduled(propose_sweeps, sweep_rows),  # needs the vector axes

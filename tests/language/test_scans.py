@@ -165,3 +165,15 @@ def test_mistakes(call, message):
     functions = "fn plus(a, b):\n    return a + b\nfn pair(a, b):\n    return a, b\n"
     with pytest.raises(tw.TileError, match=message):
         tw.compile(f"{functions}kernel f(x: f32[N], flag: bool) -> (y: f32[N]):\n    n = axis(N)\n    y[n] = {call}\n")
+
+
+def test_a_huge_tile_is_sorted_a_piece_at_a_time():
+    ranked = kernel("""
+    kernel ranked(a: i32[N], b: i32[C]) -> (y: i64[C]):
+        n, c = axis(N), axis(C)
+        y[c] = sum(argsort(a[n] * b[c] % 1009, n) * a[n], n)
+    """)
+    a, b = integers(0, 999, 20_011).astype(np.int32), integers(0, 999, 70).astype(np.int32)
+    same(ranked(a, b), (np.argsort(a[:, None] * b % 1009, 0, kind="stable") * a[:, None]).sum(0))
+    schedule = ranked.emit(a, b, stage="schedule")
+    assert "keys: Pieces" in schedule and "keys: Contiguous" not in schedule  # a sort needs its keys in rows

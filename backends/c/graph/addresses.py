@@ -109,6 +109,7 @@ def is_dense_along(buffer: Memory, contiguous: Axis | None) -> bool:
 
 def arrange(memory: Memory, layout: Layout, vector_elements: int = 0) -> None:
     """Gives the dimensions strides. With `vector_elements`, rows are whole vectors and planes avoid each other."""
+    memory.arrangement = layout, vector_elements
     strides: dict[Digit, Poly] = {}
     stride = ONE
     most: float = 1
@@ -134,6 +135,15 @@ def arrange(memory: Memory, layout: Layout, vector_elements: int = 0) -> None:
         dim._replace(strands=(Strand(dim.extent, tuple(strides[d] for d in layout.digits(i)), layout.blocks(i)),))
         for i, dim in enumerate(memory.dims)
     )
+
+
+def replace_dim(buffer: Memory, old: Axis, new: Axis, dim: Dim) -> None:
+    """A buffer that has strides keeps its layout, since a sort or a `print` depends on that."""
+    buffer.dims = tuple(dim if axis is old else other for axis, other in zip(buffer.axes, buffer.dims))
+    buffer.axes = tuple(new if axis is old else axis for axis in buffer.axes)
+    if buffer.arrangement:
+        buffer.definitions.clear()
+        arrange(buffer, *buffer.arrangement)
 
 
 def _digit_count(memory: Memory, digit: Digit) -> tuple[Poly, float]:

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from tilewright.backends.c.graph.values import ONE, ZERO, Axis, Place, Poly, Symbol, Value
 from tilewright.dsl.ir import Number
-from tilewright.dsl.types import DType
+from tilewright.dsl.types import DType, Layout
 
 CACHE_LINE = 64  # bytes
 SLACK_BYTES = 256  # after each buffer, and so the most that one vector may span; as TW_SLACK_BYTES in runtime.h
@@ -57,6 +57,7 @@ class Memory:
         # For what the kernel allocates:
         self.size = ZERO  # in elements
         self.most: int | None = None  # a bound on `size`
+        self.arrangement: tuple[Layout, int] | None = None  # what `addresses.arrange` was given
         self.may_be_rearranged = False  # nothing in the source depends on its layout
         self.is_dense = False  # a buffer whose rows are too short to pad
         self.factors: tuple[Poly, ...] = ()  # their product is about `size`, and shows whether that has wrapped
@@ -107,11 +108,6 @@ class Memory:
         if self.values:
             return int(min(self.values)), int(max(self.values))
         return self.contents or ((0, 1) if self.dtype is DType.bool else self.dtype.limits)
-
-    def replace_dim(self, old: Axis, new: Axis, dim: Dim) -> None:
-        """For a buffer that has no strides yet."""
-        self.dims = tuple(dim if axis is old else other for axis, other in zip(self.axes, self.dims))
-        self.axes = tuple(new if axis is old else axis for axis in self.axes)
 
     def guards(self, indices: Sequence[Poly]) -> list[Poly]:
         """Two polynomials for each dimension, all nonnegative exactly when the element exists."""

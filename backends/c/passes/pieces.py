@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from tilewright.backends.c.analyses.intermediates import Group, group_along, huge_buffers
+from tilewright.backends.c.graph.addresses import replace_dim
 from tilewright.backends.c.graph.algebra import substitution
 from tilewright.backends.c.graph.memory import Dim
 from tilewright.backends.c.graph.pieces import PartialResults, cut
@@ -44,7 +45,7 @@ def _cut(block: Block, group: Group, axis: Axis, size: Poly) -> Block:
     body: Block = [s for s in spanned if isinstance(s, Allocate) and s.memory in group.buffers]
     after: Block = []
     for buffer in group.buffers:
-        buffer.replace_dim(axis, piece, Dim.along(piece))
+        replace_dim(buffer, axis, piece, Dim.along(piece))
     for nest in group.nests:
         if axis in nest.axes:
             nest.axes = merged(piece if other is axis else other for other in nest.axes)

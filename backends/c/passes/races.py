@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilewright.backends.c.analyses.races import Verdict, iteration_variable, judge_loop, judge_store
-from tilewright.backends.c.graph.addresses import whole
+from tilewright.backends.c.graph.addresses import replace_dim, whole
 from tilewright.backends.c.graph.algebra import Rewrite, substitution, truth
 from tilewright.backends.c.graph.memory import Dim, Load, Memory
 from tilewright.backends.c.graph.pieces import cut
@@ -108,7 +108,7 @@ def _take_one_at_a_time(r: Range, body: Block) -> None:
     for allocation in every(Allocate, body):
         buffer = allocation.memory
         if axis in buffer.axes:
-            buffer.replace_dim(axis, axis, Dim(axis.start, ONE, (), 1))
+            replace_dim(buffer, axis, axis, Dim(axis.start, ONE, (), 1))
 
 
 def _scalar_range(axis: Axis) -> Range:
