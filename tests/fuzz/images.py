@@ -123,6 +123,8 @@ class Images(Outline):
             return self.mixed(feature([row, column][-len(axes) :]) for row in rows for column in columns)
         taps = [self.whole(str(2 * radius + 1)) for _ in axes]
         value = feature([f"{tap.name} - {radius}" if self.chance(0.8) else f"{radius} - {tap.name}" for tap in taps])
+        if self.chance(0.25):  # a tap is then reduced twice, one reduction inside the other
+            value = f"({value} - {self.pick('max', 'min')}({value}, {listed(taps[self.pick(0, -1) :])}))"
         name = self.pick("sum", "sum", "sum", "max", "min")
         if self.main == "i32" and name == "sum" and self.chance(0.5):
             value = f"({value} & 255)"

@@ -125,6 +125,21 @@ def test_stencils(mod, pick):
     same(pooled, scipy.ndimage.maximum_filter(x, 3, mode="nearest")[::2, ::2])
 
 
+def test_a_window_is_compared_with_its_own_maximum():
+    module = tw.compile("""
+kernel peaks(x: f32[N + R - 1], w: f32[R]) -> (softness: f32[N], position: i64[N]):
+    parallel i in tiles(N):
+        r = axis(R)
+        softness[i] = sum(exp(x[i + r] - max(x[i + r], r)) * w[r], r)
+        position[i] = argmax(x[i + r], r)
+""")
+    x, w = floats(3010), floats(11)
+    windows = np.lib.stride_tricks.sliding_window_view(x, 11)
+    softness, position = module.peaks(x, w)
+    close(softness, np.exp(windows - windows.max(1, keepdims=True)) @ w)
+    same(position, windows.argmax(1))
+
+
 @pytest.mark.parametrize(
     ("shape", "dtype"),
     [((2, 3, 5), np.float32), ((19, 35, 41), np.float32), ((45, 67, 3), np.uint8), ((9, 21, 18), np.float64)],
@@ -214,3 +229,28 @@ def test_grouped_conv1d(mod, pick):
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0, 0), (0, 0), (s - 1, 0)]), s, 2)
     expected = np.einsum("ngcws,gocs->ngow", windows.reshape(2, g, c, w, s), weight)
     same(mod.grouped_conv1d(x, weight), expected.reshape(2, g * o, w))
+
+
+def test_a_load_that_is_outside_at_every_lane_has_no_derivative():
+    module = tw.compile("""
+kernel shifted(x: f64[D, D], at: i64[3], ballast: u8[2048]) -> (y: f64[2 * D, D, 3]):
+    parallel i in range(D), c in tiles(3, 16):
+        for j in tiles(i + 1, 256):
+            y[2 * j + 1, i, at[c]] += sin(x[i - 1, j - 2] else 0)
+""")
+    x, dy = np.ones((1, 1)), np.ones((2, 1, 3))
+    by_x, by_dy = tw.grad(tw.grad(module.shifted))(x, np.arange(3), np.ones(2048, np.uint8), dy, x)
+    same(by_x, 0 * x)
+    same(by_dy, 0 * dy)
+
+
+def test_a_long_window_that_slides_backwards_is_taken_in_chunks():
+    module = tw.compile("""
+kernel toeplitz(x: f32[K], w: f32[K, N]) -> (y: f32[K, N]):
+    k = axis(K)
+    parallel i in tiles(K), j in tiles(N):
+        y[i, j] = dot(x[k - i - 2] else -2, w[k, j], k)
+""")
+    x, w = whole(1100), whole(1100, 70)
+    at = np.arange(1100) - np.arange(1100)[:, None] - 2
+    same(module.toeplitz(x, w), np.where(at >= 0, x[at.clip(0)], -2) @ w)

@@ -95,7 +95,10 @@ class Stencil:
     def _shifted_values(self, roots: list[Value]) -> dict[Value, dict[Value, _Shift]]:
         values = sorted(walk(roots, lambda value: () if isinstance(value, Load) else value.args), key=by_serial)
         first_loads: dict[Value, Load | None] = {}  # None for a value that must stay where it is
+        reduced: dict[Value, set[Axis]] = {}  # inside each value; a box cannot stand in for such a tap
         for value in values if len(values) <= _MOST_VALUES else ():
+            own = value.over if isinstance(value, Accumulation) else ()
+            reduced[value] = set(own).union(*(reduced.get(arg, ()) for arg in value.args))
             loads = [first_loads[arg] for arg in value.args if arg in first_loads]
             if isinstance(value, Load) and value.axes:
                 first_loads[value] = value if self._can_move(value) else None
@@ -105,7 +108,11 @@ class Stencil:
                 )
                 moving = [load for load in loads if load and set(load.axes) & set(self.axes)]
                 first_loads[value] = None if shadows or None in loads else (moving or loads)[0]
-        shifts = {value: self._shift(value, load) for value, load in first_loads.items() if load}
+        shifts = {
+            value: self._shift(value, load)
+            for value, load in first_loads.items()
+            if load and reduced[value].isdisjoint(value.axes)
+        }
         if len(set(shifts.values()) - {(ZERO,) * len(self.axes)}) < 2 and not any(map(_taps, shifts.values())):
             return {}
         rewrites = {}

@@ -76,6 +76,7 @@ def _bounding_axis(index: Poly) -> Axis | None:
         extent = algebra.choose(algebra.compare("gt", axis.extent, 0), extent, 0)
     hint = 1 + sum(abs(step) * (axis.hint - 1) for axis, step in steps.items())
     most = 1 + sum(abs(step) * ((axis.most or math.inf) - 1) for axis, step in steps.items())
-    box = Axis(f"{moving[0].name}_box", low, low + extent, hint, None if most == math.inf else int(most))
+    name = min(axis.name for axis in moving)  # not the first, which changes when one of them is cut into chunks
+    box = Axis(f"{name}_box", low, low + extent, hint, None if most == math.inf else int(most))
     box.picked = not any(axis.is_unbounded for axis in steps)
     return box

@@ -59,10 +59,13 @@ def _gathered(load: Load, lane: Lane, rewrite: Rewrite, vector_bytes: int) -> Va
         return None
     # Wherever an element exists, its offset fits. So the low bits of the offset are all that is needed.
     is_inside = rewrite(all_of(compare("ge", guard, 0) for guard in load.guards))
-    if Access.of(load).is_short_table(lane.lanes) and lane.lanes <= vector_bytes:
-        elements = gather(load, resize(rewrite(value_of(offset)), DType.u8), truth(True))
+    is_look_up = Access.of(load).is_short_table(lane.lanes) and lane.lanes <= vector_bytes
+    offsets = resize(rewrite(value_of(offset)), DType.u8 if is_look_up else DType.i32)
+    elements = gather(load, offsets, truth(True) if is_look_up else is_inside)
+    if elements.lane is None:  # all lanes are at one offset, and their bounds have folded
+        return None
+    if is_look_up:
         return apply("where", is_inside, elements, rewrite(load.fallback)) if load.fallback else elements
-    elements = gather(load, resize(rewrite(value_of(offset)), DType.i32), is_inside)
     if is_inside is truth(True) or load.fallback is None or load.fallback is constant(0, load.dtype):
         return elements
     return apply("where", is_inside, elements, rewrite(load.fallback))
