@@ -48,7 +48,7 @@ MUST_NOT_IMPORT = {
     "backends.c": ["backends.interpreter"],
     "backends.interpreter": ["backends.c"],
 }
-# Folders in which no file imports another.
+# Folders in which no file, or folder of files, imports another.
 INDEPENDENT_FILES = ["backends.c.passes"]
 # Imports that are left out of the search for circles.
 BACK_EDGES = {
@@ -117,7 +117,8 @@ def test_parts_that_stay_apart(part):
 
 def test_files_that_stay_apart():
     for folder in INDEPENDENT_FILES:
-        assert [pair for pair in imports_in(folder) if pair[0] != folder and within(pair[1], folder)] == []
+        inside = [pair for pair in imports_in(folder) if pair[0] != folder and within(pair[1], folder)]
+        assert [pair for pair in inside if len({name.removeprefix(folder).split(".")[1] for name in pair}) > 1] == []
 
 
 def test_what_the_backends_share_uses_neither():

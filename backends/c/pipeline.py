@@ -36,6 +36,7 @@ from tilewright.backends.c.passes.stage import stage
 from tilewright.backends.c.passes.storage import place_buffers
 from tilewright.backends.c.passes.sweeps import sweep_rows
 from tilewright.backends.c.passes.taps import reshape_taps
+from tilewright.backends.c.passes.terms import offer_terms
 from tilewright.backends.c.passes.threads import choose_threaded, spread_nests, tile_statements
 from tilewright.backends.c.passes.tiles import size_tiles
 from tilewright.backends.c.passes.transposes import expand_transposes
@@ -56,6 +57,7 @@ from tilewright.backends.c.schedule.stencils import propose_sharing, propose_tap
 from tilewright.backends.c.schedule.storage import propose_storage
 from tilewright.backends.c.schedule.stores import propose_stores
 from tilewright.backends.c.schedule.sweeps import propose_sweeps
+from tilewright.backends.c.schedule.terms import propose_terms
 from tilewright.backends.c.schedule.threads import (
     propose_private_copies,
     propose_statement_tiles,
@@ -112,6 +114,7 @@ PASSES: dict[str, Step] = {
     "sweep": _scheduled(propose_sweeps, sweep_rows),  # needs the vector axes
     "tiles": _scheduled(propose_tiles, size_tiles),  # needs the vector axes and the costs; fixes how tiles are aligned
     "prefetch": _scheduled(propose_prefetches, add_prefetches),  # needs the order of each loop's ranges
+    "terms": _scheduled(propose_terms, offer_terms),  # doubles a nest, so it comes after the estimates of work
     "pack": _scheduled(propose_operands, pack),  # needs that alignment, to know which accesses are contiguous
     "stage": _scheduled(propose_staging, stage),  # serves the copies that `pack` makes too
     # These write loops.

@@ -167,3 +167,63 @@ def test_the_hardware_gives_the_bits_of_the_portable_form(use, name):
         for target in (name, "in_c"):
             results.append(product(use(target), a.astype(BF16), b.astype(BF16), np.float32))
     np.testing.assert_array_equal(*results)
+
+
+WITH_TERMS = [
+    *(row.name for row in TARGETS if can_run(row) and row.terms_unit),
+    "portable_avx512amx",
+    *(pytest.param(name, marks=pytest.mark.slow) for name in ("avx512amx_gcc", "avx512amx_clang")),
+]
+
+
+def awkward_floats(rows, depth, columns):
+    """Ordinary numbers, but for rows and columns that terms cannot hold, or whose products AMX would flush."""
+    rng = np.random.default_rng(depth)
+    a, b = rng.standard_normal((rows, depth), np.float32), rng.standard_normal((depth, columns), np.float32)
+    a[3], a[77], a[78], a[-1] = a[3] * 1e-39, a[77] * 1e-20, a[78] * 1e-30, a[-1] * 1e12
+    b[:, 5], b[:, 100], b[:, -1] = b[:, 5] * 1e22, b[:, 100] * 1e-20, b[:, -1] * 1e-36
+    a[20, -1], a[21, 0], b[-1, 70], a[40] = np.inf, np.nan, -np.inf, 0
+    a[41], a[41, 9], b[9] = 0, np.finfo(np.float32).max, b[9].clip(-0.9, 0.9)
+    return a, b
+
+
+@pytest.mark.parametrize("name", WITH_TERMS)
+@pytest.mark.parametrize(("depth", "order"), [(300, "C"), pytest.param(129, "F", marks=pytest.mark.slow)])
+def test_f32_in_terms_loses_nothing_and_keeps_its_bits_at_any_thread_count(use, name, depth, order):
+    module, (a, b) = use(name), (np.asarray(one, order=order) for one in awkward_floats(141, depth, 171))
+    assert "three_terms" in unit_in(module.product.explain(a, b, out=np.empty((141, 171), np.float32)))
+    with np.errstate(invalid="ignore"):
+        exact, size = a.astype(float) @ b, np.abs(a.astype(float)) @ np.abs(b)
+    threads, results = tw.get_num_threads(), []
+    for count in (1, 3, 7):
+        tw.set_num_threads(count)
+        results.append(product(module, a, b, np.float32))
+    tw.set_num_threads(threads)
+    for result in results[1:]:
+        np.testing.assert_array_equal(result, results[0])
+    finite = np.isfinite(exact)
+    np.testing.assert_array_equal(results[0][~finite], exact[~finite])
+    assert (np.abs(results[0][finite] - exact[finite]) <= 5e-7 * size[finite] + depth * 2.0**-149).all()
+
+
+@pytest.mark.parametrize("name", WITH_TERMS)
+def test_f32_in_terms_is_exact_where_fma_is_and_else_closer(use, name):
+    rng, module = np.random.default_rng(0), use(name)
+    a, b = rng.standard_normal((128, 160), np.float32), rng.standard_normal((160, 160), np.float32)
+    np.testing.assert_array_equal(product(module, a, np.eye(160, dtype=np.float32), np.float32), a)
+    np.testing.assert_array_equal(product(module, np.eye(160, dtype=np.float32), b, np.float32), b)
+    for left, right in (a, b), (np.abs(a), np.abs(b)), (a * 1e-15, b * 1e9):
+        exact = left.astype(float) @ right
+        in_terms = product(module, left, right, np.float32)
+        on_fma = product(module, left[:100], right, np.float32)  # too few rows for terms
+        assert np.abs(in_terms - exact)[:100].mean() < 0.8 * np.abs(on_fma - exact[:100]).mean()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", WITH_TERMS)
+def test_f32_in_terms_at_every_remainder(use, name):
+    module = use(name)
+    for extra in range(33):
+        a, b = extremes("i1", 128 + extra, 128 + extra), extremes("i1", 128 + extra, 128 + 2 * extra)
+        a = a.astype(np.float32) * 3 + 1  # more bits than one term holds
+        np.testing.assert_array_equal(product(module, a, b.astype(np.float32), np.float32), a.astype(float) @ b)

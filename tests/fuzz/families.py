@@ -4,7 +4,7 @@ from random import Random
 
 from fuzz.images import Images
 from fuzz.library import Library
-from fuzz.narrow import Narrow
+from fuzz.narrow import InTerms, Narrow
 from fuzz.parts import Embedding, Forms
 from fuzz.products import Products
 from fuzz.races import Races
@@ -27,6 +27,7 @@ FAMILIES = {
     "anything": (20, Statements, Statements.kernel),
     "products": (16, Products, Products.kernel),
     "narrow": (12, Narrow, Narrow.kernel),
+    "terms": (2, InTerms, InTerms.kernel),
     "quantised": (4, Narrow, Narrow.quantised),
     "long": (7, Reductions, Reductions.long),
     "rounded": (4, Reductions, Reductions.rounded),

@@ -7,6 +7,24 @@ from fuzz.scope import Value
 from tilewright.backends.c.machine import all_targets, can_run
 
 
+class InTerms(Products):
+    """f32 products that are large enough to be split into bf16 terms."""
+
+    def target(self):
+        return next(row.name for row in all_targets().values() if row.terms_unit and can_run(row))
+
+    def kernel(self):
+        self.main, self.rounded = "f32", self.chance(0.3)
+        self.batch, self.groups, self.taps = [self.size(TINY)] * self.chance(0.2), [], []
+        self.rows = [self.size((128, 200), (128, 200), (400, 450)), *[self.size(TINY)] * self.chance(0.2)]
+        self.columns, self.channels = [self.size((128, 200), (128, 200), (520, 600))], [self.size((120, 300))]
+        self.outer_sizes = self.batch + self.rows + self.columns
+        with self.loops(self.outer_sizes) as variables:
+            self.at = dict(zip(self.outer_sizes, variables))
+            self.store_product(variables)
+        return self.case()
+
+
 class Narrow(Products):
     def target(self):
         rows = [row for row in all_targets().values() if can_run(row)]

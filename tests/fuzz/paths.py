@@ -28,6 +28,7 @@ PATHS = {
     "vector gathers": r"gather_indexed",
     "tables in registers": r"look_up",
     "dot units": r"on the dot unit",
+    "three terms": r"three_terms",
     "sorts": r"sort along",
     "random schedules": r", tuned\n",
 }

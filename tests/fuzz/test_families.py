@@ -25,8 +25,9 @@ def test_programs_follow_from_their_seed_and_are_well_typed(family):
 @pytest.mark.slow
 def test_every_path_is_reached():
     missing = set(PATHS)
+    families = ("products", "narrow", "terms", "transposes", "atomics", "rounded", "long", "stencils", "lookups")
     for seed in range(30):
-        for family in ("products", "narrow", "transposes", "atomics", "rounded", "long", "stencils", "lookups"):
+        for family in families:
             verdict = judge(generate(family, seed), lower_only=True)
             assert verdict.kind == "lowered", verdict.detail
             missing -= verdict.paths

@@ -254,3 +254,14 @@ kernel toeplitz(x: f32[K], w: f32[K, N]) -> (y: f32[K, N]):
     x, w = whole(1100), whole(1100, 70)
     at = np.arange(1100) - np.arange(1100)[:, None] - 2
     same(module.toeplitz(x, w), np.where(at >= 0, x[at.clip(0)], -2) @ w)
+
+
+def test_a_gradient_whose_huge_tiles_are_cut_along_different_axes():
+    module = tw.compile("""
+kernel mixed(x: f64[2, 2 * B, A], w: f64[2, B], at: i64[A], bias: f64[A], like: f64[C]) -> (y: f64[B, A]):
+    a, j, c, b, s = axis(A), axis(B), axis(C), axis(B), axis(2)
+    total = dot(x[s, j * 2 + c, a] else 3, log1p(f64(3 * c + b + 2) ** 2) + w[s, j], s, c, j)
+    y[b - 1, a] = maximum(total + bias[at[a]], 1) if 0 <= b - 1 < B
+""")
+    x, w = floats(2, 22, 7).astype(np.float64), floats(2, 11).astype(np.float64)
+    tw.gradcheck(module.mixed, x, w, np.arange(7), np.ones(7), np.ones(16))

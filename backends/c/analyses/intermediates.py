@@ -78,9 +78,11 @@ def _users(block: Block) -> dict[Memory, Block]:
 def group_along(block: Block, buffer: Memory, axis: Axis, huge: Collection[Memory]) -> Group | None:
     """The group that would shrink a buffer along an axis, if cutting that axis changes no result."""
     users = _users(block)
+    # After one cut, the block is that loop's body, and a buffer from outside it must stay whole.
+    own = [s.memory for s in block if isinstance(s, Allocate) and s.memory in huge]
     buffers = [buffer]
     for known in buffers:  # grows as it goes
-        sharing = (other for other in huge if axis in other.axes and set(users[other]) & set(users[known]))
+        sharing = (other for other in own if axis in other.axes and set(users[other]) & set(users[known]))
         buffers += [other for other in sharing if other not in buffers]
     needed = {statement for memory in buffers for statement in users[memory]}
     allocations = [s for s in block if isinstance(s, Allocate) and s.memory in buffers]

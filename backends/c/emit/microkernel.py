@@ -17,8 +17,11 @@ _TABLES = ("a_runs", "b_runs", "rows", "a_steps", "b_steps", "places")
 
 
 def define_microkernel(kernel: Microkernel, name: str, vectors: Vectors) -> str:
-    kind = _OnTiles if kernel.unit and kernel.unit.is_matrix else _Definition
-    return kind(kernel, name, vectors).text()
+    if kernel.unit and kernel.unit.in_terms:
+        return _InTerms(kernel, name, vectors).text()
+    if kernel.unit and kernel.unit.is_matrix:
+        return _OnTiles(kernel, name, vectors).text()
+    return _Definition(kernel, name, vectors).text()
 
 
 class _Definition:
@@ -207,8 +210,11 @@ class _OnTiles(_Definition):
         self.code.do(self.tiles("tile_run", *arguments, op=kernel.unit.op))
 
     def finish(self) -> None:
+        self.code.do(self.tiles("finish_tiles", self.given["in_vectors"]))
+        self.store_sums()
+
+    def store_sums(self) -> None:
         code, given = self.code, self.given
-        code.do(self.tiles("finish_tiles", given["in_vectors"]))
         # Rows past the end repeat the last one's place, so all are read before any is written.
         with code.when(given["resume"]):
             for total, place in self.each_vector():
@@ -231,3 +237,26 @@ class _OnTiles(_Definition):
 
     def tiles(self, name: str, *arguments: c.Operand, op: str | None = None) -> c.Expr:
         return self.vectors.unit(name, self.kernel.dtype, self.kernel.lanes, self.array, *arguments, op=op)
+
+
+class _InTerms(_OnTiles):
+    """For f32 operands, which `terms.h` splits and multiplies."""
+
+    def ctype(self, parameter: str) -> str:
+        types = {"a_terms": "int32_t *", "b_terms": "int32_t *", "next": "const float *"}
+        return types.get(parameter) or super().ctype(parameter)
+
+    def start(self) -> None:
+        self.array = self.code.array(self.scalar, "sums", self.kernel.rows * _TILE_PITCH)
+
+    def run(self, starts: dict[str, c.Token]) -> None:
+        kernel, given = self.kernel, self.given
+        assert not starts and kernel.broadcast_step == 1 and kernel.vector_step != "table"
+        step = given["b_step"] if kernel.vector_step == "stride" else kernel.vector_step
+        of_a = (given["a"], given["rows"], given["a_terms"], given["row"])
+        of_b = (given["b"], step, given["b_terms"], given["column"], given["next"])
+        count = given.get("count", kernel.vectors * kernel.lanes)
+        self.code.do(self.tiles("terms_run", *of_a, *of_b, given["depth"], count))
+
+    def finish(self) -> None:
+        self.store_sums()

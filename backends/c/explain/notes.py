@@ -112,7 +112,9 @@ def _product(product: st.Product, tile: RegisterTile, graph: st.Graph, sizes: Si
     core = nest.core
     assert core is not None and nest.vector is not None
     yield f"dot over {names(product.depth)}: {_lanes(nest, target.lanes(core.dtype), sizes)}"
-    if unit := product.unit:
+    if nest.in_terms:
+        yield "on the dot unit three_terms, if the product is large; a result that is not finite is computed again"
+    elif unit := product.unit:
         yield f"on the dot unit {unit.name}, {unit.steps} steps in each lane"
         if unit.flushes:
             yield "checks the operands, and runs on FMA where a subnormal number could arise"

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from tilewright.backends.c.graph.algebra import Rewrite, blocks_in, integer, load, substitution, value_of
-from tilewright.backends.c.graph.memory import CACHE_LINE, Load, Memory, Strand
+from tilewright.backends.c.graph.memory import CACHE_LINE, Dim, Load, Memory, Strand
 from tilewright.backends.c.graph.prove import estimate, multiple
 from tilewright.backends.c.graph.values import ONE, ZERO, Axis, Poly, Symbol, Value, varying
 from tilewright.dsl.types import Digit, Layout

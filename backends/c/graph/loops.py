@@ -123,7 +123,9 @@ class Microkernel(NamedTuple):
             names.append("count")
         if self.prefetching:
             names += ["next", "next_step"]
-        if self.unit and self.unit.is_matrix:
+        if self.unit and self.unit.in_terms:
+            names += ["a_terms", "row", "b_terms", "column", "next"]
+        elif self.unit and self.unit.is_matrix:
             names.append("in_vectors")
         return names
 

@@ -118,6 +118,7 @@ class Nest(Statement):
         self.cycles = 0.0  # an estimate, for each point of its axes and the reduced ones
         self.prefetches: list[Load] = []
         self.is_contended = False  # other threads update the same elements with `atomic`
+        self.in_terms = False  # its product runs on the target's `terms_unit`
         self.is_epilogue = False  # it finishes one row of a product's register tile
 
     def values(self) -> Iterator[Value]:

@@ -65,6 +65,7 @@ TILES = (
     DotUnit("tdpbuud", U8, U8, speed=16, tile_rows=16, is_matrix=True),
     DotUnit("tdpbf16ps", BF16, BF16, speed=8, tile_rows=16, is_matrix=True, flushes=True),
 )
+THREE_TERMS = DotUnit("three_terms", F32, F32, speed=1.5, tile_rows=32, is_matrix=True)
 SDOT = (DotUnit("dot_signed", I8, I8, speed=4), DotUnit("dot_unsigned", U8, U8, speed=4))
 USDOT = VNNI[:2]
 
@@ -110,9 +111,12 @@ def _with(base: Target, name: str, features: tuple[Feature, ...], units: tuple[D
     return base._replace(name=name, features=(*base.features, *features), dot_units=(*units, WIDENING))
 
 
+_AMX = _with(_AVX512, "avx512amx", (AVX512_VNNI, *AMX), (*TILES, *VNNI))
+
 # Best first: a process takes the first row that it can run.
 TARGETS: tuple[Target, ...] = (
-    _with(_AVX512, "avx512amx", (AVX512_VNNI, *AMX), (*TILES, *VNNI)),
+    _AMX._replace(terms_unit=THREE_TERMS),
+    _AMX._replace(name="avx512amxfma"),  # only by name: it leaves f32 to FMA
     _with(_AVX512, "avx512bf16", (AVX512_VNNI, AVX512_BF16, SSE4A), (*VNNI, PAIRS)),
     _with(_AVX512, "avx512vnni", (AVX512_VNNI,), VNNI),
     _AVX512,

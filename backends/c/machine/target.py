@@ -40,6 +40,11 @@ class DotUnit(NamedTuple):
         return WORD_BYTES // self.vector.size
 
     @property
+    def in_terms(self) -> bool:
+        """Whether it takes f32 numbers, and splits each into three bf16 terms."""
+        return self.vector is DType.f32
+
+    @property
     def name(self) -> str:
         return f"{self.op} {self.broadcast} by {self.vector}"
 
@@ -52,6 +57,7 @@ class Target(NamedTuple):
     tile_rows: int  # of the sums that a `dot` keeps in registers
     tile_vectors: int
     dot_units: tuple[DotUnit, ...] = ()  # best first; a `dot` that fits none goes through plain vector arithmetic
+    terms_unit: DotUnit | None = None  # for large f32 products
     features: tuple[Feature, ...] = ()  # what the CPU must have
     tuning_flags: tuple[str, ...] = ()  # for the C compiler; they change only the speed
 

@@ -94,7 +94,7 @@ def _product(nest: Nest, decision: Operands, loops: Sequence[Loop], graph: Graph
         other = for_broadcast.pack(other)
     assert isinstance(vectors, Load) and isinstance(other, Load)
     product = Product(nest, tuple(depth), other, vectors, staged)
-    product.chunks, product.unit = chunks, unit
+    product.chunks, product.unit = chunks, graph.target.terms_unit if nest.in_terms else unit
     if decision.lookahead and isinstance(operand, Load):
         product.fetched = operand
     return product

@@ -199,6 +199,14 @@ class Windows(Decision):
     copies: tuple[WindowCopy, ...]
 
 
+@dataclass(frozen=True)
+class Terms(Decision):
+    """An f32 product runs in three bf16 terms, where it has at least so many rows, columns and steps."""
+
+    SUM_ORDER = ("least_side",)
+    least_side: int
+
+
 class UnitUse(NamedTuple):
     """A dot unit, and the reduced axis along which it takes several elements at once."""
 

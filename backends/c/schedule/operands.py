@@ -15,12 +15,14 @@ from tilewright.backends.c.graph.reductions import is_float_sum
 from tilewright.backends.c.graph.statements import Graph, Nest
 from tilewright.backends.c.graph.values import Axis, Poly, Value, likely_points, most_points, varying, walk
 from tilewright.backends.c.machine import Target
+from tilewright.backends.c.schedule import terms
 from tilewright.backends.c.schedule.costs import NestCosts
 from tilewright.backends.c.schedule.decisions import Operands, UnitUse, WindowCopy, Windows
 from tilewright.backends.c.schedule.sites import axis_names, load_names, sites
 from tilewright.backends.c.schedule.units import UnitChoice, best_unit
 from tilewright.backends.c.schedule.value import Draft
 from tilewright.backends.c.variant import SHORT
+from tilewright.dsl.types import DType
 
 FAR = 128  # elements; an estimate above this is of a size that is not known to be short
 _NEAR = 64  # elements; longer steps may each land on a new page, which defeats the hardware's prefetcher
@@ -28,6 +30,7 @@ _MANY_TAPS = 16  # from here on, copying a window with its padding is cheaper th
 _PACKING_AHEAD = 8  # rows; short pieces of distant rows are more than the hardware foresees
 _STREAMED_ROWS = 16  # of a wide matrix, read side by side; the hardware follows about this many streams
 _ALIGNED_CHUNK = 16  # the longest block of the standard layouts, which a chunk should not cut
+_TERMS_BLOCK = 32  # steps that are split and multiplied at a time
 _THIN_SLICE = 64  # points in the inner reduced axes; with more, 16 slices would outgrow a chunk
 
 
@@ -60,6 +63,8 @@ def is_local(access: Access, axes: Iterable[Axis]) -> bool:
 def _product_operands(nest: Nest, target: Target) -> Operands:
     core, vector = nest.core, nest.vector
     assert core is not None and vector is not None
+    if nest.in_terms:
+        return _terms_operands(nest, vector, target)
     if choice := best_unit(nest, vector, nest.rows, target):
         return _unit_operands(nest, vector, choice, target)
     operand, other = operands(nest, vector)
@@ -96,6 +101,28 @@ def _unit_operands(nest: Nest, vector: Axis, choice: UnitChoice, target: Target)
         decision = replace(decision, sums_copy=_sums_copy(broadcast_sums(nest, other), target))
     in_order = names.of_each(choice.axis if axis is counted else axis for axis in depth)
     return replace(decision, depth=in_order, unit=UnitUse(unit.name, names.of(choice.axis), shift))
+
+
+def _terms_operands(nest: Nest, vector: Axis, target: Target) -> Operands:
+    """Splitting into terms is a copy already, so an operand is read in place wherever it can be."""
+    assert nest.core is not None
+    operand, other = operands(nest, vector)
+    depth, panel = varying(nest.core.over), target.panel_width(DType.f32)
+    in_place = can_read_vectors(operand, vector, depth, panel) and _is_even(operand, depth[0])
+    in_place = in_place and isinstance(operand, Load) and operand.memory.dtype is DType.f32
+    is_in_rows = can_broadcast(other, nest.rows, depth) and _is_even(other, depth[0])
+    is_in_rows = is_in_rows and isinstance(other, Load) and Access.of(other).is_contiguous(depth[0])
+    return Operands(
+        depth=axis_names(nest.all_axes).of_each(depth),
+        chunk_points=None if most_points(depth) <= terms.CHUNK else terms.CHUNK,
+        granule=_TERMS_BLOCK,
+        panel=panel,
+        packed=not in_place,
+        kept=not in_place,
+        prefetch_rows=0 if in_place else _PACKING_AHEAD,
+        lookahead=False,
+        broadcast_copy=None if is_in_rows else _window_copy(Window(nest.span, other), depth[0], target),
+    )
 
 
 def _is_even(operand: Value, axis: Axis) -> bool:

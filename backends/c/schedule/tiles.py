@@ -15,6 +15,7 @@ from tilewright.backends.c.graph.statements import Graph, Loop, Nest, Range
 from tilewright.backends.c.graph.traversal import blocks
 from tilewright.backends.c.graph.values import ONE, Axis, Scan, Value, likely_points
 from tilewright.backends.c.machine import DotUnit, Target
+from tilewright.backends.c.schedule import terms
 from tilewright.backends.c.schedule.costs import few_rows, worthwhile_transpose
 from tilewright.backends.c.schedule.decisions import Tiles, TileSize
 from tilewright.backends.c.schedule.formulas import (
@@ -133,10 +134,28 @@ class _Tiling:
         self.order.sort(key=lambda r: not _moves(r, operand))
         choice = best_unit(nest, nest.vector, nest.rows, self.target)
         unit = choice.fit.unit if choice else None
-        self.pick_rows(nest, other, self.pick_columns(nest, nest.vector, operand, other, unit), unit)
+        if terms.suits_terms(nest, self.target):
+            self.tile_terms(nest, nest.vector)
+        else:
+            self.pick_rows(nest, other, self.pick_columns(nest, nest.vector, operand, other, unit), unit)
         for axis in self.picked:
             if axis in operand.axes and axis not in other.axes and axis is not nest.vector:
                 self.pick(axis, _OUTER_COLUMNS)
+
+    def tile_terms(self, nest: Nest, vector: Axis) -> None:
+        """Each tile splits both of its operands, so it should be large and about square."""
+        assert self.target.terms_unit is not None
+        panel, height = self.target.panel_width(DType.f32), self.target.terms_unit.tile_rows or 1
+        if vector in self.picked:
+            self.pick(vector, terms.MOST_COLUMNS, panel, _SOON, panel)
+        budget: Formula = terms.MOST_ROWS
+        for axis in nest.rows:
+            if axis not in self.picked:
+                budget = share(budget, self.extent(axis))
+        for axis in memory_order(nest.rows, accesses(nest))[::-1]:
+            if axis in self.picked:
+                granule = height if len(nest.rows) == 1 else 1
+                budget = share(budget, self.pick(axis, budget, granule, _SOON, granule))
 
     def fitting(self, cache_bytes: int, dtype: DType, depth: Sequence[Axis], least: int, most: int) -> Formula:
         """How many rows or columns of this depth fit in a part of the cache."""
