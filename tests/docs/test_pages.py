@@ -15,7 +15,7 @@ from typing import NamedTuple
 import pytest
 
 import tilewright as tw
-from tilewright.backends.c.machine import current_target
+from tilewright.backends.c.machine import TARGETS, can_run, current_target
 
 ROOT = Path(__file__).parents[2]
 MANUAL = sorted((ROOT / "docs").glob("*.md"))
@@ -100,6 +100,16 @@ def test_the_examples_run_and_print_what_is_shown(page, folder):
                 compare(block, shown, shell(command).stdout)
         elif block.language == "text" and block.adjoins and before is not None:
             compare(block, block.text, before)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in MANUAL if any(block.mark == "avx2" for block in blocks(page))], ids=lambda page: page.name
+)
+def test_what_is_shown_for_avx2_is_compared_on_wider_cpus_too(page, folder, monkeypatch):
+    if current_target().name == "avx2" or not any(target.name == "avx2" and can_run(target) for target in TARGETS):
+        pytest.skip("AVX2 is the usual target here, or cannot run")
+    monkeypatch.setenv("TILEWRIGHT_TARGET", "avx2")
+    test_the_examples_run_and_print_what_is_shown(page, folder)
 
 
 def test_the_targets_extras_and_scripts_that_are_named_exist():
