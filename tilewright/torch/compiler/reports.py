@@ -43,8 +43,8 @@ class Report:
         return with_helpers("\n".join(self._sources))
 
     def __str__(self) -> str:
-        shares = self.in_pytorch
-        lines = [f"{1 - sum(shares.values()):6.1%}  Tilewright: {self.kernels.total()} kernels"]
+        shares, count = self.in_pytorch, self.kernels.total()
+        lines = [f"{1 - sum(shares.values()):6.1%}  Tilewright: {count} {'kernel' if count == 1 else 'kernels'}"]
         return "\n".join([*lines, *(f"{share:6.1%}  PyTorch: {name}" for name, share in shares.items())])
 
     def add_run(self, tasks: Sequence[Task], calls: Sequence[Call], seconds: float) -> None:
