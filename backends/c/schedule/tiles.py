@@ -131,7 +131,9 @@ class _Tiling:
         """The vector operand's tile should stay in L2 while the rows go by, so the ranges that it ignores go inside."""
         assert nest.vector is not None
         operand, other = operands(nest, nest.vector)
-        self.order.sort(key=lambda r: not _moves(r, operand))
+        # Threads that took different phases would write to the same cache lines.
+        stores = [access for other in self.work.nests for access in accesses(other) if access.is_store]
+        self.order.sort(key=lambda r: (_is_phase(r, stores), not _moves(r, operand)))
         choice = best_unit(nest, nest.vector, nest.rows, self.target)
         unit = choice.fit.unit if choice else None
         if terms.suits_terms(nest, self.target):
@@ -279,6 +281,14 @@ class _Tiling:
 
 def _moves(r: Range, value: Value) -> bool:
     return r.counter in value.leaves.union(*((axis.start + axis.stop).leaves for axis in value.axes))
+
+
+def _is_phase(r: Range, stores: Sequence[Access]) -> bool:
+    """Whether its iterations store between each other's elements, as those of `t` do in `y[2 * i + t]`."""
+    for index in (index for store in stores if not store.memory.private for index in store.indices):
+        if r.axis is None and index.constant_slope(r.counter) == 1:
+            return any((index.constant_slope(axis) or 0) > 1 for axis in index.axes)
+    return False
 
 
 def _likely_stride(ranked: Sequence[Access], r: Range) -> float:
