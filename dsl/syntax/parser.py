@@ -16,10 +16,12 @@ from lark.indenter import DedentError, Indenter
 from tilewright.dsl import limits
 from tilewright.dsl.diagnostics import ParseError, Source, Span
 from tilewright.dsl.syntax import hints, store
+from tilewright.dsl.syntax.tokens import SOFT_KEYWORDS
 from tilewright.dsl.syntax.tree import Packed
 
-_SOFT_KEYWORDS = frozenset({"KERNEL", "FN", "LAYOUT", "CONST", "PARALLEL", "SCRATCH", "ATOMIC", "MUT"})
-_NAMES = _SOFT_KEYWORDS | {"NAME", "UNCHECKED", "CONTINUE"}  # the tokens that can be a name
+_NAMES = frozenset({"NAME", *map(str.upper, SOFT_KEYWORDS)})  # the tokens that can be a name
+_KEYWORDS_BEFORE_A_NAME = _NAMES - {"NAME", "UNCHECKED", "CONTINUE"}
+_KEYWORDS_IN_BRACKETS = ("CONST", "MUT")
 _ABSENT: Packed = ("", None, (), 1, 1, 1, 1)
 _DEFINITION = re.compile(r"^(?:kernel|fn|layout|const|from) +\w+ *(?:[(\[=.]|import\b)", re.MULTILINE)
 _ESCAPES = {"n": "\n", "t": "\t", "\n": "", "\\": "\\", '"': '"', "'": "'"}
@@ -41,9 +43,17 @@ class _Tokens(Indenter):
         tokens: Iterator[lark.Token] = super().process(self._classify(stream))  # type: ignore[no-untyped-call]
         return tokens
 
+    def _joined(self, stream: Iterator[lark.Token]) -> Iterator[lark.Token]:
+        """Drops a line break after a keyword in brackets. The indenter would too, but only after `_classify`."""
+        before = ""
+        for token in stream:
+            if not (token.type == "_NL" and self.brackets and before in _KEYWORDS_IN_BRACKETS):
+                before = token.type
+                yield token
+
     def _classify(self, stream: Iterator[lark.Token]) -> Iterator[lark.Token]:
-        for token, following in itertools.pairwise(itertools.chain(stream, [self.last])):
-            if token.type in _SOFT_KEYWORDS and following.type not in _NAMES:
+        for token, following in itertools.pairwise(itertools.chain(self._joined(stream), [self.last])):
+            if token.type in _KEYWORDS_BEFORE_A_NAME and following.type not in _NAMES:
                 token.type = "NAME"
             if token.type == "UNCHECKED" and following.type != "PARALLEL":
                 token.type = "NAME"

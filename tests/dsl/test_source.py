@@ -135,6 +135,14 @@ def test_number_literals_are_pythons():
     assert list(map(repr, module.names.values())) == list(map(repr, values))
 
 
+@pytest.mark.parametrize("gap", ["\n", "  # why\n\n    # and more\n    "])
+def test_a_line_may_break_anywhere_in_brackets(gap):
+    words = "mut x : f32 [ const ] , n : const int = 2 , g : fn = abs , mut : f32 = 1 ,"
+    source = "kernel f({}):\n    i = axis(const)\n    x[i] = g(x[i]) * n * mut\n"
+    broken = source.format(words.replace(" ", gap))
+    assert ir_text(load_text(broken)) == ir_text(load_text(source.format(words)))
+
+
 def test_errors_pickle_with_their_others():
     with pytest.raises(ShapeError) as error:
         load_text("const A = [[1], []]\nconst B = C\n")

@@ -11,7 +11,7 @@ from tilewright.dsl.diagnostics import Source
 from tilewright.dsl.ir.printer import format_kernel
 from tilewright.dsl.module import load_text
 from tilewright.dsl.signature import Choice
-from tilewright.dsl.syntax.tokens import SOFT_KEYWORDS, scan
+from tilewright.dsl.syntax.tokens import scan
 from tilewright.editor.formatter import format_text, wrapping
 
 ROOT = Path(__file__).parents[2]
@@ -149,7 +149,7 @@ def disturbed(text, dice):
         pieces.append(token.text)
         depth += (token.kind == "opener") - (token.kind == "closer")
         if token.is_code and token.text not in ("max", "min"):
-            if depth and token.text not in SOFT_KEYWORDS and dice.random() < 0.05:
+            if depth and dice.random() < 0.05:
                 pieces.append(dice.choice(["\n", f" # c{count}\n", f"\n # c{count}\n"]))
             else:
                 pieces.append(dice.choice([" ", "  ", "\t"]))
