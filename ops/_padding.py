@@ -9,7 +9,7 @@ import numpy as np
 import tilewright as tw
 from tilewright.ops._arguments import Library, Shape, choice, integer, memoised, op
 from tilewright.ops._layouts import keep_layout
-from tilewright.ops._types import copy, is_float
+from tilewright.ops._types import as_booleans, copy, is_float
 from tilewright.ops._views import as_array
 
 _KERNELS = Library("padding")
@@ -39,7 +39,7 @@ def pad(
         raise tw.TileTypeError(f"value is for mode='constant', and got mode={mode!r}")
     if input.dtype == np.bool_:  # kernels are generic over numbers only
         padded = _pad(as_array(input).view(np.uint8), passes, mode, int(bool(value)), None, backend)
-        return keep_layout(_KERNELS._as_booleans, (padded,), (), out, backend, like=input, shape=padded.shape)
+        return as_booleans(padded, input, out, backend)
     value = 0.0 if value is None else value
     if isinstance(value, float) and not is_float(input.dtype) and np.isfinite(value):
         value = int(value)

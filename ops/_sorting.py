@@ -9,7 +9,7 @@ import numpy as np
 import tilewright as tw
 from tilewright.ops._arguments import Library, Operand, Shape, axis_of, integer, op
 from tilewright.ops._layouts import destination, keep_layout, kernels_view
-from tilewright.ops._types import as_numbers, is_float, named_type
+from tilewright.ops._types import as_booleans, as_numbers, is_float, named_type
 from tilewright.ops._views import with_last
 
 _KERNELS = Library("sorting")
@@ -120,9 +120,13 @@ def _ranked(
         shape = (*shape[:at], k, *shape[at + 1 :])
     results = destination(input, values, shape), destination(input, indices, shape, _I64)
     order = with_last(at, input.ndim)
-    x, *views = (kernels_view(as_numbers(one), f"x{i}", order, 1) for i, one in enumerate((input, *results)))
+    is_boolean = input.dtype == np.bool_  # kernels are generic over numbers only
+    numbers = tw.empty_like(input, np.uint8, shape) if is_boolean else results[0]
+    x, *views = (kernels_view(one, f"x{i}", order, 1) for i, one in enumerate((as_numbers(input), numbers, results[1])))
     if k is None or not shape:
         _KERNELS.sort_rows(x, descending, out=tuple(views), backend=backend)
     else:
         _KERNELS.topk(x, k, descending, out=tuple(views), backend=backend)
+    if is_boolean:
+        as_booleans(numbers, input, results[0], backend)
     return results if values is None or indices is None else (values, indices)

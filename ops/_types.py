@@ -35,11 +35,16 @@ def converted(value: Operand, dtype: np.dtype[Any], backend: str | None) -> Oper
 
 
 def as_numbers(value: Operand) -> Operand:
-    """Booleans as 0 and 1, for a kernel that takes numbers. Other types pass."""
+    """Booleans as 0 and 1, for a kernel that takes numbers. Other types pass. It may be a copy."""
     if value.dtype != np.bool_:
         return value
     numbers = as_array(value).view(np.uint8)
     return tw.tensor(numbers, value.axes) if isinstance(value, tw.Tensor) else numbers
+
+
+def as_booleans(numbers: Operand, like: Operand, out: Operand | None, backend: str | None) -> Operand:
+    """The way back from `as_numbers`, in `out` or else in the layout of `like`."""
+    return keep_layout(_KERNELS._as_booleans, (numbers,), (), out, backend, like=like, shape=numbers.shape)
 
 
 def named_type(dtype: Any) -> np.dtype[Any]:

@@ -60,6 +60,19 @@ def test_a_blocked_tensor_keeps_its_layout():
     )
 
 
+def test_booleans_in_blocks():
+    x = tied(2, 11, 3, 4) > 0
+    values, indices = torch.sort(x, dim=1, descending=True, stable=True)
+    blocked = tw.tensor(x.numpy(), "nchw").to(tw.nChw8c)
+    found = ops.topk(blocked, 5, "c")
+    assert found.values.layout == tw.nChw8c
+    np.testing.assert_array_equal(found.values, values[:, :5])
+    out = tw.empty_like(blocked), np.empty(x.shape, np.int64)
+    ops.sort(x.numpy(), 1, True, out=out)
+    np.testing.assert_array_equal(out[0], values)
+    np.testing.assert_array_equal(out[1], indices)
+
+
 def test_destinations_and_no_axes():
     out = np.empty((), np.float32), np.empty((), np.int64)
     values, indices = ops.sort(np.array(2.5, np.float32), out=out)
