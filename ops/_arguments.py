@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 import os
 import sys
 from collections.abc import Callable, Sequence
+from numbers import Real
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -171,6 +173,22 @@ def integer(value: Any, name: str, least: int | None = None) -> int:
     if least is not None and number > _LARGEST_OPTION:
         raise tw.ShapeError(f"{name} must be at most {_LARGEST_OPTION}, and got {number}")
     return number
+
+
+def as_float(value: Any) -> float:
+    """An option as a float, to test its range. What is no number becomes NaN, which lies in none."""
+    if not isinstance(value, Real):
+        return math.nan
+    try:
+        return float(value)
+    except OverflowError:
+        return math.nan
+
+
+def refuse_axes(value: Any, name: str) -> None:
+    """For a number that Python tests before a kernel checks its type."""
+    if getattr(value, "ndim", 0) > 0:
+        raise tw.TileTypeError(f"{name} must be a number, and got {value!r:.80}")
 
 
 def per_axis(value: Any, count: int, name: str, least: int | None = None) -> Shape:

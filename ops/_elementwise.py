@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import tilewright as tw
-from tilewright.ops._arguments import F, Library, Operand, Shape, choice, memoised, op
+from tilewright.ops._arguments import F, Library, Operand, Shape, choice, memoised, op, refuse_axes
 from tilewright.ops._layouts import keep_layout
 from tilewright.ops._types import F32, as_numbers, converted, is_float
 from tilewright.ops._views import broadcast, common_shape, ordered_like, with_rank
@@ -103,6 +103,7 @@ def add(input: Any, other: Any, *, alpha: float = 1, out: Any = None, backend: s
     """
     if alpha is None:
         raise tw.TileTypeError("alpha must be a number, and got None")
+    refuse_axes(alpha, "alpha")
     return _arithmetic(input, other, alpha, out, backend)
 
 

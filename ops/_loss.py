@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from numbers import Real
 from typing import Any
 
 import tilewright as tw
-from tilewright.ops._arguments import Library, choice, integer, op
+from tilewright.ops._arguments import Library, as_float, choice, integer, op
 from tilewright.ops._types import is_float
 from tilewright.ops._views import as_array, check_shape, move_last, named, ordered, ordered_like, positional
 
@@ -84,6 +83,6 @@ def checked_reduction(reduction: str, size_average: bool | None, reduce: bool | 
     elif size_average is not None or reduce is not None:
         reduction = "mean"
     choice(reduction, "reduction", ("mean", "sum", "none"))
-    if not isinstance(label_smoothing, Real) or not 0 <= float(label_smoothing) <= 1:
+    if not 0 <= as_float(label_smoothing) <= 1:
         raise tw.TileTypeError(f"label_smoothing must be a number from 0 to 1, and got {label_smoothing!r:.80}")
     return reduction

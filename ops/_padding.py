@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import tilewright as tw
-from tilewright.ops._arguments import Library, Shape, choice, integer, memoised, op
+from tilewright.ops._arguments import Library, Shape, choice, integer, memoised, op, refuse_axes
 from tilewright.ops._layouts import keep_layout
 from tilewright.ops._types import as_booleans, copy, is_float
 from tilewright.ops._views import as_array
@@ -35,6 +35,7 @@ def pad(
         value: the constant, by default 0.
     """
     passes = _passes(input.shape, pad, choice(mode, "mode", _MODES))
+    refuse_axes(value, "value")
     if mode != "constant" and value:
         raise tw.TileTypeError(f"value is for mode='constant', and got mode={mode!r}")
     if input.dtype == np.bool_:  # kernels are generic over numbers only

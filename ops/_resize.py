@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import math
-from numbers import Real
+import sys
 from typing import Any
 
-import numpy as np
-
 import tilewright as tw
-from tilewright.ops._arguments import Library, Operand, Shape, choice, integer, memoised, op
+from tilewright.ops._arguments import Library, Operand, Shape, as_float, choice, integer, memoised, op
 from tilewright.ops._layouts import Frame, keep_layout
 from tilewright.ops._types import computed_type, copy, is_float
 from tilewright.ops._views import with_last
@@ -140,9 +138,9 @@ def _sizes(old: Shape, size: Any, scale_factor: Any, recompute: bool) -> tuple[S
         raise tw.ShapeError(f"interpolate needs at least one element on each axis, and got {old}")
     steps: Steps = (None,) * len(old)
     if size is None:
-        if not all(isinstance(one, Real) and 0 < float(one) < np.inf for one in values):
+        if not all(0 < as_float(one) < math.inf for one in values):
             raise tw.ShapeError(f"scale_factor must be positive and finite, and got {given!r:.80}")
         steps = steps if recompute else tuple(1 / float(one) for one in values)
-        values = tuple(math.floor(count * float(one)) for count, one in zip(old, values))
+        values = tuple(math.floor(min(count * float(one), sys.float_info.max)) for count, one in zip(old, values))
         name = "the size that scale_factor gives"
     return tuple(integer(one, name, 1) for one in values), steps
