@@ -19,6 +19,7 @@ import tilewright as tw
 Array: TypeAlias = NDArray[Any]
 Operand: TypeAlias = Array | tw.Tensor
 Shape: TypeAlias = tuple[int, ...]
+Axis: TypeAlias = int | str | None
 F = TypeVar("F", bound=Callable[..., Any])
 
 _LARGEST_OPTION = 2**31 - 1

@@ -78,6 +78,10 @@ def _fitted(value: Operand, shape: Shape, name: str) -> Any:
     return positional(with_rank(broadcast(value, shape, name), 3), name)
 
 
+def _divides(part: int, whole: int) -> bool:
+    return whole == 0 if part == 0 else whole % part == 0
+
+
 @memoised
 def _shapes(query: Shape, key: Shape, value: Shape, gqa: bool) -> tuple[Shape, tuple[Shape, ...]]:
     """The result's shape, and the shapes to which query, key and value are broadcast."""
@@ -90,7 +94,7 @@ def _shapes(query: Shape, key: Shape, value: Shape, gqa: bool) -> tuple[Shape, t
         raise tw.ShapeError(f"query and key need one size for D, and got {query[-1]} and {key[-1]}", notes=[note])
     if key[-2] != value[-2]:
         raise tw.ShapeError(f"key and value need one size for S, and got {key[-2]} and {value[-2]}", notes=[note])
-    if gqa and any(query[-3] % one[-3] if one[-3] else query[-3] for one in (key, value)):
+    if gqa and not all(_divides(one[-3], query[-3]) for one in (key, value)):
         raise tw.ShapeError("with enable_gqa, the heads of key and of value must divide those of query", notes=[note])
     leading = common_shape(*(one[:-own] for one in given))
     if leading is None:

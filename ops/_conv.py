@@ -11,10 +11,11 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.ops import _winograd
-from tilewright.ops._arguments import Library, Shape, choice, memoised, op
+from tilewright.ops._arguments import Library, Shape, choice, frozen, memoised, op
 from tilewright.ops._layouts import Frame
 from tilewright.ops._types import is_float
 from tilewright.ops._views import by_name, check_shape
+from tilewright.ops._weights import PackedWeight
 from tilewright.ops._windows import (
     Options,
     Windows,
@@ -34,28 +35,15 @@ _FEW_FILTERS = 4  # in a group; with no more, vectors run across the groups
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PackedConv2d:
+class PackedConv2d(PackedWeight):
     """What `prepack_conv2d` returns: `tensor` is a copy of the weight, laid out for these options.
 
     `transformed` is what Winograd's algorithm needs of it, where some images would use that, and otherwise empty.
     """
 
-    tensor: tw.Tensor
     transformed: tuple[Any, ...]
     options: Options
     algorithm: str
-
-    @property
-    def __tile_tensor__(self) -> tw.Tensor:
-        return self.tensor
-
-    @property
-    def shape(self) -> Shape:
-        return self.tensor.shape
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.tensor.dtype
 
     def check(self, options: Options, algorithm: str) -> None:
         if options != self.options or algorithm != self.algorithm:
@@ -67,46 +55,46 @@ class PackedConv2d:
             )
 
     def __sizeof__(self) -> int:
-        return object.__sizeof__(self) + sum(map(sys.getsizeof, (self.tensor, *self.transformed)))
+        return super().__sizeof__() + sum(map(sys.getsizeof, self.transformed))
 
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={value!r}" for name, value in self.options._asdict().items())
         return f"<weight for conv2d({options}, algorithm={self.algorithm!r}): {self.tensor!r}>"
 
 
-class Plan(NamedTuple):
+class ConvPlan(NamedTuple):
     kernel: tw.Kernel
     options: Shape  # the kernel's last arguments
     shape: Shape  # of the result
-    planar: Plan | None = None  # a faster one for a row-major image and result
+    planar: ConvPlan | None = None  # a faster one for a row-major image and result
 
 
-def choose_kernel(x: Shape, weight: Shape, groups: int, windows: Windows) -> Plan:
+def choose_kernel(x: Shape, weight: Shape, groups: int, windows: Windows) -> ConvPlan:
     """Picks the kernel for every direct forward convolution."""
     shape = (x[0], weight[0], *windows.counts)
     options = (*windows.counts, *windows.before, windows.is_padded, *windows.steps)
     if len(x) == 5:
-        return Plan(_KERNELS._volume, (*options, *group_arguments(groups)), shape)
+        return ConvPlan(_KERNELS._volume, (*options, *group_arguments(groups)), shape)
     if groups == 1 or x[1] == 0:  # without channels, groups make no difference
-        return Plan(_KERNELS._dense, options, shape, _choose_planar_kernel(x, weight, shape, windows))
+        return ConvPlan(_KERNELS._dense, options, shape, _choose_planar_kernel(x, weight, shape, windows))
     if weight[1] == 1:
-        return Plan(_KERNELS._depthwise, options, shape)
-    return Plan(_KERNELS._grouped, options, shape)
+        return ConvPlan(_KERNELS._depthwise, options, shape)
+    return ConvPlan(_KERNELS._grouped, options, shape)
 
 
-def _choose_planar_kernel(x: Shape, weight: Shape, shape: Shape, windows: Windows) -> Plan | None:
+def _choose_planar_kernel(x: Shape, weight: Shape, shape: Shape, windows: Windows) -> ConvPlan | None:
     if weight[2:] != (1, 1) or any(pair != (0, 0) for pair in windows.padding):
         return None
     if windows.stride == (1, 1):
-        return Plan(_KERNELS._pointwise, (), shape)
+        return ConvPlan(_KERNELS._pointwise, (), shape)
     kept = math.prod((*x[:2], *shape[2:]))
     if shape[3] < _SHORT_ROW and kept <= _MOST_SUBSAMPLED and windows.stride == windows.known_stride:
-        return Plan(_KERNELS._subsampled, windows.stride, shape)
+        return ConvPlan(_KERNELS._subsampled, windows.stride, shape)
     return None
 
 
 def run(
-    plan: Plan,
+    plan: ConvPlan,
     frame: Frame,
     weight: Any,
     bias: Any,
@@ -139,7 +127,7 @@ def _check_narrower(weight: np.dtype[Any], image: np.dtype[Any], is_packed: bool
 @memoised
 def _plan(
     rank: int, x: Shape, weight: Shape, stride: Any, padding: Any, dilation: Any, groups: Any, algorithm: Any
-) -> tuple[Options, Windows, Plan]:
+) -> tuple[Options, Windows, ConvPlan]:
     options = parse_options(rank, stride, padding, dilation, groups)
     check_channels(x[1], "input", weight, options.groups)
     windows = place(options, x[2:], weight[2:], rank)
@@ -152,7 +140,7 @@ def _convolve(
 ) -> Any:
     """`given` is the stride, padding, dilation, groups and algorithm."""
     frame = Frame(input, rank)
-    x = frame.image
+    x, algorithm = frame.image, given[-1]
     packed = weight if type(weight) is PackedConv2d else None
     if packed is not None and packed.tensor.ndim == 5:
         notes = ["pass the stack to a kernel of your own, and call conv2d(x, w[l]) there"]
@@ -160,16 +148,16 @@ def _convolve(
     weight = filters(weight, rank) if packed is None else packed.tensor
     options, windows, plan = _plan(rank, x.shape, weight.shape, *given)
     if packed is not None:
-        packed.check(options, given[-1])
+        packed.check(options, algorithm)
     if bias is not None:
         check_shape(bias, plan.shape[1:2], "bias")
     if residual is not None:
         residual = frame.operand(residual, plan.shape, "residual")
-    if given[-1] == "auto" and all(_winograd.suits(one.dtype, weight.shape, options) for one in (x, weight)):
+    if algorithm == "auto" and all(_winograd.suits(one.dtype, weight.shape, options) for one in (x, weight)):
         cut = _winograd.arguments(x.shape, weight.shape[0], windows, packed is not None, tw.get_num_threads())
         if cut is not None:
             transformed = packed.transformed if packed else _winograd.KERNELS._transform(weight, backend=backend)
-            plan = Plan(_winograd.KERNELS._convolve, (*transformed, *cut), plan.shape)
+            plan = ConvPlan(_winograd.KERNELS._convolve, (*transformed, *cut), plan.shape)
     return run(plan, frame, weight, bias, residual, activation, out, backend, packed is not None)
 
 
@@ -283,7 +271,7 @@ def prepack_conv2d(
         weight: `[o, i, h, w]`, or a stack `[l, o, i, h, w]`. A stack is an argument for a kernel of your own, which
             passes one layer on: `conv2d(x, w[l])`. That kernel sums directly, so a stack holds no other form.
     """
-    options = _parse_options(2, stride, padding, dilation, groups)
+    options = parse_options(2, *frozen((stride, padding, dilation, groups)))
     choice(algorithm, "algorithm", _ALGORITHMS)
     is_stack = weight.ndim == 5
     if is_stack:
@@ -300,6 +288,3 @@ def prepack_conv2d(
     both = algorithm == "auto" and _winograd.suits(weight.dtype, weight.shape, options)
     transformed = _winograd.KERNELS._transform(weight, backend=backend) if both else ()
     return PackedConv2d(pack(weight, backend=backend), transformed, options, algorithm)
-
-
-_parse_options = memoised(parse_options)

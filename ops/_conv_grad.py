@@ -9,7 +9,7 @@ import numpy as np
 import tilewright as tw
 from tilewright.ops import _winograd
 from tilewright.ops._arguments import Library, Operand, Shape, memoised, op, per_axis
-from tilewright.ops._conv import Plan, choose_kernel, conv2d, run
+from tilewright.ops._conv import ConvPlan, choose_kernel, conv2d, run
 from tilewright.ops._conv_transpose import TransposedPlan, choose_transposed_kernel, run_transposed
 from tilewright.ops._layouts import Frame
 from tilewright.ops._views import as_array, positional
@@ -27,26 +27,27 @@ from tilewright.ops._windows import (
 _KERNELS = Library("conv_grad")
 
 
-def _forward(x: Shape, weight: Shape, dy: Shape, given: Any) -> tuple[int, Windows]:
-    """The groups and windows of the `conv2d` whose result has the gradient `dy`."""
+def _forward(x: Shape, weight: Shape, dy: Shape, given: Any) -> tuple[Options, Windows]:
+    """The options and windows of the `conv2d` whose result has the gradient `dy`."""
     options = parse_options(2, *given)
     check_channels(x[1], "the input", weight, options.groups)
     windows = place(options, x[2:], weight[2:], 2)
     _check_gradient(dy, (x[0], weight[0], *windows.counts), "conv2d")
-    return options.groups, windows
+    return options, windows
 
 
-def _forward_transposed(x: Shape, weight: Shape, dy: Shape, given: Any, extra: Any) -> tuple[int, Windows]:
+def _forward_transposed(x: Shape, weight: Shape, dy: Shape, given: Any, extra: Any) -> tuple[Options, Windows]:
     """The same for `conv_transpose2d`, where `dy` shows what `output_padding` was."""
     options = parse_options(2, *given)
     check_channels(x[1], "the input", weight, options.groups, transposed=True)
     if extra is None:
         most = tuple(max(pair) - 1 for pair in zip(options.stride, options.dilation))
         _, largest = place_transposed(options, x[2:], weight[2:], most, 2)
-        extra = tuple(min(max(size - top + more, 0), more) for size, top, more in zip(dy[2:], largest, most))
+        needed = (size - (top - more) for size, top, more in zip(dy[2:], largest, most))
+        extra = tuple(min(max(amount, 0), more) for amount, more in zip(needed, most))
     windows, sizes = place_transposed(options, x[2:], weight[2:], per_axis(extra, 2, "output_padding", 0), 2)
     _check_gradient(dy, (x[0], weight[1] * options.groups, *sizes), "conv_transpose2d")
-    return options.groups, windows
+    return options, windows
 
 
 def _check_gradient(dy: Shape, result: Shape, name: str) -> None:
@@ -56,18 +57,20 @@ def _check_gradient(dy: Shape, result: Shape, name: str) -> None:
 
 @memoised
 def _plan_input(x: Shape, weight: Shape, dy: Shape, *given: Any) -> tuple[Options, Windows, TransposedPlan]:
-    groups, windows = _forward(x, weight, dy, given)
-    return parse_options(2, *given), windows, choose_transposed_kernel(x, weight, groups, windows)
+    options, windows = _forward(x, weight, dy, given)
+    return options, windows, choose_transposed_kernel(x, weight, options.groups, windows)
 
 
 @memoised
-def _plan_weight(x: Shape, weight: Shape, dy: Shape, *given: Any) -> Plan:
-    return choose_kernel(x, weight, *_forward(x, weight, dy, given))
+def _plan_weight(x: Shape, weight: Shape, dy: Shape, *given: Any) -> ConvPlan:
+    options, windows = _forward(x, weight, dy, given)
+    return choose_kernel(x, weight, options.groups, windows)
 
 
 @memoised
-def _plan_transposed(x: Shape, weight: Shape, dy: Shape, extra: Any, *given: Any) -> Plan:
-    return choose_kernel(dy, weight, *_forward_transposed(x, weight, dy, given, extra))
+def _plan_transposed(x: Shape, weight: Shape, dy: Shape, extra: Any, *given: Any) -> ConvPlan:
+    options, windows = _forward_transposed(x, weight, dy, given, extra)
+    return choose_kernel(dy, weight, options.groups, windows)
 
 
 def _weight_sizes(weight_shape: Any, channels: str, out: Operand | None) -> Shape:
@@ -80,7 +83,7 @@ def _weight_sizes(weight_shape: Any, channels: str, out: Operand | None) -> Shap
 
 
 def _run_weight(
-    plan: Plan, shape: Shape, wide: Operand, narrow: Operand, channels: str, out: Any, backend: str | None
+    plan: ConvPlan, shape: Shape, wide: Operand, narrow: Operand, channels: str, out: Any, backend: str | None
 ) -> Any:
     """The derived gradient of the convolution from `wide` to `narrow`, which does not read the weight."""
     destination = None if out is None else filters(out, 2, channels, "out")

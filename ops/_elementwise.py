@@ -15,6 +15,8 @@ from tilewright.ops._views import broadcast, common_shape, ordered_like, with_ra
 
 _KERNELS = Library("elementwise")
 _ACTIVATIONS = Library("activations")
+# An operand's standing. Only those of the highest decide the width of the result.
+_PYTHON_NUMBER, _WITHOUT_AXES, _WITH_AXES = range(3)
 
 
 class _LazyFn:
@@ -169,7 +171,7 @@ def _number_as_array(number: float) -> Operand:
 def _combine(input: Any, other: Any, numbers: tuple[bool, bool], alpha: float | None, out: Any, backend: Any) -> Any:
     operands = (input, ordered_like(other, input))
     shape = _common_shape(*(one.shape for one in operands))
-    dtype = _result_type(*((one.dtype, (one.ndim > 0) - number) for one, number in zip(operands, numbers)))
+    dtype = _result_type(*((one.dtype, _standing(one, is_number)) for one, is_number in zip(operands, numbers)))
     like = max(operands, key=lambda one: (one.ndim == len(shape), isinstance(one, tw.Tensor), one.shape == shape))
     if isinstance(like, np.ndarray) and like.shape != shape:
         like = with_rank(tw.empty_like(like, dtype, (1,) * like.ndim), len(shape))  # it has no layout to keep
@@ -192,9 +194,15 @@ def _common_shape(a: Shape, b: Shape) -> Shape:
     return shape
 
 
+def _standing(operand: Operand, is_number: bool) -> int:
+    if is_number:
+        return _PYTHON_NUMBER
+    return _WITH_AXES if operand.ndim else _WITHOUT_AXES
+
+
 @memoised
 def _result_type(*operands: tuple[np.dtype[Any], int]) -> np.dtype[Any]:
-    """Each operand is a type and its standing: 1 with axes, 0 without, and -1 for a Python number."""
+    """Each operand is a type and its standing."""
     deciding = [one for one in operands if is_float(one[0])] or [one for one in operands if one[0] != np.bool_]
     if not deciding:
         raise tw.TileTypeError("input and other are both boolean", notes=["use NumPy's | and &, or convert one"])
@@ -202,6 +210,7 @@ def _result_type(*operands: tuple[np.dtype[Any], int]) -> np.dtype[Any]:
     types = [dtype.newbyteorder("=") for dtype, standing in deciding if standing == highest]
     if not is_float(types[0]):
         return np.result_type(*types)
-    if highest < 0 or (types[0] != types[-1] and types[0].itemsize == types[-1].itemsize):
+    is_f16_with_bf16 = types[0] != types[-1] and types[0].itemsize == types[-1].itemsize
+    if highest == _PYTHON_NUMBER or is_f16_with_bf16:
         return F32
     return max(types, key=lambda dtype: dtype.itemsize)

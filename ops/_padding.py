@@ -66,13 +66,14 @@ def _passes(shape: Shape, pad: Any, mode: str) -> tuple[tuple[Shape, Shape], ...
     if not isinstance(pad, tuple) or len(pad) % 2 or len(pad) > 2 * len(shape):
         raise tw.ShapeError(f"pad must list two amounts for each of the last axes of {shape}, and got {pad!r:.80}")
     amounts = [integer(one, "pad", -(2**31)) for one in pad]
+    pairs = list(zip(amounts[::2], amounts[1::2]))
     sizes, passes = list(shape), []
-    for number, (before, after) in enumerate(zip(amounts[::2], amounts[1::2])):
-        _check_amounts(before, after, shape[-1 - number], mode)
-        sizes[-1 - number] += before + after
-        if number % 2 or 2 * number + 2 == len(amounts):
-            first = number // 2 * 4
-            passes.append(((*amounts[first : first + 4], 0, 0)[:4], tuple(sizes)))
+    for first in range(0, len(pairs), 2):
+        for number, (before, after) in enumerate(pairs[first : first + 2], first):
+            _check_amounts(before, after, shape[-1 - number], mode)
+            sizes[-1 - number] += before + after
+        second = pairs[first + 1] if first + 1 < len(pairs) else (0, 0)
+        passes.append(((*pairs[first], *second), tuple(sizes)))
     return tuple(passes)
 
 

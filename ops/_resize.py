@@ -24,6 +24,8 @@ _MODES = {
     "bicubic": ("_CUBIC", 2),
     "area": ("", None),
 }
+_SMALL_RESULT = 128  # height plus width, up to which PyTorch takes another path for "nearest"
+
 Steps = tuple[float | None, ...]
 
 
@@ -107,7 +109,7 @@ def sampling(
 
 def _exact_ratios(mode: str, antialias: bool, sizes: Shape) -> Shape:
     """The ratios of new size to old at which PyTorch, given a row-major input, sets scale_factor aside."""
-    if mode == "nearest" and len(sizes) == 2 and sum(sizes) <= 128:
+    if mode == "nearest" and len(sizes) == 2 and sum(sizes) <= _SMALL_RESULT:
         return (1, 2)
     return (1,) if antialias or mode.endswith("linear") else ()
 

@@ -5,14 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 import tilewright as tw
-from tilewright.ops._arguments import Library, Operand, axis_of, op
+from tilewright.ops._arguments import Axis, Library, Operand, axis_of, op
 from tilewright.ops._layouts import keep_layout
 from tilewright.ops._types import converted, named_type
 from tilewright.ops._views import check_shape, ordered_like, positional, with_last
 
 _KERNELS = Library("softmax")
-
-Axis = int | str | None
 
 
 @op("input")

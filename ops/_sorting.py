@@ -7,15 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import tilewright as tw
-from tilewright.ops._arguments import Library, Operand, Shape, axis_of, integer, op
+from tilewright.ops._arguments import Axis, Library, Operand, Shape, axis_of, integer, op
 from tilewright.ops._layouts import destination, keep_layout, kernels_view
 from tilewright.ops._types import as_booleans, as_numbers, is_float, named_type
 from tilewright.ops._views import with_last
 
 _KERNELS = Library("sorting")
 _I64 = np.dtype(np.int64)
-
-Axis = int | str | None
 
 
 class Sorted(NamedTuple):

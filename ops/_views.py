@@ -29,7 +29,8 @@ def expand(value: Operand, at: int) -> Operand:
 
 
 def move_last(value: Operand, at: int) -> Operand:
-    return value.transpose((*range(at), *range(at + 1, value.ndim), at))
+    order = with_last(at, value.ndim)
+    return value if order is None else value.transpose(order)
 
 
 def with_last(axis: int, rank: int) -> Shape | None:

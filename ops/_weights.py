@@ -1,4 +1,4 @@
-"""Weights for `linear` that are prepared once: packed, or quantised."""
+"""Weights that are prepared once. Those for `linear` are packed, or quantised."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ _GROUP_STEP = 8  # a group of 4-bit weights then fills whole words of 32 bits
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PackedLinear:
-    """What `prepack_linear` returns: `tensor` is a copy of the weight, in panels of output features."""
+class PackedWeight:
+    """A copy of a weight, which a kernel takes as it takes `tensor`."""
 
     tensor: tw.Tensor
 
@@ -37,6 +37,11 @@ class PackedLinear:
 
     def __sizeof__(self) -> int:
         return object.__sizeof__(self) + sys.getsizeof(self.tensor)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PackedLinear(PackedWeight):
+    """What `prepack_linear` returns: `tensor` is a copy of the weight, in panels of output features."""
 
     def __repr__(self) -> str:
         return f"<weight for linear: {self.tensor!r}>"

@@ -24,6 +24,7 @@ _LEAST_TILES_PREPACKED = 4
 # Tiles that hang over the edges waste products. Winograd pays while it needs at most this share of the direct ones.
 _MOST_PRODUCTS = 0.6
 
+_TILE = 4  # results along each side of a tile
 _PLANES = 36  # the values in a transformed patch
 
 # The transformed patches of one iteration should stay in cache, but few tiles reuse each filter too little.
@@ -60,7 +61,7 @@ def suits(dtype: Any, weight: Shape, options: Options) -> bool:
     )
 
 
-def _up(count: int, size: int) -> int:
+def _cdiv(count: int, size: int) -> int:
     return -(-count // size)
 
 
@@ -68,7 +69,7 @@ def _up(count: int, size: int) -> int:
 def arguments(x: Shape, filters: int, windows: Windows, prepacked: bool, threads: int) -> Shape | None:
     """The kernel's last arguments, or None if direct convolution should be faster."""
     (batch, channels), (dh, dw), (height, width) = x[:2], windows.dilation, windows.counts
-    down, across = batch * _up(height, 4 * dh) * dh, _up(width, 4 * dw)
+    down, across = batch * _cdiv(height, _TILE * dh) * dh, _cdiv(width, _TILE * dw)
     tiles = down * across * dw
     if tiles < (_LEAST_TILES_PREPACKED if prepacked else _LEAST_TILES):
         return None
@@ -87,12 +88,12 @@ def _fastest_cut(channels: int, filters: int, down: int, across: int, dilation: 
         tiles, own = cut.rows * cut.columns * dilation, min(filters, cut.filters)
         products = (tiles + _FILTER_READ_TILES) * _PRODUCT_CYCLES * channels * own
         transforms = tiles * (_PATCH_CYCLES * channels + _RESULT_CYCLES * own)
-        iterations = _up(down, cut.rows) * _up(across, cut.columns) * _up(filters, own)
-        return (products + transforms) * _up(iterations, threads)
+        iterations = _cdiv(down, cut.rows) * _cdiv(across, cut.columns) * _cdiv(filters, own)
+        return (products + transforms) * _cdiv(iterations, threads)
 
-    fewest_pieces = _up(across, most_tiles // dilation)  # of a row of tiles; one or two more may share out better
+    fewest_pieces = _cdiv(across, most_tiles // dilation)  # of a row of tiles; one or two more may share out better
     rows = range(1, min(down, most_tiles) + 1)
-    columns = sorted({_up(across, fewest_pieces + more) for more in range(3)})
-    shares = sorted({_FILTER_STEP * _up(filters, _FILTER_STEP * parts) for parts in range(1, threads + 1)})
+    columns = sorted({_cdiv(across, fewest_pieces + more) for more in range(3)})
+    shares = sorted({_FILTER_STEP * _cdiv(filters, _FILTER_STEP * parts) for parts in range(1, threads + 1)})
     cuts = itertools.starmap(_Cut, itertools.product(rows, columns, shares))
     return min((cut for cut in cuts if cut.rows * cut.columns * dilation <= most_tiles), key=cycles)
