@@ -21,10 +21,11 @@ from tilewright.dsl.diagnostics import TileTypeError
 DEFAULT_MEGABYTES = 256
 _CHECKSUM_BYTES = 32
 _HOUR = 3600
+_NAME_DIGITS = 32
 # The folder may be one that the user keeps other things in.
-_OUR_FILES = r"tw-[0-9a-f]{32}\.[a-z]+(\.[0-9a-f]+\.tmp)?"
+_OUR_FILES = rf"tw-[0-9a-f]{{{_NAME_DIGITS}}}\.[a-z]+(\.[0-9a-f]+\.tmp)?"
 
-_SUBJECT_DIGITS = 24  # of the 32 in a name; the rest tell its makers apart
+_SUBJECT_DIGITS = 24  # the rest of a name tell its makers apart
 
 # All that an entry depends on; or a pair of what it is and who made it, where any maker's might do.
 Key: TypeAlias = str | tuple[str, str]
@@ -154,7 +155,7 @@ def _path(key: Key, suffix: str) -> str | None:
     folder = private_folder()
     subject, maker = (key, "") if isinstance(key, str) else key
     digits = _digest(subject)[:_SUBJECT_DIGITS] + _digest(maker)
-    return os.path.join(folder, f"tw-{digits[:32]}{suffix}") if folder else None
+    return os.path.join(folder, f"tw-{digits[:_NAME_DIGITS]}{suffix}") if folder else None
 
 
 def _digest(text: str) -> str:

@@ -96,6 +96,9 @@ def _two_product(a: Value, b: Value) -> tuple[Value, Value]:
     return product, ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low
 
 
+_FAR_APART = 200  # in exponents: the smaller term then lies well below the 106 bits of an exact product
+
+
 def _fma(a: Value, b: Value, c: Value) -> Value:
     if a.dtype == np.float32:  # the product is exact in f64
         return _round_to_odd(*_two_sum(a.astype(np.float64) * b, c.astype(np.float64))).astype(np.float32)
@@ -105,7 +108,7 @@ def _fma(a: Value, b: Value, c: Value) -> Value:
     exponent = a_exponent + b_exponent
     gap = c_exponent - exponent
     product, product_error = _two_product(a_fraction, b_fraction)
-    head, tail = _two_sum(np.ldexp(c_fraction, np.clip(gap, -200, 200)), product)
+    head, tail = _two_sum(np.ldexp(c_fraction, np.clip(gap, -_FAR_APART, _FAR_APART)), product)
     scaled, lost = _two_sum(head, _round_to_odd(*_two_sum(tail, product_error)))
     result = np.ldexp(scaled, exponent)
 
@@ -115,11 +118,13 @@ def _fma(a: Value, b: Value, c: Value) -> Value:
     result = np.where(false_tie & np.isfinite(result), np.nextafter(result, moved * np.inf), result)
 
     ordinary_product = np.isfinite(a) & np.isfinite(b) & (a != 0) & (b != 0)
-    swamped = ~np.isfinite(c) | ((gap > 200) & (c != 0))
+    swamped = ~np.isfinite(c) | ((gap > _FAR_APART) & (c != 0))
     return np.where(ordinary_product, np.where(swamped, c, result), a * b + c)
 
 
-_ERF_STEPS, _ERF_LIMIT, _ERF_TERMS = 16, 6, 14
+_ERF_STEPS = 16  # nodes in each unit of x
+_ERF_LIMIT = 6  # from here on, erf is 1 in f64
+_ERF_TERMS = 14  # of the series at each node
 
 
 @functools.cache

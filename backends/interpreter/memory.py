@@ -46,7 +46,9 @@ class Slices(NamedTuple):
 
     def corner_outside(self, sizes: Sequence[int]) -> list[int] | None:
         """The index of an element that lies outside a tensor of this shape, if any does."""
-        for line, size in zip(self.lines, sizes) if 0 not in self.shape else ():
+        if 0 in self.shape:
+            return None
+        for line, size in zip(self.lines, sizes):
             for sign in (-1, 1):
                 corner = [count - 1 if step * sign > 0 else 0 for step, count in zip(line.steps, self.shape)]
                 if not 0 <= line.at(corner) < size:

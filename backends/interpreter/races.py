@@ -32,12 +32,13 @@ _ADVICE = "iterations of a parallel run in any order: use `atomic` to accumulate
 # A stamp is an iteration's number and, in its low bits, an access's.
 _SITE_BITS = 20
 _NO_RESERVE = 0x4000  # Linux's MAP_NORESERVE, which Python names only from 3.13
+_HUGE = 2**27  # stamps, which take 1 GB: beyond that, Linux may refuse to reserve the memory
 _NEVER = np.iinfo(np.int64).max
 
 
 def _zeros(size: int) -> Array:
     """For a huge tensor, only the pages that get a stamp take memory."""
-    if size < 1 << 27 or sys.platform != "linux":
+    if size < _HUGE or sys.platform != "linux":
         return np.zeros(size, np.int64)
     try:
         return np.frombuffer(mmap.mmap(-1, 8 * size, flags=mmap.MAP_PRIVATE | _NO_RESERVE), np.int64)

@@ -16,6 +16,8 @@ from tilewright.dsl.types import DType
 Runs = Mapping[ir.Axis, range]  # the coordinates that each axis has at the moment
 
 _UNTHREADED_PRODUCTS = 2**18  # OpenBLAS's threshold
+_THIN_ROWS = (16, 8)  # of a thin product; fewer leave too little to reuse
+_UNCOUNTABLE = 2**59  # elements, whose bytes come near the greatest i64
 
 # Floats are added in f64, and in runs of at most this many terms, so that even an f64 sum is off by less than 1e-12.
 _RUN_OF_TERMS = 4096
@@ -40,7 +42,7 @@ class Partial(NamedTuple):
 def shape_of(axes: ir.Axes, runs: Runs) -> tuple[int, ...]:
     """Raises MemoryError for a shape that NumPy cannot count, where it would raise other errors."""
     shape = tuple([runs[axis].stop - runs[axis].start for axis in axes])
-    if math.prod([size or 1 for size in shape]) >= 2**59:
+    if math.prod([size or 1 for size in shape]) >= _UNCOUNTABLE:
         raise MemoryError(f"cannot allocate a tile of shape {shape}")
     return shape
 
@@ -185,8 +187,8 @@ def _matmul(left: Value, right: Value) -> Value:
     """OpenBLAS starts threads for all but small products, and on a busy machine each then waits a millisecond for
     them. So a tile's product is given to it as a stack of thin ones, where that keeps each small enough."""
     count, rows, depth = left.shape
-    thin = math.gcd(rows, 16)
-    if thin >= 8 and thin * depth * right.shape[-1] <= _UNTHREADED_PRODUCTS:
+    thin = next((size for size in _THIN_ROWS if rows % size == 0), None)
+    if thin and thin * depth * right.shape[-1] <= _UNTHREADED_PRODUCTS:
         stacked = np.matmul(left.reshape(count, rows // thin, thin, depth), right[:, None])
         return stacked.reshape(count, rows, right.shape[-1])
     return np.matmul(left, right)
