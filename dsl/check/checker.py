@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tilewright.dsl import ir, limits
+from tilewright.dsl import limits
 from tilewright.dsl.check import (
+    assertions,
     assignments,
     branches,
     control,
@@ -13,15 +14,13 @@ from tilewright.dsl.check import (
     functions,
     loops,
     names,
-    numbers,
     signatures,
-    sizes,
     stops,
 )
-from tilewright.dsl.check.context import Context, Refused, within_limits
-from tilewright.dsl.check.values import Binding, Meaning, TensorRef, Undecided, Unusable, Value, Variable, describe
+from tilewright.dsl.check.context import Context, within_limits
+from tilewright.dsl.check.values import Binding, Meaning, Undecided, Unusable, Variable
 from tilewright.dsl.definitions import KernelDef
-from tilewright.dsl.diagnostics import AssertError, TileError, TileTypeError
+from tilewright.dsl.diagnostics import TileError
 from tilewright.dsl.signature import Signature
 from tilewright.dsl.syntax import Node
 
@@ -76,67 +75,6 @@ def signature_of(kernel: KernelDef) -> Signature:
     return kernel.known_signature
 
 
-def _shown_values(cx: Context, condition: Node) -> list[str | Value]:
-    """` (C = 7, groups = 2)`: the scalars that a condition names."""
-    pieces: list[str | Value] = []
-    for name in dict.fromkeys(node.name for node in names.used_names(condition)):
-        binding = cx.frame.find(name)
-        meaning = binding.meaning if binding else None
-        value = meaning.value if isinstance(meaning, Variable) else meaning
-        if isinstance(value, Value) and not value.axes and value.fits_i64:
-            separator = ", " if pieces else " ("
-            pieces += [f"{separator}{name} = ", numbers.settle(cx, value)]
-    return [*pieces, ")"] if pieces else []
-
-
-def _require(cx: Context, node: Node) -> None:
-    span, frame = cx.span(node), cx.frame
-    instead = "for a condition on data, or inside a loop, use `assert`"
-    if cx.level > frame.level:
-        message = "`require` stands at the top level, or under a compile-time `if`"
-        raise TileTypeError(message, span, notes=[instead])
-    with cx.collect() as steps:
-        condition = numbers.boolean(cx.value(node.condition), "`require`")
-    must_be_early = isinstance(frame.definition, KernelDef) and not cx.regions
-    if condition.axes or (must_be_early and not cx.is_early(condition.formula)):
-        raise TileTypeError("`require` can only test sizes and parameters", condition.span, notes=[instead])
-    if cx.is_trial and condition.constant is not None and not condition.constant and cx.can_hoist():
-        raise Refused
-    cx.block += steps
-    text = node.message.value if node.message else f"{frame.definition.name} requires {node.condition.text}"
-    sizes.require(cx, condition, span, [text, *_shown_values(cx, node.condition)])
-
-
-def _assert(cx: Context, node: Node) -> None:
-    condition = numbers.boolean(cx.value(node.condition), "`assert`")
-    text = node.message.value if node.message else f"assertion failed: {node.condition.text}"
-    pieces = [text, *_shown_values(cx, node.condition)]
-    message = tuple(piece if isinstance(piece, str) else piece.expr for piece in pieces)
-    if not condition.constant:
-        cx.emit(ir.Require(cx.span(node), condition.expr, AssertError, message))
-
-
-def _calls_builtin(cx: Context, call: Node) -> bool:
-    name = call.callee.name
-    return name in names.BUILTINS and name not in cx.frame.definition.module.definitions and not cx.frame.find(name)
-
-
-def _effect(cx: Context, node: Node) -> None:
-    """An expression on a line of its own."""
-    expression = node.expression
-    meaning = cx.evaluate(expression)
-    if expression.kind == "STRING":
-        return
-    if expression.kind == "call" and not isinstance(meaning, Value):
-        return
-    if expression.kind == "call" and not _calls_builtin(cx, expression):
-        functions.held(cx, meaning)  # its loads are still checked against their bounds
-        return
-    note = "`==` compares; assign with `=`" if expression.kind == "comparison" else "assign it to a name, or store it"
-    kind = describe(meaning) if isinstance(meaning, Value | TensorRef) else "a value"
-    raise TileTypeError(f"this computes {kind} and does nothing with it", cx.span(node), notes=[note])
-
-
 _RULES: dict[str, Callable[[Context, Node], None]] = {
     "assign": assignments.assign,
     "update": assignments.update,
@@ -150,8 +88,8 @@ _RULES: dict[str, Callable[[Context, Node], None]] = {
     "break": loops.leave_loop,
     "continue": loops.skip_rest,
     "return": functions.leave,
-    "require": _require,
-    "assert": _assert,
-    "effect": _effect,
+    "require": assertions.require,
+    "assert": assertions.assertion,
+    "effect": expressions.effect,
     "pass": lambda cx, node: None,
 }

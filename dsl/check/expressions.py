@@ -244,6 +244,27 @@ def call(cx: Context, node: Node, name: str = "", targets: list[TensorRef | None
     raise mismatch(node.callee.text, callee, "something to call", cx.span(node.callee), *notes)
 
 
+def _calls_builtin(cx: Context, call: Node) -> bool:
+    name = call.callee.name
+    return name in names.BUILTINS and name not in cx.frame.definition.module.definitions and not cx.frame.find(name)
+
+
+def effect(cx: Context, node: Node) -> None:
+    """An expression on a line of its own."""
+    expression = node.expression
+    meaning = cx.evaluate(expression)
+    if expression.kind == "STRING":
+        return
+    if expression.kind == "call" and not isinstance(meaning, Value):
+        return
+    if expression.kind == "call" and not _calls_builtin(cx, expression):
+        functions.held(cx, meaning)  # its loads are still checked against their bounds
+        return
+    note = "`==` compares; assign with `=`" if expression.kind == "comparison" else "assign it to a name, or store it"
+    kind = describe(meaning) if isinstance(meaning, Value | TensorRef) else "a value"
+    raise TileTypeError(f"this computes {kind} and does nothing with it", cx.span(node), notes=[note])
+
+
 RULES: dict[str, Callable[[Context, Node], Meaning]] = {
     "NAME": _name,
     "NUMBER": lambda cx, node: literal(node.value, cx.span(node)),

@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
-from tilewright.dsl.check import prelude, trials
+from tilewright.dsl.check import prelude, references, trials
 from tilewright.dsl.definitions import Definition, Routine
 from tilewright.dsl.diagnostics import Diagnostic, Span, TileError, TileWarning
 from tilewright.editor.server.workspace import File, names_in
@@ -146,8 +146,8 @@ class Report:
             if (file is root or not file.in_library) and file.name != _PRELUDE:
                 used = {one: uses(one, root.files) for one in file.module.own_definitions}
                 circular = [one for one in used if used[one].names_itself]
-                if any(trials.recursion_errors(circular)):
-                    self._recursion[file] = list(trials.recursion_errors(list(used)))
+                if any(references.recursion_errors(circular)):
+                    self._recursion[file] = list(references.recursion_errors(list(used)))
                 else:
                     self.used |= {one: used[one] for one in used if used[one].is_sure}
 
