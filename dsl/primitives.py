@@ -137,8 +137,10 @@ def _shifted(function: Callable[[int, int], int]) -> Callable[[Interval, Interva
     """A count that is negative or too large shifts every bit out."""
 
     def bounds(a: Interval, count: Interval) -> Interval:
-        usual = 0 <= count[0] <= count[1] <= 64
-        return _monotone(function)(a, count) if usual else _either(a, _monotone(function)(a, (0, 64)), (0, 0))
+        if 0 <= count[0] <= count[1] <= 64:
+            return _monotone(function)(a, count)
+        low, high = _monotone(function)(a, (0, 64))
+        return min(low, 0), max(high, 0)
 
     return bounds
 
@@ -147,7 +149,8 @@ def _same_bits(*operands: Interval) -> Interval:
     """Bitwise operations need no more bits than their operands have."""
     bits = max((~end if end < 0 else end).bit_length() for operand in operands for end in operand)
     is_signed = any(low < 0 for low, _ in operands)
-    return -(2**bits) * is_signed, 2**bits - 1
+    least = -(2**bits) if is_signed else 0
+    return least, 2**bits - 1
 
 
 def _masked(a: Interval, b: Interval) -> Interval:

@@ -136,7 +136,7 @@ def _unpack(cx: Context, target: Node, meaning: Meaning, source: Node, span: Spa
             if not isinstance(item, TensorRef) or item.root not in filled:
                 continue
             if part.kind == "index" or (own and item.tensor is not own.tensor):
-                meaning[position] = views.relayout(cx, item, item.layout or views.plain(len(item.sizes)), span)
+                meaning[position] = views.duplicate(cx, item, span)
         for part, item, item_source in zip(target, meaning, sources):
             _unpack(cx, part, item, item_source, span)
     else:

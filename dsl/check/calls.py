@@ -280,14 +280,17 @@ class _Call:
         for changed in (parameter.name for parameter in present if parameter.mutable):
             for other, ref in self.tensors.items():
                 if other != changed and ref.root is self.tensors[changed].root:
-                    message = f"{self.kernel.name} changes {changed} in place, so it cannot also be given as {other}"
-                    apart = parts.apart(self.cx, self.tensors[changed], ref, self.span)
-                    notes = ["pass a copy, made with `scratch`"]
-                    if ref.within or self.tensors[changed].within:
-                        message = f"{self.kernel.name} changes {changed} in place, so it may not overlap {other}"
-                    elif not apart.constant:
-                        raise LayoutError(message, self.places[other], notes=notes)
-                    sizes.require(self.cx, apart, self.places[other], [message], notes=notes, error=LayoutError)
+                    self._require_apart(changed, other)
+
+    def _require_apart(self, changed: str, other: str) -> None:
+        """For two arguments that are views or parts of one tensor."""
+        first, second, place = self.tensors[changed], self.tensors[other], self.places[other]
+        intro, notes = f"{self.kernel.name} changes {changed} in place", ["pass a copy, made with `scratch`"]
+        if not first.within and not second.within:
+            raise LayoutError(f"{intro}, so it cannot also be given as {other}", place, notes=notes)
+        apart = parts.apart(self.cx, first, second, self.span)
+        message = [f"{intro}, so it may not overlap {other}"]
+        sizes.require(self.cx, apart, place, message, notes=notes, error=LayoutError)
 
     def _grouped(self, parameter: Parameter, ref: TensorRef) -> TensorRef:
         """The tensor as the callee sees it, with the axes of a `*B` as one."""

@@ -18,8 +18,7 @@ from tilewright.dsl.syntax import Node
 def round_loop(cx: Context, name: str, ref: TensorRef, called: str, span: Span) -> None:
     """Before a loop with `t = called(t)`, gives a read-only `t` memory of its own for the calls to fill."""
     if isinstance(cx.frame.definition.module.definitions.get(called), KernelDef) and not ref.writable:
-        copy = views.relayout(cx, ref, ref.layout or views.plain(len(ref.sizes)), span)
-        cx.bind(name, copy.alias(name, "result"))
+        cx.bind(name, views.duplicate(cx, ref, span).alias(name, "result"))
 
 
 def is_used_after(cx: Context, name: str, node: Node) -> bool:

@@ -58,7 +58,7 @@ class Region:
         self.kind = kind
         self.condition = condition
         self.depends: Dependencies = condition.depends if condition else frozenset()  # of its test or its bounds
-        self.variables: list[ir.Var | ir.Axis] = []
+        self.variables: list[ir.Var | ir.Axis] = []  # of a `parallel`: those that may take several values
         self.unchecked = False  # an `unchecked parallel`, or a `parallel` inside one
         self.has_break = False
         self.has_continue = False  # so far, so that what follows may be skipped
@@ -181,7 +181,7 @@ class Context(ABC):
         return node.span._replace(caller=self.frame.caller) if self.frame.caller else node.span
 
     def warnings(self) -> list[TileWarning]:
-        """Of every kind, once the whole kernel has been checked."""
+        """Once the whole kernel has been checked."""
         return self.roundings.warnings()
 
     # Names and regions
@@ -195,7 +195,7 @@ class Context(ABC):
 
     @property
     def parallel_variables(self) -> Dependencies:
-        return frozenset(v for region in self.regions if region.kind == "parallel" for v in region.variables)
+        return frozenset(v for region in self.regions for v in region.variables)
 
     def in_parallel(self, since: int = 0) -> bool:
         return any(region.kind == "parallel" for region in self.regions[since:])

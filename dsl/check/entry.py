@@ -33,12 +33,17 @@ def build(cx: Context, kernel: KernelDef, choice: Choice | None) -> ir.Kernel:
     solver = Solver(cx, kernel, None)
     inputs = _bind_inputs(cx, kernel, present, solver, choice)
     outputs = _bind_outputs(cx, kernel, solver)
-    for declaration in kernel.declarations.values() if cx.is_trial else ():
-        for name in (declaration.identifier, declaration.type.element, *names.used_names(declaration.type.shape)):
-            cx.learn_name(name)
+    if cx.is_trial:
+        _learn_header(cx, kernel)
     calls.run_body(cx, kernel)
     tensors = tuple(ref.tensor for ref in inputs + outputs)
     return ir.Kernel(kernel.name, kernel.span, tensors, tuple(scalars), tuple(cx.prologue), tuple(cx.block))
+
+
+def _learn_header(cx: Context, kernel: KernelDef) -> None:
+    for declaration in kernel.declarations.values():
+        for name in (declaration.identifier, declaration.type.element, *names.used_names(declaration.type.shape)):
+            cx.learn_name(name)
 
 
 def _bind_all_but_tensors(
@@ -170,11 +175,10 @@ def _argument(cx: Context, parameter: Parameter, default: Node, given: Any) -> M
         )
     if parameter.dtype is DType.f64:
         return literal(float(given), span)
-    is_valid = given in (False, True) if parameter.dtype is DType.bool else hasattr(given, "__index__")
-    if not is_valid:
-        raise TileTypeError(f"{name} needs a {parameter.text}, and got {given!r}", span)
-    if parameter.dtype is DType.bool:
+    if parameter.dtype is DType.bool and given in (False, True):
         return literal(bool(given), span)
+    if parameter.dtype is DType.bool or not hasattr(given, "__index__"):
+        raise TileTypeError(f"{name} needs a {parameter.text}, and got {given!r}", span)
     number = int(operator.index(given))
     numbers.check_fit(number, DType.i64, span)
     return literal(number, span)

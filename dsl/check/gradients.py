@@ -195,7 +195,7 @@ def _like(cx: Context, output: TensorRef, span: Span) -> TensorRef:
 
 def _kept(cx: Context, meaning: Meaning, span: Span) -> Meaning:
     if isinstance(meaning, TensorRef) and meaning.root.tensor.role not in ("input", "table"):
-        return views.relayout(cx, meaning, meaning.layout or views.plain(len(meaning.sizes)), span)
+        return views.duplicate(cx, meaning, span)
     return meaning
 
 

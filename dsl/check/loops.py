@@ -113,7 +113,10 @@ def _runs_at_most_once(header: ir.Range | ir.Tiles) -> bool:
     """Such a range cannot race with itself. Where a tile's size is left open, each element counts as an iteration."""
     bounds = ir.operands(header)
     known = [int(bound.value) for bound in bounds if isinstance(bound, ir.Const)]
-    return len(known) == len(bounds) and not range(*known)[1:]
+    if len(known) < len(bounds):
+        return False
+    after_the_first = range(*known)[1:]  # unlike `len`, this works for a range of any length
+    return not after_the_first
 
 
 def _with_size(cx: Context, header: ir.Range | ir.Tiles, span: Span) -> ir.Range | ir.Tiles:

@@ -95,7 +95,7 @@ def load(cx: Context, ref: TensorRef, at: Sequence[Value], span: Span, fallback:
     operands = [*at, fallback] if fallback else at
     value = derived(ir.Builder(span).load(tensor, [index.expr for index in at], fallback and fallback.expr), operands)
     # Each iteration has its own scratch, which may hold anything.
-    private = (v for region in cx.regions[: ref.root.level] if region.kind == "parallel" for v in region.variables)
+    private = (v for region in cx.regions[: ref.root.level] for v in region.variables)
     loaded = cx.roundings.load(ref.root.tensor, fallback)
     depends = value.depends.union(private, ref.depends)
     return value._replace(weak=weak, exact=weak, loads=True, depends=depends, precision=loaded)
@@ -222,7 +222,7 @@ def check_race(cx: Context, ref: TensorRef, at: Sequence[Value], span: Span) -> 
     for region in reversed(cx.regions[ref.root.level :]):
         if region.kind in ("if", "while") or region.has_break or region.has_continue:
             return
-        for variable in region.variables if region.kind == "parallel" else ():
+        for variable in region.variables:
             if variable not in depends and variable not in region.depends:
                 raise _race(ref, variable.name, span)
         # A loop whose bounds vary may be empty in all iterations but one.

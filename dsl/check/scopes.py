@@ -13,8 +13,9 @@ from tilewright.dsl.syntax import Node
 def resolve(module: Namespace) -> dict[Node, Span]:
     """For each name in the tree, the place of the name that defines it. Builtins have none."""
     resolver = _Resolver(module)
-    for node in module.tree:
-        for item in node.imported if node.kind == "import" else ():
+    imports = [node for node in module.tree if node.kind == "import"]
+    for node in imports:
+        for item in node.imported:
             # In an editor, an import may have failed.
             if definition := module.definitions.get((item.alias or item.identifier).name):
                 resolver.places |= {name: definition.span for name in item if name}

@@ -84,8 +84,10 @@ def check_constant(cx: Context, value: Value, parameter: Parameter, text: str) -
         raise TileTypeError(message, value.span, notes=[note])
     if parameter.dtype is DType.f64:
         has_the_type = value.dtype is not DType.bool
+    elif parameter.dtype is DType.bool:
+        has_the_type = value.dtype is DType.bool
     else:
-        has_the_type = value.dtype is DType.bool if parameter.dtype is DType.bool else value.dtype.is_integer
+        has_the_type = value.dtype.is_integer
     if not has_the_type:
         raise mismatch(text, value, f"{parameter.name}: {parameter.text}", value.span)
 

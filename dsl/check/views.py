@@ -143,6 +143,11 @@ def relayout(cx: Context, source: TensorRef, layout: LayoutValue, span: Span) ->
     return copy
 
 
+def duplicate(cx: Context, source: TensorRef, span: Span) -> TensorRef:
+    """A copy in the same layout, if that is known."""
+    return relayout(cx, source, source.layout or plain(len(source.sizes)), span)
+
+
 def view(cx: Context, source: TensorRef, shape: Sequence[Value], groups: Groups, strict: bool, span: Span) -> TensorRef:
     if source.part and (moved := parts.regrouped(source.part, shape, groups)):
         base_shape, base_groups, cuts = moved

@@ -127,12 +127,6 @@ class Terms(ir.Builder):
                 return self.reduce("sum", value.value, ir.union(value.over, over))
         return self.reduce("sum", value, over)
 
-    def limits(self, size: ir.Expr | ir.Axis) -> tuple[ir.Expr, ir.Expr]:
-        """The first index of a dimension, and the one past its last."""
-        if isinstance(size, ir.Axis):
-            return self.bound(size, "start"), self.bound(size, "stop")
-        return self.const(0), size
-
     def between(self, index: ir.Expr, start: Operand, stop: Operand) -> ir.Expr:
         return self.every([self.op("ge", index, start), self.op("lt", index, stop)])
 

@@ -52,7 +52,7 @@ def as_plain_update(store: ir.Store) -> ir.Store:
     assert store.atomic
     build, indices, fallback = Builder(store.span), list(store.indices), None
     if store.condition and indices:
-        indices[0] = build.apply("where", store.condition, indices[0], _bounds(build, store.tensor.shape[0])[1])
+        indices[0] = build.apply("where", store.condition, indices[0], build.limits(store.tensor.shape[0])[1])
         fallback = build.const(0.0 if store.value.dtype.is_float else 0, store.value.dtype)
     value = build.apply(store.atomic, build.load(store.tensor, indices, fallback), store.value)
     return ir.Store(store.span, store.tensor, store.indices, value, store.condition)
@@ -91,7 +91,7 @@ def _rounded_load(load: ir.Load, stand_in: ir.Tensor) -> ir.Expr:
     element = build.load(stand_in, load.indices, build.const(0.0, DType.f32))
     inside: ir.Expr = build.const(True, DType.bool)
     for index, size in zip(load.indices, stand_in.shape):
-        start, stop = _bounds(build, size)
+        start, stop = build.limits(size)
         inside = build.apply("and", inside, build.apply("ge", index, start))
         inside = build.apply("and", inside, build.apply("lt", index, stop))
     return build.apply("where", inside, build.cast(element, load.tensor.dtype), load.fallback)
@@ -123,15 +123,9 @@ def _copy_changes(span: Span, target: ir.Tensor, source: ir.Tensor) -> ir.Stmt:
 
 def _for_each_element(span: Span, tensor: ir.Tensor, store: Callable[[Sequence[ir.Expr]], ir.Store]) -> ir.Stmt:
     build = Builder(span)
-    ranges = tuple(ir.Tiles(ir.Axis(""), *_bounds(build, size), None) for size in tensor.shape)
+    ranges = tuple(ir.Tiles(ir.Axis(""), *build.limits(size), None) for size in tensor.shape)
     statement = store([build.coord(one.axis) for one in ranges])
     return ir.Loop(span, ranges, (statement,), parallel=True) if ranges else statement
-
-
-def _bounds(build: Builder, size: ir.Expr | ir.Axis) -> tuple[ir.Expr, ir.Expr]:
-    if isinstance(size, ir.Axis):
-        return build.bound(size, "start"), build.bound(size, "stop")
-    return build.const(0), size
 
 
 def _moved(build: Builder, index: ir.Expr, own: ir.Expr | ir.Axis, other: ir.Expr | ir.Axis) -> ir.Expr:

@@ -31,6 +31,12 @@ class Builder:
     def bound(self, axis: ir.Axis, side: ir.Side) -> ir.Bound:
         return ir.Bound(DType.i64, (), self.span, axis, side)
 
+    def limits(self, size: ir.Expr | ir.Axis) -> tuple[ir.Expr, ir.Expr]:
+        """The first index of a dimension, and the one past its last."""
+        if isinstance(size, ir.Axis):
+            return self.bound(size, "start"), self.bound(size, "stop")
+        return self.const(0), size
+
     def apply(self, op: str, *args: ir.Expr) -> ir.Apply:
         dtype = DType.bool if op in BOOL_RESULT_OPS else args[-1].dtype
         return ir.Apply(dtype, _axes(args), self.span, op, args)

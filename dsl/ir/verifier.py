@@ -9,7 +9,7 @@ from typing import TypeAlias
 from tilewright.dsl.ir import nodes as ir
 from tilewright.dsl.ir.sizes import allowed_in_size
 from tilewright.dsl.ir.walker import expressions
-from tilewright.dsl.primitives import APPLY_OPS, BOOL_RESULT_OPS
+from tilewright.dsl.primitives import APPLY_OPS, BOOL_RESULT_OPS, FLOAT_OPS
 from tilewright.dsl.types import DType
 
 _Scope: TypeAlias = set[ir.Var | ir.Axis | ir.Tensor]
@@ -219,17 +219,15 @@ class _Verifier:
 
 
 def _takes(op: str, dtype: DType) -> bool:
+    if op in FLOAT_OPS:
+        return dtype.is_float
     match APPLY_OPS[op].rule:
-        case "float" | "rounding" | "test":
-            return dtype.is_float
         case "bitwise":
             return not dtype.is_float
         case "shift":
             return dtype.is_integer
         case "overflow":
             return dtype is DType.i64
-    if op == "fma":
-        return dtype.is_float
     return dtype is not DType.bool or op in ("eq", "ne", "where")
 
 
