@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import TileTypeError
-from tilewright.dsl.gradients.terms import Roots
+from tilewright.dsl.gradients.queries import Roots
 from tilewright.dsl.primitives import APPLY_OPS
 
 Holder: TypeAlias = ir.Var | ir.Tensor  # a tensor here is one that owns its elements

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from tilewright.dsl import ir
+from tilewright.dsl.gradients.queries import index_axes
 from tilewright.dsl.gradients.slopes import slope
-from tilewright.dsl.gradients.terms import Clipped, Terms, equals, index_axes
+from tilewright.dsl.gradients.terms import Clipped, Terms, equals
 
 _FINITE_SLOPES = ("mul", "fma", "div")  # infinite only where an operand is infinite, or a divisor is zero
 

@@ -14,8 +14,9 @@ from tilewright.dsl.gradients.indices import Indices
 from tilewright.dsl.gradients.liveness import without_dead_code
 from tilewright.dsl.gradients.normal_form import flatten, normalise
 from tilewright.dsl.gradients.reverse import Task, reverse
+from tilewright.dsl.gradients.rewriting import Names, with_blocks
 from tilewright.dsl.gradients.shifts import detach_shifts
-from tilewright.dsl.gradients.terms import Names, Terms, scratch_like, with_blocks
+from tilewright.dsl.gradients.terms import Terms, scratch_like
 from tilewright.dsl.gradients.threads import order_additions
 from tilewright.dsl.signature import Choice, Parameter, Signature
 from tilewright.dsl.types import DType

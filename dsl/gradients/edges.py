@@ -14,7 +14,9 @@ from tilewright.dsl.diagnostics import BoundsError
 from tilewright.dsl.gradients.formulas import NoFormula
 from tilewright.dsl.gradients.indices import Indices
 from tilewright.dsl.gradients.polynomials import Poly
-from tilewright.dsl.gradients.terms import Clipped, Names, Terms, equals, index_axes, structure
+from tilewright.dsl.gradients.queries import index_axes, structure
+from tilewright.dsl.gradients.rewriting import Names
+from tilewright.dsl.gradients.terms import Clipped, Terms, equals
 
 Unknown: TypeAlias = ir.Var | ir.Axis
 Limits: TypeAlias = tuple[ir.Expr, ir.Expr]  # a start and a stop

@@ -13,7 +13,9 @@ from dataclasses import replace
 from tilewright.dsl import ir
 from tilewright.dsl.gradients.activity import Activity
 from tilewright.dsl.gradients.indices import Indices
-from tilewright.dsl.gradients.terms import Terms, replace_statements, scratch_like, stores, variable_of
+from tilewright.dsl.gradients.queries import stores, variable_of
+from tilewright.dsl.gradients.rewriting import replace_statements
+from tilewright.dsl.gradients.terms import Terms, scratch_like
 from tilewright.dsl.types import DType
 
 _EXTREMES = ("maximum", "minimum")

@@ -9,19 +9,9 @@ from dataclasses import replace
 from tilewright.dsl import ir
 from tilewright.dsl.gradients import tile_sizes
 from tilewright.dsl.gradients.indices import Indices
-from tilewright.dsl.gradients.terms import (
-    Clipped,
-    Names,
-    OpenSize,
-    Roots,
-    Terms,
-    Update,
-    assigned,
-    evaluated,
-    reads,
-    replace_statements,
-    with_blocks,
-)
+from tilewright.dsl.gradients.queries import Roots, assigned, evaluated, reads
+from tilewright.dsl.gradients.rewriting import Names, replace_statements, with_blocks
+from tilewright.dsl.gradients.terms import Clipped, OpenSize, Terms, Update
 
 _LONGEST_LINE = 14  # nodes in an expression that takes the place of a temporary
 

@@ -7,18 +7,12 @@ from dataclasses import replace
 
 from tilewright.dsl import ir
 from tilewright.dsl.gradients.indices import Indices
-from tilewright.dsl.gradients.terms import (
-    Terms,
-    allocated,
-    assigned,
-    equals,
-    loads,
-    variable_of,
-    with_operands,
-)
+from tilewright.dsl.gradients.queries import allocated, assigned, loads, mentions, variable_of
+from tilewright.dsl.gradients.rewriting import with_operands
+from tilewright.dsl.gradients.terms import Terms, equals
 
 _LONGEST_CHEAP = 80  # nodes; a longer formula is kept in memory, and not computed again
-_LONGEST = 600
+_LONGEST = 600  # nodes in any formula, since writing out shared values can double it at each step
 
 
 class NoFormula(Exception):
@@ -58,8 +52,9 @@ class Formulas:
     def _length(self, root: ir.Expr) -> int | None:
         total = 0
         for expr in ir.expressions(root):
-            is_inner = isinstance(expr, ir.Read) and expr.var in self.variables
-            length = self._lengths.get(expr.var) if isinstance(expr, ir.Read) and is_inner else 1
+            length: int | None = 1
+            if isinstance(expr, ir.Read) and expr.var in self.variables:
+                length = self._lengths.get(expr.var)
             if length is None or not self._is_pointwise(expr):
                 return None
             total += length
@@ -83,24 +78,17 @@ class Formulas:
                 raise NoFormula
             return self._formula(value)
         if isinstance(expr, ir.Bound) and isinstance(own := self.indices.ranges[expr.axis], ir.DefineAxis):
-            return self._formula(
-                own.start if expr.side == "start" else Terms(expr.span).op("maximum", own.start, own.stop)
-            )
+            if expr.side == "start":
+                return self._formula(own.start)
+            return self._formula(Terms(expr.span).op("maximum", own.start, own.stop))
         return with_operands(expr, self._formula)
 
     def fixed(self, expr: ir.Expr) -> ir.Expr:
         """The formula of a scalar that is the same throughout the loop."""
         formula = self.of(expr)
-        if not self.unknowns.isdisjoint(self.indices.poly(formula).depends) or self.mentions(formula, self.unknowns):
+        if not self.unknowns.isdisjoint(self.indices.poly(formula).depends) or mentions(formula, self.unknowns):
             raise NoFormula
         return formula
-
-    @staticmethod
-    def mentions(formula: ir.Expr, unknowns: set[object] | Sequence[object]) -> bool:
-        for expr in ir.expressions(formula):
-            if (isinstance(expr, ir.Read) and expr.var in unknowns) or any(axis in unknowns for axis in expr.axes):
-                return True
-        return False
 
     def limits(self, unknown: ir.Var | ir.Axis) -> tuple[ir.Expr, ir.Expr]:
         """The start and the stop of an axis or a loop variable, over all tiles."""

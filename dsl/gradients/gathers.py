@@ -14,18 +14,17 @@ from tilewright.dsl.gradients.edges import Addition, Unknown
 from tilewright.dsl.gradients.formulas import Formulas, NoFormula
 from tilewright.dsl.gradients.indices import Indices
 from tilewright.dsl.gradients.inversion import Gather
-from tilewright.dsl.gradients.terms import (
-    Names,
+from tilewright.dsl.gradients.queries import (
     allocated,
     index_axes,
     is_addition,
     loads,
+    mentions,
     reads,
-    replace_statements,
     stores,
     variable_of,
-    with_operands,
 )
+from tilewright.dsl.gradients.rewriting import Names, replace_statements, with_operands
 
 _MOST_INLINED = 32  # loads that one stage of a stencil may become
 
@@ -43,7 +42,10 @@ def _split(loop: ir.Loop, indices: Indices) -> list[ir.Stmt]:
     plain_sums: dict[ir.Store, list[ir.Stmt]] = {}
     for own in _shared_additions(loop, indices):
         # One loop for all additions to a tensor if that can be, and otherwise one for each.
-        for groups in ([own], [[store] for store in own])[: len(own)]:
+        groupings = [[own]]
+        if len(own) > 1:
+            groupings.append([[store] for store in own])
+        for groups in groupings:
             with suppress(NoFormula):
                 gathers = [Gather([_addition(store, formulas) for store in group], indices) for group in groups]
                 code = [statement for gather in gathers for statement in gather.statements()]
@@ -112,7 +114,7 @@ def _is_plain_sum(gather: Gather) -> bool:
         return False
     for store, unknowns, reduced in gather.additions:
         parts = [part for part in ir.expressions(store.value) if isinstance(part, ir.Load)]
-        if not any(all(Formulas.mentions(load, [one]) for one in (*unknowns, *reduced)) for load in parts):
+        if not any(all(mentions(load, [one]) for one in (*unknowns, *reduced)) for load in parts):
             return False
     return True
 
@@ -153,13 +155,8 @@ def _stage(store: ir.Store, formulas: Formulas) -> tuple[list[ir.Axis], ir.Expr]
     axes = [index.axis for index in store.indices if isinstance(index, ir.Coord)]
     if store.atomic or store.condition or len(set(axes)) < len(tensor.shape) or not formulas.is_cheap(store.value):
         raise NoFormula
-    for axis, size in zip(axes, tensor.shape):
-        own = indices.ranges[axis]
-        limits = indices.poly(own.start).constant, indices.poly(own.stop)
-        if size is not axis and not (
-            isinstance(own, ir.DefineAxis) and isinstance(size, ir.Expr) and limits == (0, indices.poly(size))
-        ):
-            raise NoFormula
+    if not all(_covers(axis, size, indices) for axis, size in zip(axes, tensor.shape)):
+        raise NoFormula
     value = formulas.of(store.value)
     parts = list(ir.expressions(value))
     users = [
@@ -177,3 +174,13 @@ def _stage(store: ir.Store, formulas: Formulas) -> tuple[list[ir.Axis], ir.Expr]
     if not (is_sum and is_direct and is_ready) or has_tiles or count > _MOST_INLINED or tensor.dtype is not value.dtype:
         raise NoFormula
     return axes, value
+
+
+def _covers(axis: ir.Axis, size: ir.Expr | ir.Axis, indices: Indices) -> bool:
+    """Whether an axis runs over all of a dimension."""
+    if isinstance(size, ir.Axis):
+        return size is axis
+    own = indices.ranges[axis]
+    if not isinstance(own, ir.DefineAxis):
+        return False
+    return indices.poly(own.start).constant == 0 and indices.poly(own.stop) == indices.poly(size)

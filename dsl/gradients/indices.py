@@ -10,14 +10,7 @@ from typing import TypeAlias
 
 from tilewright.dsl import ir
 from tilewright.dsl.gradients.polynomials import Atom, Poly
-from tilewright.dsl.gradients.terms import (
-    Roots,
-    assigned,
-    index_axes,
-    structure,
-    variable_of,
-    with_paths,
-)
+from tilewright.dsl.gradients.queries import Roots, assigned, index_axes, structure, variable_of, with_paths
 from tilewright.dsl.types import DType
 
 Unknowns: TypeAlias = set[Hashable]  # axes, loop variables and `while` loops

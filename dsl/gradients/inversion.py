@@ -14,10 +14,12 @@ from typing import NamedTuple
 
 from tilewright.dsl import ir
 from tilewright.dsl.gradients.edges import Addition, Solved, Unknown, edges_of, unwrapped, whole_axis
-from tilewright.dsl.gradients.formulas import Formulas, NoFormula
+from tilewright.dsl.gradients.formulas import NoFormula
 from tilewright.dsl.gradients.indices import Indices
 from tilewright.dsl.gradients.polynomials import Poly
-from tilewright.dsl.gradients.terms import Clipped, Header, Names, Terms, equals, structure, variable_of, with_operands
+from tilewright.dsl.gradients.queries import mentions, structure, variable_of
+from tilewright.dsl.gradients.rewriting import Names, with_operands
+from tilewright.dsl.gradients.terms import Clipped, Header, Terms, equals
 from tilewright.dsl.gradients.tile_sizes import has_matrix_product
 from tilewright.dsl.types import DType
 
@@ -167,9 +169,10 @@ class Gather:
 
     def _is_inside(self, dim: int) -> bool:
         reach = self.indices.interval(self._poly(dim), self.unknowns)
-        return bool(
-            reach and reach[0].is_nonnegative and (self.indices.poly(self.shape[dim]) - 1 - reach[1]).is_nonnegative
-        )
+        if reach is None:
+            return False
+        least, greatest = reach
+        return least.is_nonnegative and (self.indices.poly(self.shape[dim]) - 1 - greatest).is_nonnegative
 
     def _range(self, unknown: Unknown, start: ir.Expr, stop: ir.Expr, names: Names) -> Header:
         if isinstance(unknown, ir.Var):
@@ -202,9 +205,8 @@ class Gather:
         gap = terms.sub(phase, terms.add(offset, terms.mul(start, dilation)))
         common = math.gcd(stride, dilation)
         period = stride // common
-        first = terms.op(
-            "mod", terms.mul(terms.op("floordiv", gap, common), pow(dilation // common, -1, period)), period
-        )
+        inverse = pow(dilation // common, -1, period)
+        first = terms.op("mod", terms.mul(terms.op("floordiv", gap, common), inverse), period)
         count = terms.cdiv(terms.sub(terms.sub(stop, start), first), period)
         if common > 1:
             count = terms.where(terms.op("eq", terms.op("mod", gap, common), 0), count, 0)
@@ -225,8 +227,8 @@ class Gather:
                 return with_operands(value, lambda operand: self._masked(operand, pivots, addition))
             case ir.Dot() | ir.Apply(op="mul"):
                 left, right = ir.operands(value)
-                on_right = [pivot for pivot in pivots if Formulas.mentions(right, [pivot])]
-                on_left = [pivot for pivot in pivots if Formulas.mentions(left, [pivot]) or pivot not in on_right]
+                on_right = [pivot for pivot in pivots if mentions(right, [pivot])]
+                on_left = [pivot for pivot in pivots if mentions(left, [pivot]) or pivot not in on_right]
                 masked = iter([self._masked(left, on_left, addition), self._masked(right, on_right, addition)])
                 return with_operands(value, lambda _: next(masked))
             case ir.Load(fallback=None) if all(self._spans(value, pivot, addition) for pivot in pivots):

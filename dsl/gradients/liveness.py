@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import AssertError
-from tilewright.dsl.gradients.terms import Name, Roots, evaluated
+from tilewright.dsl.gradients.queries import Roots, evaluated
+from tilewright.dsl.gradients.terms import Name
 
 
 def without_dead_code(block: ir.Block, results: Iterable[ir.Var | ir.Tensor]) -> ir.Block:

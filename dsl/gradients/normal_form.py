@@ -15,16 +15,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tilewright.dsl import ir
-from tilewright.dsl.gradients.terms import (
-    Terms,
-    Update,
-    assigned,
-    reads,
-    replace_statements,
-    structure,
-    with_blocks,
-    with_operands,
-)
+from tilewright.dsl.gradients.queries import assigned, reads, structure
+from tilewright.dsl.gradients.rewriting import replace_statements, with_blocks, with_operands
+from tilewright.dsl.gradients.terms import Terms, Update
 from tilewright.dsl.types import DType
 
 

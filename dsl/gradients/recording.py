@@ -9,9 +9,10 @@ from typing import NamedTuple
 from tilewright.dsl import ir
 from tilewright.dsl.gradients.liveness import without_dead_code
 from tilewright.dsl.gradients.normal_form import exit_of
+from tilewright.dsl.gradients.queries import loads, with_paths
 from tilewright.dsl.gradients.replay import Replay
 from tilewright.dsl.gradients.tapes import AnyLoop, Extents, Tape, dimensions_of, trip_number
-from tilewright.dsl.gradients.terms import Terms, equals, loads, scratch_like, with_paths
+from tilewright.dsl.gradients.terms import Terms, equals, scratch_like
 from tilewright.dsl.types import DType
 
 

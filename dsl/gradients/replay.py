@@ -11,8 +11,10 @@ from dataclasses import dataclass, field, replace
 
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import AssertError
+from tilewright.dsl.gradients.queries import Roots, assigned
+from tilewright.dsl.gradients.rewriting import Names
 from tilewright.dsl.gradients.tapes import AnyLoop, Dimension, Tape, trip_number
-from tilewright.dsl.gradients.terms import Names, Roots, Terms, assigned
+from tilewright.dsl.gradients.terms import Terms
 from tilewright.dsl.types import DType
 
 

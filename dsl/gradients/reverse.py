@@ -15,10 +15,11 @@ from tilewright.dsl import ir
 from tilewright.dsl.gradients.activity import Activity
 from tilewright.dsl.gradients.adjoints import Adjoint, Adjoints
 from tilewright.dsl.gradients.indices import Indices
+from tilewright.dsl.gradients.queries import index_axes, reads, stores, structure
 from tilewright.dsl.gradients.recording import Recording, counted, record, trip_body
 from tilewright.dsl.gradients.replay import Replay
 from tilewright.dsl.gradients.tapes import AnyLoop, trip_number
-from tilewright.dsl.gradients.terms import Terms, index_axes, reads, scratch_like, stores, structure
+from tilewright.dsl.gradients.terms import Terms, scratch_like
 
 
 class Task(NamedTuple):

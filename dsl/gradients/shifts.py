@@ -11,7 +11,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tilewright.dsl import ir
-from tilewright.dsl.gradients.terms import Terms, assigned, equals, reads, with_blocks
+from tilewright.dsl.gradients.queries import assigned, reads
+from tilewright.dsl.gradients.rewriting import with_blocks
+from tilewright.dsl.gradients.terms import Terms, equals
 
 
 class _Change(NamedTuple):
@@ -62,8 +64,10 @@ def _after(value: ir.Expr, changes: dict[ir.Var, _Change], peak: ir.Var) -> _Cha
         return changes.get(value.var, _NONE)
     operands = [_after(operand, changes, peak) for operand in ir.operands(value)]
     known = [operand for operand in operands if operand is not None]
-    if len(known) < len(operands) or all(operand == _NONE for operand in known):
-        return _NONE if len(known) == len(operands) else None
+    if len(known) < len(operands):
+        return None
+    if all(operand == _NONE for operand in known):
+        return _NONE
     a, b = known[0], known[-1]
     are_shifts, are_rates = not (a.rate or b.rate), not (a.shift or b.shift)
     match value:

@@ -77,7 +77,7 @@ def _gradient_of(tensor: Parameter, taken: Collection[str]) -> Parameter:
     name = long + tensor.name if short + tensor.name in taken else short + tensor.name
     while name in taken:
         name = long + name
-    text = f"{tensor.text}[]" if tensor.is_scalar else tensor.text.partition("|")[0].strip()
+    text = f"{tensor.text}[]" if tensor.is_scalar else tensor.text.removesuffix(" | None")
     plain = Parameter(name, tensor.span, text, "tensor", tensor.dtype, tensor.dims, tensor.layout_axes)
     return plain._replace(gradient_of=tensor.name)
 

@@ -7,7 +7,10 @@ from typing import NamedTuple, TypeAlias
 
 from tilewright.dsl import ir
 from tilewright.dsl.gradients.normal_form import exit_of
-from tilewright.dsl.gradients.terms import Header, Names, Terms, assigned, equals, variable_of
+from tilewright.dsl.gradients.queries import assigned, variable_of
+from tilewright.dsl.gradients.rewriting import Names
+from tilewright.dsl.gradients.terms import Header, Terms, equals
+from tilewright.dsl.types import DType
 
 AnyLoop: TypeAlias = ir.Loop | ir.Forever
 # What a dimension of a tape runs over: a loop's trips, the coordinates that a loop cuts into tiles, or an axis.
@@ -92,17 +95,15 @@ class Extents:
         if formula is not None and self._is_known(formula):
             return self.names.expr(formula)
         if dimension not in self.measured:
-            self.measured[dimension] = ir.Var(
-                "trips" if isinstance(dimension, AnyLoop) else "longest", self.terms.const(0).dtype
-            )
+            name = "trips" if isinstance(dimension, AnyLoop) else "longest"
+            self.measured[dimension] = ir.Var(name, DType.i64)
         return self.terms.read(self.measured[dimension])
 
     def _formula(self, dimension: Dimension) -> ir.Expr | None:
-        if isinstance(dimension, AnyLoop):
-            is_counted = isinstance(dimension, ir.Loop) and not exit_of(dimension)
-            return (
-                trip_count(self.terms, dimension.ranges[0]) if isinstance(dimension, ir.Loop) and is_counted else None
-            )
+        if isinstance(dimension, ir.Forever):
+            return None
+        if isinstance(dimension, ir.Loop):
+            return None if exit_of(dimension) else trip_count(self.terms, dimension.ranges[0])
         bounds = self._axes[dimension] if isinstance(dimension, ir.Axis) else dimension
         length = bounds.stop if equals(bounds.start, 0) else self.terms.sub(bounds.stop, bounds.start)
         return self.terms.op("maximum", length, 0)

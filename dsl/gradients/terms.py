@@ -1,11 +1,11 @@
-"""Makes and renames the IR of a gradient."""
+"""Makes the IR of a gradient."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
 
 from tilewright.dsl import ir
 from tilewright.dsl.primitives import APPLY_OPS
@@ -14,7 +14,8 @@ from tilewright.dsl.types import DType
 Name: TypeAlias = ir.Var | ir.Axis | ir.Tensor
 Header: TypeAlias = ir.Range | ir.Tiles
 Operand: TypeAlias = ir.Expr | int | float
-_Node = TypeVar("_Node", bound=ir.Expr | ir.Stmt | Header)
+
+_OPEN_SIZE = 64  # any size would do, and `tile_sizes.py` chooses again where it can
 
 # These stand for a while in the IR of a gradient. `finishing.py` and `threads.py` turn them into ordinary nodes.
 
@@ -157,8 +158,7 @@ class Terms(ir.Builder):
         return ir.Tiles(ir.Axis(name), start, stop, self.open_size())
 
     def open_size(self) -> OpenSize:
-        """Any size would do, and `threads.py` chooses again where it can."""
-        return OpenSize(DType.i64, (), self.span, 64)
+        return OpenSize(DType.i64, (), self.span, _OPEN_SIZE)
 
     def nested(self, ranges: Sequence[Header], body: Sequence[ir.Stmt], parallel: bool) -> ir.Block:
         """A loop for each range."""
@@ -172,175 +172,5 @@ def equals(expr: ir.Expr, number: ir.Number) -> bool:
     return isinstance(expr, ir.Const) and expr.value == number
 
 
-def is_addition(store: ir.Store) -> bool:
-    """An `atomic` one, of floats: the kind whose order shows in the result."""
-    return store.atomic == "add" and store.tensor.dtype.is_float and not isinstance(store, Update)
-
-
-def variable_of(header: Header) -> ir.Var | ir.Axis:
-    return header.var if isinstance(header, ir.Range) else header.axis
-
-
-def index_axes(access: ir.Load | ir.Store) -> ir.Axes:
-    return ir.union(*(index.axes for index in access.indices))
-
-
 def scratch_like(tensor: ir.Tensor, name: str, dtype: DType, keeps_layout: bool = True) -> ir.Tensor:
     return ir.Tensor(name, dtype, tensor.shape, "scratch", tensor.layout if keeps_layout else None)
-
-
-def with_operands(node: _Node, change: Callable[[ir.Expr], ir.Expr], names: Mapping[Any, Any] | None = None) -> _Node:
-    """A copy of one node, with `change` applied to the expressions that it holds directly."""
-
-    def copy(part: Any) -> Any:
-        if isinstance(part, ir.Expr):
-            return change(part)
-        if type(part) is tuple:
-            return tuple(map(copy, part))
-        if isinstance(part, Header):
-            return with_operands(part, change, names)
-        if names and isinstance(part, Name):
-            return names.get(part, part)
-        return part
-
-    fields = {name: copy(field) for name, field in vars(node).items()}
-    kind: Any = type(node)
-    if isinstance(node, ir.Read):
-        fields["axes"] = fields["var"].axes
-    elif isinstance(node, ir.Expr) and not isinstance(node, ir.Coord):
-        axes = ir.union(*(operand.axes for operand in ir.operands(kind(**fields))))
-        if isinstance(node, ir.Reduce | ir.Dot):
-            fields["over"] = ir.union(fields["over"])
-            axes = tuple(axis for axis in axes if axis not in fields["over"])
-        fields["axes"] = axes
-    result: _Node = kind(**fields)
-    return result
-
-
-def with_blocks(statement: ir.Stmt, change: Callable[[ir.Block], Sequence[ir.Stmt]]) -> ir.Stmt:
-    match statement:
-        case ir.If():
-            return replace(statement, then=tuple(change(statement.then)), otherwise=tuple(change(statement.otherwise)))
-        case ir.Loop() | ir.Forever():
-            return replace(statement, body=tuple(change(statement.body)))
-        case ir.Custom():
-            return replace(statement, rule=tuple(change(statement.rule)))
-    return statement
-
-
-def replace_statements(block: ir.Block, change: Callable[[ir.Stmt], Sequence[ir.Stmt] | None]) -> ir.Block:
-    """From the outside in. Where `change` gives None, the statement stays, and its blocks are visited."""
-    result: list[ir.Stmt] = []
-    for statement in block:
-        new = change(statement)
-        if new is None:
-            new = [with_blocks(statement, lambda inner: replace_statements(inner, change))]
-        result += new
-    return tuple(result)
-
-
-class Names(dict[Any, Any]):
-    """What stands for each variable, axis and tensor: another one, or for a variable or an axis an expression."""
-
-    def __missing__(self, name: Name) -> Name:
-        return name
-
-    def node(self, node: _Node) -> _Node:
-        """A renamed copy. A statement's blocks are left as they are."""
-        return with_operands(node, self.expr, self)
-
-    def expr(self, expr: ir.Expr) -> ir.Expr:
-        if isinstance(expr, ir.Read | ir.Coord):
-            meaning = self[expr.var if isinstance(expr, ir.Read) else expr.axis]
-            if isinstance(meaning, ir.Expr):
-                return meaning
-            build = ir.Builder(expr.span)
-            return build.read(meaning) if isinstance(meaning, ir.Var) else build.coord(meaning)
-        return expr if isinstance(expr, ir.Const) else self.node(expr)
-
-    def new_var(self, var: ir.Var) -> ir.Var:
-        self[var] = new = ir.Var(var.name, var.dtype, ir.union(self[axis] for axis in var.axes))
-        return new
-
-    def new_axis(self, axis: ir.Axis) -> ir.Axis:
-        self[axis] = new = ir.Axis(axis.name)
-        return new
-
-    def new_tensor(self, tensor: ir.Tensor) -> ir.Tensor:
-        shape = tuple(self[size] if isinstance(size, ir.Axis) else self.expr(size) for size in tensor.shape)
-        self[tensor] = new = replace(tensor, shape=shape)
-        return new
-
-    def new_header(self, header: Header) -> Header:
-        if isinstance(header, ir.Range):
-            self.new_var(header.var)
-        else:
-            self.new_axis(header.axis)
-        return self.node(header)
-
-
-def structure(part: object) -> Hashable:
-    """Equal for expressions that are written alike."""
-    if isinstance(part, ir.Const):
-        return part.dtype, repr(part.value)
-    if isinstance(part, ir.Expr):
-        return type(part), *(structure(field) for name, field in vars(part).items() if name not in ("span", "axes"))
-    return tuple(map(structure, part)) if type(part) is tuple else part
-
-
-def evaluated(statement: ir.Stmt) -> Iterator[ir.Expr]:
-    """Every expression of one statement, with those in the shape of a tensor that it makes."""
-    yield from ir.expressions(statement)
-    if isinstance(statement, ir.Alloc | ir.View):
-        for size in statement.tensor.shape:
-            if isinstance(size, ir.Expr):
-                yield from ir.expressions(size)
-
-
-def reads(block: Iterable[ir.Stmt]) -> list[ir.Var]:
-    found = (expr for statement in ir.statements(tuple(block)) for expr in evaluated(statement))
-    return [expr.var for expr in found if isinstance(expr, ir.Read)]
-
-
-def assigned(block: Iterable[ir.Stmt]) -> list[ir.Var]:
-    return [one.var for one in ir.statements(tuple(block)) if isinstance(one, ir.Assign | ir.Size)]
-
-
-def stores(block: Iterable[ir.Stmt]) -> list[ir.Store]:
-    return [one for one in ir.statements(tuple(block)) if isinstance(one, ir.Store)]
-
-
-def loads(block: Iterable[ir.Stmt]) -> list[ir.Load]:
-    return [one for one in ir.walk(tuple(block)) if isinstance(one, ir.Load)]
-
-
-def allocated(block: Iterable[ir.Stmt]) -> set[ir.Tensor]:
-    """Scratch and views."""
-    return {one.tensor for one in ir.statements(tuple(block)) if isinstance(one, ir.Alloc | ir.View)}
-
-
-def with_paths(block: ir.Block, path: tuple[ir.Stmt, ...] = ()) -> Iterator[tuple[ir.Stmt, tuple[ir.Stmt, ...]]]:
-    """Every statement, with those around it."""
-    for statement in block:
-        yield statement, path
-        for inner in ir.blocks(statement):
-            yield from with_paths(inner, (*path, statement))
-
-
-class Roots(dict[ir.Tensor, ir.Tensor]):
-    """For any tensor, the one that owns its elements."""
-
-    def __init__(self, block: ir.Block) -> None:
-        super().__init__(ir.view_roots(block))
-
-    def __missing__(self, tensor: ir.Tensor) -> ir.Tensor:
-        return tensor
-
-    def holder(self, name: ir.Var | ir.Tensor) -> ir.Var | ir.Tensor:
-        return self[name] if isinstance(name, ir.Tensor) else name
-
-    def written(self, block: Iterable[ir.Stmt]) -> set[ir.Tensor]:
-        return {self[store.tensor] for store in stores(block)}
-
-    def loaded(self, block: Iterable[ir.Stmt]) -> set[ir.Tensor]:
-        return {self[load.tensor] for load in loads(block)}

@@ -13,19 +13,10 @@ from dataclasses import replace
 from tilewright.dsl import ir
 from tilewright.dsl.gradients import tile_sizes
 from tilewright.dsl.gradients.indices import Indices
+from tilewright.dsl.gradients.queries import allocated, assigned, is_addition, stores, variable_of
+from tilewright.dsl.gradients.rewriting import replace_statements
 from tilewright.dsl.gradients.tapes import trip_count
-from tilewright.dsl.gradients.terms import (
-    Clipped,
-    Header,
-    Terms,
-    Update,
-    allocated,
-    assigned,
-    is_addition,
-    replace_statements,
-    stores,
-    variable_of,
-)
+from tilewright.dsl.gradients.terms import Clipped, Header, Terms, Update
 from tilewright.dsl.types import DType
 
 # Parts times other iterations: enough to share out evenly, and few enough that the copies cost little.
@@ -84,9 +75,9 @@ class _Parallel:
         if not is_rectangular:
             shared = list(loop.ranges[loop.ranges.index(shared[0]) :])
         owned = [header for header in loop.ranges if header not in shared]
-        for cut in shared if is_rectangular else ():
+        for cut in shared:
             copied = [root for root, headers in self.shared_along.items() if cut in headers]
-            if all(self.can_copy(root, cut) for root in copied):
+            if is_rectangular and all(self.can_copy(root, cut) for root in copied):
                 return self.in_parts(owned, [cut, *(header for header in shared if header is not cut)], copied)
         in_order = ir.Loop(loop.span, tuple(tile_sizes.fixed(loop, header) for header in shared), self.body(), False)
         return [replace(loop, ranges=tuple(owned), body=(in_order,)) if owned else in_order]
@@ -124,9 +115,8 @@ class _Parallel:
         own, roots = self.additions[root], self.indices.roots
         if isinstance(header, ir.Range) and not (isinstance(header.step, ir.Const) and header.step.value > 0):
             return False
-        if root in roots.loaded([self.loop]) or len(own) < sum(
-            roots[one.tensor] is root for one in stores([self.loop])
-        ):
+        has_other_stores = any(roots[store.tensor] is root and store not in own for store in stores([self.loop]))
+        if has_other_stores or root in roots.loaded([self.loop]):
             return False
         tensors = {store.tensor for store in own}
         depends = ({one for index in store.indices for one in self.indices.poly(index).depends} for store in own)

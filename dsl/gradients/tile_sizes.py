@@ -9,7 +9,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tilewright.dsl import ir
-from tilewright.dsl.gradients.terms import Header, OpenSize, Terms, index_axes
+from tilewright.dsl.gradients.queries import index_axes
+from tilewright.dsl.gradients.terms import Header, OpenSize, Terms
 
 _FOR_PRODUCTS = 64  # rows and columns that fill several register tiles
 _ROWS = 8  # a few whole rows stay in L1 or L2 between the passes over them
