@@ -239,6 +239,68 @@ def test_promotion_special_values_and_empty_tensors():
     assert_close(compiled(f)(*args), f(*args), rtol=0, atol=0, equal_nan=True)
 
 
+def test_narrow_integers_wrap_before_what_is_fused_with_them():
+    def f(x):
+        signed = x.to(torch.int8)
+        reduced = x.sum(1, keepdim=True, dtype=torch.uint8) > x, signed.prod(1, dtype=torch.int8).float()
+        return *reduced, (x @ x.T) // 2, (signed @ signed.T).relu()
+
+    x = torch.tensor([[200, 100, 7], [3, 250, 9]], dtype=torch.uint8)
+    close(compiled(f)(x), f(x))
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_truncated_division_of_the_least_integer(dtype):
+    def f(a, b):
+        return a.fmod(b), a.div(b, rounding_mode="trunc")
+
+    values = torch.tensor([torch.iinfo(dtype).min, -7, 7, 10], dtype=dtype)
+    assert_close(compiled(f)(values[:, None], values), f(values[:, None], values))
+
+
+def test_a_scale_with_no_axes_need_not_fit_in_f16():
+    def f(x, scale):
+        return x * scale, x / scale
+
+    args = torch.tensor([1e-3, -0.5, 100]).half(), torch.tensor(65536.0)
+    assert_close(compiled(f)(*args), f(*args), rtol=0, atol=0)
+
+
+def test_a_reshaped_empty_tensor_is_never_read():
+    def f(x):
+        y = x.reshape(0, 3) + 1
+        return x.reshape(0, 3).sum(0), y.prod(0), y * 2
+
+    close(compiled(f)(x := torch.ones(3, 0)), f(x))
+
+
+def test_a_condition_on_sizes_is_an_operand():
+    fast = compiled(lambda x: x * (x.shape[0] > 4), dynamic=True)
+    assert [fast(torch.ones(size)).sum() for size in (3, 5)] == [0, 5]
+
+
+def test_as_strided_sees_the_gaps_that_a_scatter_keeps():
+    def f(x):
+        return torch.slice_scatter(x[:, ::2], x[:1, :2] * 2, 0, 0, 1).as_strided((3,), (1,)) + 1
+
+    close(compiled(f, strict=False)(x := torch.randn(3, 4)), f(x))
+
+
+@torch.no_grad()
+def test_what_follows_in_a_wider_type_is_not_folded_into_the_weights():
+    layer, x = nn.Linear(4, 3).half(), torch.randn(2, 4).half()
+
+    def f(x):
+        return (layer(x) * 2).float() * 1e6
+
+    assert_close(compiled(f, freeze=True)(x), f(x), rtol=0, atol=1e4)
+
+
+def test_an_index_from_a_padded_tensor_is_checked():
+    with pytest.raises(IndexError, match="9"):
+        compiled(lambda x, ids: x.gather(0, F.pad(ids, (1, 0))))(torch.ones(4), torch.tensor([1, 9]))
+
+
 def test_a_bad_index_or_divisor_raises_what_pytorch_raises(backend):
     fast = compiled(lambda x, ids: (x.exp()[ids].sum(), 6 // ids))
     x = torch.zeros(4)

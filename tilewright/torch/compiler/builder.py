@@ -11,7 +11,7 @@ from tilewright.torch.compiler.indices import Axis, Index, Indirect
 from tilewright.torch.compiler.nodes import Node
 from tilewright.torch.compiler.sizes import Shape, Size, Symbols
 from tilewright.torch.compiler.steps import Nest, Step, Store
-from tilewright.torch.compiler.values import Apply, Buffer, Load, Reduce, Value, cast
+from tilewright.torch.compiler.values import Apply, Buffer, Load, Reduce, Value, cast, rounded
 
 _MOST_FREE_OPERATIONS = 6  # on coordinates alone, that cost less to repeat than their result does to load
 
@@ -115,5 +115,6 @@ class Builder:
         axes, target = indices.axes_of(value.shape), result.value.formula
         assert isinstance(target, Load)
         reduced = tuple(axis for axis in axes if axis.number in dims)
-        self.steps.append(Nest(axes, [Store(target, Reduce(form, (value.formula,)))], reduced, is_ordered))
+        formula = rounded(Reduce(form, (value.formula,)), result.dtype)  # a fused reader takes it, and loads nothing
+        self.steps.append(Nest(axes, [Store(target, formula)], reduced, is_ordered))
         return result.value

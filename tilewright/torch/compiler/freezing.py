@@ -109,27 +109,39 @@ class Frozen:
         return Layer(self, weight, filters, bias, self._fold_after(node, channels))
 
     def _fold_after(self, node: FxNode, channels: int) -> list[tuple[Any, Any]]:
-        """Takes over what scales and shifts each channel, as a batch norm does. Gives each operator and constant."""
-        found = []
+        """Takes over what scales and shifts each channel, as a batch norm does. Gives each operator and constant.
+
+        It stops at the last result that has the product's type, since the weights cannot hold a wider one's range.
+        """
+        dtype = node.meta["val"].dtype
+        chain: list[tuple[FxNode, FxNode, Any]] = []  # each operator, its operand and its constant
+        length = 0
         while node.meta["val"].dtype.is_floating_point and len(node.users) == 1:
-            (user,), before = node.users, node.meta["val"]
-            is_rows = user.target is aten.view.default and channels == -1 and _same_sizes(before, user.meta["val"], -1)
-            if is_rows or user.target in _CONVERSIONS:
-                node = user
-                continue
-            if user not in self.members or user.target not in _SHIFTS | _SCALINGS or user.kwargs or len(user.args) != 2:
+            (user,) = node.users
+            if (constant := self._constant_by_channel(user, node, channels)) is not None:
+                chain.append((user, node, constant))
+            elif not _keeps_channels(user, node, channels):
                 break
-            if user.args[0] is not node and user.target not in (aten.add.Tensor, aten.mul.Tensor):
-                break
-            other = user.args[user.args[0] is node]
-            if not self._is_by_channel(other, before.ndim, channels):
-                break
-            if not _same_sizes(before, user.meta["val"], channels):
-                break
-            self.folded[user] = node
-            found.append((user.target, other))
             node = user
-        return found
+            if node.meta["val"].dtype is dtype:
+                length = len(chain)
+        self.folded |= {user: operand for user, operand, _ in chain[:length]}
+        return [(user.target, constant) for user, _, constant in chain[:length]]
+
+    def _constant_by_channel(self, user: FxNode, node: FxNode, channels: int) -> Any:
+        """The constant by which the user scales or shifts each of the node's channels. None if it does not."""
+        if user not in self.members or user.target not in _SHIFTS | _SCALINGS or user.kwargs or len(user.args) != 2:
+            return None
+        if user.args[0] is node:
+            other = user.args[1]
+        elif user.target in (aten.add.Tensor, aten.mul.Tensor):
+            other = user.args[0]
+        else:
+            return None
+        before, after = node.meta["val"], user.meta["val"]
+        if self._is_by_channel(other, before.ndim, channels) and _same_sizes(before, after, channels):
+            return other
+        return None
 
     def _is_by_channel(self, operand: Any, rank: int, channels: int) -> bool:
         if not isinstance(operand, FxNode):
@@ -138,6 +150,13 @@ class Frozen:
             return False
         shape = operand.meta["val"].shape
         return all(size == 1 or dim == channels % rank for dim, size in enumerate(shape, rank - len(shape)))
+
+
+def _keeps_channels(user: FxNode, node: FxNode, channels: int) -> bool:
+    """Whether the user only converts the node, or regroups its rows."""
+    if user.target is aten.view.default:
+        return channels == -1 and _same_sizes(node.meta["val"], user.meta["val"], -1)
+    return user.target in _CONVERSIONS
 
 
 def _same_sizes(one: Any, other: Any, dim: int) -> bool:

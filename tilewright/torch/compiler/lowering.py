@@ -16,7 +16,7 @@ from tilewright.torch.compiler.sizes import Shape, Symbols
 from tilewright.torch.compiler.steps import Join
 from tilewright.torch.compiler.table import TABLE
 from tilewright.torch.compiler.table.entries import Operation, aten, shape_of
-from tilewright.torch.compiler.values import Buffer, Load, Value
+from tilewright.torch.compiler.values import Buffer, Load, Value, number
 
 _MOST_NODES = 120  # in a formula, which is walked by recursion
 _MOST_INLINED_PIECES = 2  # of a concatenation as a formula, which reads all its pieces at every element
@@ -75,6 +75,8 @@ class Lowering:
         return TABLE[node.target](Operation(node, self.builder, self.frozen, self._value), *given)
 
     def _placed(self, node: FxNode, value: Value) -> Value:
+        if 0 in value.shape:  # its index may have lost the empty axis, and would then load from no memory
+            value = value._replace(formula=number(0, value.dtype))
         cat = next(filter(self._has_home, node.users), None)
         if cat is not None and node in self.frozen.members:
             value = self._fill_piece(cat, arguments(cat)[0].index(node), value)

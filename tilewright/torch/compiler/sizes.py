@@ -43,6 +43,11 @@ def is_symbolic(size: Size) -> bool:
     return isinstance(size, sympy.Basic)
 
 
+def is_condition(size: Size) -> bool:
+    """Whether it is a symbolic bool, such as `x.shape[0] > 4`."""
+    return is_symbolic(size) and not isinstance(size, sympy.Expr)
+
+
 def product(sizes: Iterable[Size]) -> Size:
     return normal(math.prod(sizes))
 

@@ -93,7 +93,7 @@ class Reduce(Apply):
 
 @dataclass(frozen=True, eq=False)
 class Parameter(Node):
-    """A float that follows from the symbols."""
+    """A float or a bool that follows from the symbols."""
 
     number: Size
 
@@ -110,6 +110,11 @@ def computed_type(dtype: torch.dtype) -> torch.dtype:
 def cast(node: Node, dtype: torch.dtype) -> Node:
     form = f"{ELEMENT_TYPES[dtype]}({{0}})"
     return node if isinstance(node, Apply) and node.form == form else apply(form, node)
+
+
+def rounded(node: Node, dtype: torch.dtype) -> Node:
+    """The result of arithmetic, which is done in at least 32 bits, as a narrower type would hold it."""
+    return cast(node, dtype) if dtype.itemsize < 4 else node
 
 
 def convert(node: Node, source: torch.dtype, target: torch.dtype) -> Node:

@@ -7,7 +7,7 @@ from tilewright.torch.compiler.fusion.matching import innermost, solve
 from tilewright.torch.compiler.indices import Axis, Index
 from tilewright.torch.compiler.nodes import Node, rewriter
 from tilewright.torch.compiler.steps import Call, Nest, Step, readers_of
-from tilewright.torch.compiler.values import Apply, Buffer, Load, Parameter, Value, apply, cast
+from tilewright.torch.compiler.values import Apply, Buffer, Load, Parameter, Value, apply, cast, rounded
 
 ARGUMENT = apply("v")  # of an activation
 
@@ -64,7 +64,9 @@ def _absorb(call: Call, nest: Nest, load: Load, builder: Builder) -> bool:
             return False
         if ARGUMENT not in formula.parts:
             return False
-        call.activation = rewriter({ARGUMENT: call.activation or ARGUMENT}.get)(formula)
+        # The op gives its accumulator. A float may keep those digits, but an integer must wrap first.
+        given = ARGUMENT if result.dtype.is_floating_point else rounded(ARGUMENT, result.dtype)
+        call.activation = rewriter({ARGUMENT: call.activation or given}.get)(formula)
     call.operands, call.results = operands, [result._replace(formula=target)]
     return True
 

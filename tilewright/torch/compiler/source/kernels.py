@@ -22,6 +22,7 @@ from tilewright.torch.compiler.values import ELEMENT_TYPES, Apply, Parameter, Re
 _AXIS_NAMES = "ijklmnpqrt"
 _MOST_TILED = 3  # innermost axes; the others are plain ranges, unless some operand is contiguous along them
 _NAMED_OPERATIONS = 3  # in a kernel's name
+_SCALAR_TYPES = {"f": "f64", "b": "bool"}  # by the first letter of the name; the others are sizes
 _NAMELESS = {"where", *ELEMENT_TYPES.values()}
 
 
@@ -103,10 +104,13 @@ class _KernelWriter(_Writer):
         solved = set(re.findall(r"\w+", " ".join(given.values())))
         extents = {name.upper(): axis.extent for axis, name in self._axes.items() if name.upper() not in solved}
         self.scalars |= extents
-        parameters = [f"{'mut ' * name.startswith('y')}{name}: {kind}" for name, kind in given.items()]
-        parameters += [f"{name}: {'f64' if name.startswith('f') else 'int'}" for name in self.scalars]
-        results = ", ".join(f"{name}: {self._types[name]}" for name in self.results)
-        lines = [f"({', '.join(parameters)}){f' -> ({results})' * bool(results)}:"]
+        parameters = [f"mut {name}: {kind}" if name[0] == "y" else f"{name}: {kind}" for name, kind in given.items()]
+        parameters += [f"{name}: {_SCALAR_TYPES.get(name[0], 'int')}" for name in self.scalars]
+        signature = f"({', '.join(parameters)})"
+        if self.results:
+            results = ", ".join(f"{name}: {self._types[name]}" for name in self.results)
+            signature += f" -> ({results})"
+        lines = [f"{signature}:"]
         depth = 1
         for header in self._headers():
             lines.append("    " * depth + header)
@@ -133,12 +137,14 @@ class _KernelWriter(_Writer):
 
     def spell(self, node: Node) -> str:
         if isinstance(node, Access):
+            if not _is_guarded(node.offset):
+                return self._element(node)
             nothing = "False" if ELEMENT_TYPES[node.buffer.dtype] == "bool" else "0"
-            return self._element(node) + f" else {nothing}" * _is_guarded(node.offset)
+            return f"{self._element(node)} else {nothing}"
         if isinstance(node, Index):
             return self._sum(node) if node.terms else f"i64({self._sum(node)})"
         if isinstance(node, Parameter):
-            return self._scalar("f", node.number)
+            return self._scalar("b" if sizes.is_condition(node.number) else "f", node.number)
         if not isinstance(node, Reduce):
             return super().spell(node)
         value = self.name(node.operands[0])
@@ -179,9 +185,9 @@ class _KernelWriter(_Writer):
     def _atom(self, atom: Atom) -> str:
         if isinstance(atom, Division):
             dividend = self._sum(atom.index)
-            return (
-                f"{dividend if dividend.isalnum() else f'({dividend})'} {atom.operator} {self._integer(atom.divisor)}"
-            )
+            if not dividend.isalnum():
+                dividend = f"({dividend})"
+            return f"{dividend} {atom.operator} {self._integer(atom.divisor)}"
         if isinstance(atom, Guarded):
             return self.name(atom.index)
         if isinstance(atom, Indirect):
@@ -199,4 +205,8 @@ class _KernelWriter(_Writer):
 
 
 def _is_guarded(offset: Index) -> bool:
-    return bool(offset.find(Guarded))
+    """Whether a load may lie outside its view. An index that is loaded from a padded tensor must still be checked."""
+    return any(
+        isinstance(atom, Guarded) or (isinstance(atom, Division) and _is_guarded(atom.index))
+        for atom in offset.children
+    )

@@ -11,7 +11,7 @@ from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dty
 from tilewright.torch.compiler import indices, sizes
 from tilewright.torch.compiler.nodes import Node
 from tilewright.torch.compiler.table.entries import Operation, Unsupported, aten, entry, prims
-from tilewright.torch.compiler.values import Value, apply, cast, computed_type, convert, number
+from tilewright.torch.compiler.values import Value, apply, cast, computed_type, convert, number, rounded
 
 # Operators that are the builtin of the same name.
 _UNARY_BUILTINS = """
@@ -19,7 +19,7 @@ _UNARY_BUILTINS = """
     rsqrt sigmoid sin sinh sqrt tan tanh trunc
 """
 _BINARY_BUILTINS = "atan2 copysign hypot maximum minimum"
-# Here and below, `nonzero`, `fmod` and `power` are those of helpers.tile.
+# Here and below, `nonzero`, `fmod`, `integer_fmod` and `power` are those of helpers.tile.
 _ARITHMETIC: dict[Any, str] = {
     aten.__lshift__: "{0} << {1}",
     aten.__rshift__: "{0} >> {1}",
@@ -30,7 +30,6 @@ _ARITHMETIC: dict[Any, str] = {
     aten.bitwise_xor: "{0} ^ {1}",
     aten.fmax: "where({0} != {0} or {1} > {0}, {1}, {0})",
     aten.fmin: "where({0} != {0} or {1} < {0}, {1}, {0})",
-    aten.mul: "{0} * {1}",
     aten.neg: "-{0}",
     aten.reciprocal: "1 / {0}",
     aten.relu: "maximum({0}, 0)",
@@ -63,7 +62,7 @@ def _operands(op: Operation, given: Sequence[Any]) -> list[Node]:
 
 
 def _rounded(op: Operation, formula: Node) -> Value:
-    return op.result(cast(formula, op.dtype) if op.dtype.itemsize < 4 else formula)
+    return op.result(rounded(formula, op.dtype))
 
 
 def _arithmetic(form: str) -> Callable[..., Value]:
@@ -104,16 +103,28 @@ def _add(op: Operation, a: Any, b: Any, alpha: Any) -> Value:
     return _arithmetic(f"{{0}} {sign} {{1}} * {{2}}")(op, a, b, alpha)
 
 
+def _scaled(op: Operation, form: str, a: Any, b: Any) -> Value:
+    """A factor or a divisor with no axes keeps its digits as a number does. A loss scale of 65536 is no `f16`."""
+    first, second = _operands(op, [a, b])
+    if isinstance(b, Value) and not b.rank and op.dtype.is_floating_point:
+        second = operand(op, b, computed_type(op.dtype))
+    return _rounded(op, apply(form, first, second))
+
+
+@entry(aten.mul)
+def _multiply(op: Operation, a: Any, b: Any) -> Value:
+    return _scaled(op, "{0} * {1}", a, b)
+
+
 @entry(aten.div, aten.true_divide)
 def _divide(op: Operation, a: Any, b: Any, mode: str | None = None) -> Value:
     if mode is None:
-        return _arithmetic("{0} / {1}")(op, a, b)
+        return _scaled(op, "{0} / {1}", a, b)
     if op.dtype.is_floating_point:
         if mode == "floor":
-            return _arithmetic("{0} // {1}")(op, a, b)
-        ratio = _rounded(op, apply("{0} / {1}", *_operands(op, [a, b]))).formula
-        return op.result(apply("trunc({0})", ratio))
-    form = "{0} // {1}" if mode == "floor" else "({0} - fmod({0}, {1})) // {1}"
+            return _scaled(op, "{0} // {1}", a, b)
+        return op.result(apply("trunc({0})", _scaled(op, "{0} / {1}", a, b).formula))
+    form = "{0} // {1}" if mode == "floor" else "({0} - integer_fmod({0}, {1})) // {1}"
     return _division(op, form, a, b)
 
 
@@ -124,7 +135,7 @@ def _remainder(op: Operation, a: Any, b: Any) -> Value:
 
 @entry(aten.fmod, prims.fmod)
 def _fmod(op: Operation, a: Any, b: Any) -> Value:
-    return _division(op, "fmod({0}, {1})", a, b)
+    return _division(op, "fmod({0}, {1})" if op.dtype.is_floating_point else "integer_fmod({0}, {1})", a, b)
 
 
 def _division(op: Operation, form: str, a: Any, b: Any) -> Value:
