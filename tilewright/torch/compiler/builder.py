@@ -14,6 +14,7 @@ from tilewright.torch.compiler.steps import Nest, Step, Store
 from tilewright.torch.compiler.values import Apply, Buffer, Load, Reduce, Value, cast, rounded
 
 _MOST_FREE_OPERATIONS = 6  # on coordinates alone, that cost less to repeat than their result does to load
+_IMAGE_RANK = 4
 
 
 class Builder:
@@ -40,12 +41,15 @@ class Builder:
         return strides
 
     def leading_strides(self, formula: Node) -> dict[Axis, int]:
-        """Those of the load that covers the most. Of equal ones, a layout that we chose beats one that was given."""
+        """Those of the load that covers the most.
+
+        Of equal ones, an image with its channels last wins, and then a layout that we chose over one that was given.
+        """
 
         def weight(load: Load) -> tuple[int, bool, bool]:
-            covered = self.hint(sizes.product(axis.extent for axis in self.strides_along(load)))
-            is_last_contiguous = self.hint(load.buffer.strides[-1]) == 1 if load.index else True
-            return covered, len(load.index) > 3 and not is_last_contiguous, load.buffer.role != "input"
+            covered = self.hint(indices.count(self.strides_along(load)))
+            is_channels_last = len(load.index) >= _IMAGE_RANK and self.hint(load.buffer.strides[-1]) != 1
+            return covered, is_channels_last, load.buffer.role != "input"
 
         loads = formula.find(Load)
         return self.strides_along(max(loads, key=weight)) if loads else {}
@@ -58,12 +62,10 @@ class Builder:
         return [next(ordered) if dim in moving else dim for dim in range(value.rank)]
 
     def buffer(self, shape: Shape, dtype: torch.dtype, order: Sequence[int] | None = None) -> Buffer:
-        return Buffer(shape, dtype, sizes.dense_strides(shape, range(len(shape)) if order is None else order))
+        return Buffer(shape, dtype, sizes.dense_strides(shape, order))
 
     def fill(self, buffer: Buffer, value: Value) -> Value:
-        target = buffer.value.formula
-        assert isinstance(target, Load)
-        self.steps.append(Nest(indices.axes_of(buffer.shape), [Store(target, value.formula)]))
+        self.steps.append(Nest(indices.axes_of(buffer.shape), [Store(buffer.element, value.formula)]))
         return buffer.value
 
     def copy(self, value: Value, order: Sequence[int] | None = None) -> Value:
@@ -105,16 +107,14 @@ class Builder:
         key = form, value, tuple(dims), dtype
         if key not in self._stored:
             shape = tuple(1 if dim in dims else size for dim, size in enumerate(value.shape))
-            self._stored[key] = self.along(
-                form, value, dims, self.buffer(shape, dtype, self.order_of(value)), is_ordered
-            )
+            result = self.buffer(shape, dtype, self.order_of(value))
+            self._stored[key] = self.along(form, value, dims, result, is_ordered)
         return self._stored[key]
 
     def along(self, form: str, value: Value, dims: Sequence[int], result: Buffer, is_ordered: bool) -> Value:
         """Fills the buffer with a reduction or a scan along the dimensions."""
-        axes, target = indices.axes_of(value.shape), result.value.formula
-        assert isinstance(target, Load)
+        axes = indices.axes_of(value.shape)
         reduced = tuple(axis for axis in axes if axis.number in dims)
         formula = rounded(Reduce(form, (value.formula,)), result.dtype)  # a fused reader takes it, and loads nothing
-        self.steps.append(Nest(axes, [Store(target, formula)], reduced, is_ordered))
+        self.steps.append(Nest(axes, [Store(result.element, formula)], reduced, is_ordered))
         return result.value

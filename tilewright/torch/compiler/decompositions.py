@@ -12,7 +12,7 @@ from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._prims_common import suggest_memory_format
 
 from tilewright.torch.compiler.table import TABLE
-from tilewright.torch.compiler.table.entries import aten
+from tilewright.torch.compiler.table.entries import aten, is_random
 
 # Besides those that lead to PyTorch's core set of operators.
 _FURTHER = """
@@ -36,7 +36,7 @@ _PADDING_MASK = 1  # the `mask_type` of one that has a row for each sequence
 @cache
 def decompositions(for_gradients: bool) -> dict[Any, Callable[..., Any]]:
     table = {**core_aten_decompositions(), **get_decompositions([getattr(aten, name) for name in _FURTHER.split()])}
-    kept = {operator: one for operator, one in table.items() if operator not in TABLE and not _is_random(operator)}
+    kept = {operator: one for operator, one in table.items() if operator not in TABLE and not is_random(operator)}
     kept |= {operator: _for_floats(one) for operator, one in kept.items() if str(operator).startswith(_INEXACT)}
     kept[aten.native_dropout.default] = _dropout
     kept[aten.roll.default] = _roll
@@ -47,11 +47,6 @@ def decompositions(for_gradients: bool) -> dict[Any, Callable[..., Any]]:
         kept[_ATTENTION] = _attention
         kept[aten._scaled_dot_product_flash_attention_for_cpu_backward.default] = _attention_gradients
     return kept
-
-
-def _is_random(operator: Any) -> bool:
-    """These stay whole, so that a seed gives the numbers that it gives in eager PyTorch."""
-    return torch.Tag.nondeterministic_seeded in operator.tags
 
 
 def _for_floats(decomposition: Callable[..., Any]) -> Callable[..., Any]:

@@ -87,7 +87,7 @@ class Frozen:
     folded: dict[FxNode, FxNode] = field(default_factory=dict)  # an operator that is in the weights, and its operand
 
     def tensor(self, shape: sizes.Shape, dtype: torch.dtype, constant: Constant) -> Value:
-        buffer = Buffer(shape, dtype, sizes.dense_strides(shape, range(len(shape))), "constant")
+        buffer = Buffer(shape, dtype, sizes.dense_strides(shape), "constant")
         self.constants[buffer] = constant._replace(recipe=lambda inputs: constant.recipe(inputs).contiguous())
         return buffer.value
 

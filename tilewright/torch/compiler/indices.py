@@ -266,9 +266,14 @@ def axes_of(shape: Shape, first: int = 0) -> tuple[Axis, ...]:
     return tuple(Axis(first + dim, size) for dim, size in enumerate(shape) if size != 1)
 
 
+def count(axes: Iterable[Axis]) -> Size:
+    """Of the points that the axes span."""
+    return sizes.product(axis.extent for axis in axes)
+
+
 def flatten(index: Sequence[Index], shape: Shape) -> Index:
     """The position of an element in logical order."""
-    return weighted(index, sizes.dense_strides(shape, range(len(shape))))
+    return weighted(index, sizes.dense_strides(shape))
 
 
 def unflatten(position: Index, shape: Shape) -> list[Index]:

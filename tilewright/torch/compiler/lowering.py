@@ -55,7 +55,7 @@ class Lowering:
 
     def _value(self, node: FxNode) -> Any:
         """A view or a constant is lowered when it is first used."""
-        if isinstance(node.meta.get("val"), (*sizes.SYMBOLIC, int, float)):
+        if sizes.is_number(node.meta.get("val")):
             return sizes.from_torch(node.meta["val"])
         if node not in self._values:
             result = self._lower(node)
@@ -93,11 +93,11 @@ class Lowering:
         if isinstance(value.formula, Load):
             buffer = value.formula.buffer
             is_whole = buffer.role == "temporary" and buffer.home is None and buffer.value == value
-            if is_whole and _same_steps(buffer.shape, buffer.strides, wanted):
+            if is_whole and sizes.same_strides(buffer.shape, buffer.strides, wanted):
                 buffer.role, buffer.strides, self.results[node] = "output", wanted, buffer
                 return value
         self.results[node] = Buffer(value.shape, value.dtype, wanted, "output")
-        if _same_steps(value.shape, chosen, wanted):
+        if sizes.same_strides(value.shape, chosen, wanted):
             return self.builder.fill(self.results[node], value)
         if any(user in self.frozen.members for user in node.users):  # they keep the layout that we chose
             value = self.builder.shared(value)
@@ -138,7 +138,3 @@ class Lowering:
         pieces = [self._pieces[cat, at] for at in range(len(values)) if (cat, at) in self._pieces]
         self.builder.steps.append(Join(pieces, [self._homes[cat]]))
         return self._homes[cat].value
-
-
-def _same_steps(shape: Shape, strides: Shape, others: Shape) -> bool:
-    return all(size == 1 or one == other for size, one, other in zip(shape, strides, others))

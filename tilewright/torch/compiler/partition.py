@@ -22,7 +22,7 @@ from tilewright.torch.compiler import reports, sizes
 from tilewright.torch.compiler.execution.run import Run
 from tilewright.torch.compiler.freezing import find_constants
 from tilewright.torch.compiler.support import obstacle, symbols_around
-from tilewright.torch.compiler.table.entries import aten, is_view, shape_of, strides_of
+from tilewright.torch.compiler.table.entries import aten, is_random, is_view, shape_of, strides_of
 
 FREE_LAYOUT = "tilewright_free_layout"  # in a node's `meta`: only our backward graph sees this result
 
@@ -42,7 +42,7 @@ def compile_graph(module: GraphModule, weights: Collection[FxNode], strict: bool
 
 
 def _is_number(node: FxNode) -> bool:
-    return isinstance(node.meta.get("val"), (*sizes.SYMBOLIC, int, float))
+    return sizes.is_number(node.meta.get("val"))
 
 
 def base_of(node: FxNode) -> FxNode:
@@ -119,8 +119,7 @@ class _Partition:
         run.members.append(node)
 
     def _leave_to_pytorch(self, node: FxNode) -> None:
-        is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-        if self._strict and _computes(node) and not is_random:
+        if self._strict and _computes(node) and not is_random(node.target):
             raise TileTypeError(
                 f"{node.target} would run in PyTorch, because {self._obstacle(node)}",
                 notes=[

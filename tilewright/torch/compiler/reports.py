@@ -9,7 +9,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tilewright.torch.compiler.execution.recording import Call
+    from tilewright.torch.compiler.execution.recording import SizedTask
     from tilewright.torch.compiler.steps import Task
 
 OPEN: list[Report] = []
@@ -47,7 +47,7 @@ class Report:
         lines = [f"{1 - sum(shares.values()):6.1%}  Tilewright: {count} {'kernel' if count == 1 else 'kernels'}"]
         return "\n".join([*lines, *(f"{share:6.1%}  PyTorch: {name}" for name, share in shares.items())])
 
-    def add_run(self, tasks: Sequence[Task], calls: Sequence[Call], seconds: float) -> None:
+    def add_run(self, tasks: Sequence[Task], calls: Sequence[SizedTask], seconds: float) -> None:
         self._own_seconds += seconds
         self._sources |= {task.source: None for task in tasks if task.source}
         self.kernels.update(call.function.__name__ for call in calls)

@@ -16,12 +16,17 @@ Size: TypeAlias = Any
 Shape: TypeAlias = tuple[Size, ...]
 Symbols: TypeAlias = Mapping[Any, Any]  # a number for each symbol
 
-SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _REMEMBERED = 1 << 14  # results; SymPy takes up to milliseconds for each, and the layers of a model ask the same
 
 
 def from_torch(number: Any) -> Size:
-    return normal(number.node.expr) if isinstance(number, SYMBOLIC) else number
+    return normal(number.node.expr) if isinstance(number, _SYMBOLIC) else number
+
+
+def is_number(example: Any) -> bool:
+    """Whether PyTorch's fake value for a node is a number, known or symbolic."""
+    return isinstance(example, (*_SYMBOLIC, int, float))
 
 
 def normal(size: Size) -> Size:
@@ -107,10 +112,15 @@ def as_function(size: Any) -> tuple[list[Any], Callable[..., Any]]:
     return parameters, scope["size"]
 
 
-def dense_strides(shape: Shape, order: Sequence[int]) -> Shape:
-    """`order` lists the dimensions from the outermost."""
+def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
+    """`order` lists the dimensions from the outermost. By default they are row-major."""
     strides, stride = [0] * len(shape), 1
-    for dim in reversed(order):
+    for dim in reversed(range(len(shape)) if order is None else order):
         strides[dim] = stride
         stride = normal(stride * shape[dim])
     return tuple(strides)
+
+
+def same_strides(shape: Shape, strides: Shape, others: Shape) -> bool:
+    """Those of dimensions of size 1 do not count."""
+    return all(size == 1 or one == other for size, one, other in zip(shape, strides, others))

@@ -59,11 +59,11 @@ class Call:
 
     @property
     def reads(self) -> list[Buffer]:
-        return [buffer_of(one) for one in self.operands.values() if isinstance(one, Value)]
+        return [one.load.buffer for one in self.operands.values() if isinstance(one, Value)]
 
     @property
     def writes(self) -> list[Buffer]:
-        return [buffer_of(one) for one in self.results]
+        return [one.load.buffer for one in self.results]
 
 
 @dataclass(eq=False)
@@ -98,11 +98,6 @@ class Task(NamedTuple):
     @property
     def tensors(self) -> list[View | Packed]:
         return [*self.operands.values(), *self.results]
-
-
-def buffer_of(value: Value) -> Buffer:
-    assert isinstance(value.formula, Load)
-    return value.formula.buffer
 
 
 def readers_of(steps: list[Step]) -> dict[Buffer, list[Step]]:

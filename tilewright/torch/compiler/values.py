@@ -44,8 +44,13 @@ class Buffer:
         return self.home or self
 
     @property
+    def element(self) -> Load:
+        """The one at the axes of its own shape."""
+        return Load(self, tuple(indices.identity(self.shape)))
+
+    @property
     def value(self) -> Value:
-        return Value(self.shape, self.dtype, Load(self, tuple(indices.identity(self.shape))))
+        return Value(self.shape, self.dtype, self.element)
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,6 +165,12 @@ class Value(NamedTuple):
     def is_strided(self) -> bool:
         """Whether it is a view of memory, as kernels of the library need."""
         return isinstance(self.formula, Load) and self.formula.is_strided and self.formula.buffer.dtype == self.dtype
+
+    @property
+    def load(self) -> Load:
+        """The formula of a value that is known to be in memory."""
+        assert isinstance(self.formula, Load)
+        return self.formula
 
     def at(self, index: Sequence[Index]) -> Node:
         moved = {Axis(dim, size): one for dim, (size, one) in enumerate(zip(self.shape, index, strict=True))}

@@ -14,7 +14,7 @@ from tilewright.tensors.torch_tensors import torch_element_type
 from tilewright.torch.compiler import sizes
 from tilewright.torch.compiler.execution import memory
 from tilewright.torch.compiler.execution.building import side_by_side
-from tilewright.torch.compiler.execution.recording import SCRATCH, Call, Layout, arrays_in, record
+from tilewright.torch.compiler.execution.recording import SCRATCH, ArraySpec, SizedTask, arrays_in, record
 from tilewright.torch.compiler.sizes import Size, Symbols
 from tilewright.torch.compiler.steps import Packed, Task, View
 from tilewright.torch.compiler.values import Buffer
@@ -78,17 +78,17 @@ class Plan:
     def _bytes(self, buffer: Buffer) -> int:
         return memory.extent(self.numbers(buffer.shape), self.numbers(buffer.strides)) * buffer.dtype.itemsize
 
-    def _call(self, task: Task, packed: Mapping[Packed, Any]) -> Call:
+    def _call(self, task: Task, packed: Mapping[Packed, Any]) -> SizedTask:
         operands = {
-            name: packed[one] if isinstance(one, Packed) else self._layout(one) for name, one in task.operands.items()
+            name: packed[one] if isinstance(one, Packed) else self._spec(one) for name, one in task.operands.items()
         }
         options = {name: self._number(option) for name, option in task.options.items()}
-        return Call(task.function, operands, [self._layout(view) for view in task.results], options)
+        return SizedTask(task.function, operands, [self._spec(view) for view in task.results], options)
 
-    def _layout(self, view: View) -> Layout:
+    def _spec(self, view: View) -> ArraySpec:
         dtype = torch_element_type(view.buffer.dtype, "a tensor")
         shape = tuple([max(size, 0) for size in self.numbers(view.shape)])
-        return Layout(dtype, shape, tuple([stride * dtype.itemsize for stride in self.numbers(view.strides)]))
+        return ArraySpec(dtype, shape, tuple([stride * dtype.itemsize for stride in self.numbers(view.strides)]))
 
     def _places_of(self, tensor: View | Packed) -> list[Place]:
         if isinstance(tensor, Packed):
@@ -97,6 +97,6 @@ class Plan:
         return [(base, start + sum(self.numbers([tensor.buffer.offset, tensor.offset])) * tensor.buffer.dtype.itemsize)]
 
 
-def _call_in_python(call: Call, places: Sequence[Place], addresses: Sequence[int]) -> None:
+def _call_in_python(call: SizedTask, places: Sequence[Place], addresses: Sequence[int]) -> None:
     remaining = (addresses[base] + offset for base, offset in places)
     call.make(lambda like: memory.array_at(next(remaining), like.dtype, like.shape, like.strides))

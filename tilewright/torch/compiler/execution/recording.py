@@ -19,26 +19,26 @@ from tilewright.torch.compiler.execution.memory import aligned
 SCRATCH = -1  # in a recorded launch, the base of the memory that the task allocates for itself
 
 
-class Layout(NamedTuple):
-    """Of an array. The strides are in bytes."""
+class ArraySpec(NamedTuple):
+    """All of an array but its address. The strides are in bytes."""
 
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     strides: tuple[int, ...]
 
 
-class Call(NamedTuple):
-    """A task at the sizes of one call. A tensor is a `Layout`, or a packed weight."""
+class SizedTask(NamedTuple):
+    """A task at the sizes of one call. A tensor is an `ArraySpec`, or a packed weight."""
 
     function: Callable[..., Any]
     operands: Mapping[str, Any]
-    results: Sequence[Layout]
+    results: Sequence[ArraySpec]
     options: Mapping[str, Any]
 
     @property
     def key(self) -> Hashable:
-        layouts = tuple(one if type(one) is Layout else _layouts_in(one) for one in self.operands.values())
-        return self.function, tuple(self.operands), layouts, tuple(self.results), tuple(self.options.items())
+        specs = tuple(one if type(one) is ArraySpec else _specs_in(one) for one in self.operands.values())
+        return self.function, tuple(self.operands), specs, tuple(self.results), tuple(self.options.items())
 
     def make(self, array: Callable[[Any], Any]) -> None:
         """`array` gives each array of the operands, and then of the results."""
@@ -68,15 +68,15 @@ def arrays_in(packed: Any) -> Iterator[Array]:
 
 
 def with_arrays(value: Any, array: Callable[[Any], Any]) -> Any:
-    """Replaces each array or `Layout` in an operand."""
-    if type(value) in (Layout, np.ndarray):
+    """Replaces each array or `ArraySpec` in an operand."""
+    if type(value) in (ArraySpec, np.ndarray):
         return array(value)
     pieces = parts.split(value)
     return value if pieces is None else parts.join(value, [with_arrays(piece, array) for piece in pieces[1:]])
 
 
-def _layouts_in(packed: Any) -> Hashable:
-    return tuple(Layout(array.dtype, array.shape, array.strides) for array in arrays_in(packed))
+def _specs_in(packed: Any) -> Hashable:
+    return tuple(ArraySpec(array.dtype, array.shape, array.strides) for array in arrays_in(packed))
 
 
 class _Trace:
@@ -87,7 +87,7 @@ class _Trace:
         self.scratch_bytes = 0
         self._places: dict[Memory, tuple[int, int]] = {}
 
-    def stand_in(self, like: Layout | Array) -> Any:
+    def stand_in(self, like: ArraySpec | Array) -> Any:
         return self._array(like.dtype, like.shape, like.strides, (len(self._places), 0))
 
     def _array(self, dtype: np.dtype[Any], shape: Sequence[int], strides: Sequence[int], place: tuple[int, int]) -> Any:
@@ -109,7 +109,7 @@ class _Trace:
         raise Untraceable
 
 
-def record(call: Call) -> Recording | None:
+def record(call: SizedTask) -> Recording | None:
     """None if the task needs real arrays: it is on the interpreter, has an empty tensor, or looks at elements."""
     trace = _Trace()
     try:

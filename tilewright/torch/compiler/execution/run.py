@@ -119,7 +119,7 @@ class _Program:
         inputs = {}
         for at, node in enumerate(run.inputs):
             example, shape = node.meta["val"], shape_of(node.meta["val"])
-            strides = layouts.get(at, strides_of(example)) or sizes.dense_strides(shape, range(len(shape)))
+            strides = layouts.get(at, strides_of(example)) or sizes.dense_strides(shape)
             inputs[node] = Buffer(shape, example.dtype, strides, "input")
         lowering = Lowering(run.members, inputs, run.outputs, run.constants, hints)
         self.tasks = tasks_for(fuse(lowering.builder), lowering.builder)

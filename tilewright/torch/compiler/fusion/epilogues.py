@@ -36,12 +36,11 @@ def fuse_epilogues(steps: list[Step], builder: Builder) -> list[Step]:
 def _absorb(call: Call, nest: Nest, load: Load, builder: Builder) -> bool:
     """Makes the call do the nest's work, if it can. `load` is where the nest reads the call's result."""
     (result,), (store,) = call.results, nest.stores
-    assert isinstance(result.formula, Load)
-    moved = solve(load, result.formula)
+    moved = solve(load, result.load)
     if moved is None or set(moved) != set(nest.axes) or store.target.buffer.dtype != result.dtype:
         return False
     target = rewriter(moved.get)(store.target)
-    if not target.is_strided or innermost(target, builder) is not innermost(result.formula, builder):
+    if not target.is_strided or innermost(target, builder) is not innermost(result.load, builder):
         return False
     formula = rewriter({load: ARGUMENT, cast(load, result.dtype): ARGUMENT}.get)(store.value)
     formula = rewriter(moved.get)(formula)
@@ -76,8 +75,8 @@ def _addend(formula: Node, result: Value) -> tuple[Apply, Load] | None:
     users = [node for node in formula.find(Apply) if ARGUMENT in node.operands]
     if len(users) != 1 or users[0].form != "{0} + {1}":
         return None
-    other = users[0].operands[users[0].operands[0] is ARGUMENT]
+    left, right = users[0].operands
+    other = right if left is ARGUMENT else left
     if not isinstance(other, Load) or not other.is_strided or other.buffer.dtype != result.dtype:
         return None
-    assert isinstance(result.formula, Load)
-    return None if other.buffer is result.formula.buffer else (users[0], other)
+    return None if other.buffer is result.load.buffer else (users[0], other)

@@ -6,12 +6,10 @@ mean is, or for each element, as its result is.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
-from tilewright.torch.compiler import indices, sizes
+from tilewright.torch.compiler import indices
 from tilewright.torch.compiler.builder import Builder
 from tilewright.torch.compiler.fusion.matching import innermost, solve
-from tilewright.torch.compiler.indices import Axis, Index
+from tilewright.torch.compiler.indices import Axis, Index, count
 from tilewright.torch.compiler.nodes import Node, find_all, rewriter
 from tilewright.torch.compiler.steps import Nest, Step, Store
 from tilewright.torch.compiler.values import Buffer, Load
@@ -56,7 +54,7 @@ def _join(host: Nest, nest: Nest, builder: Builder) -> bool:
         return False
     covered = set(find_all(moved.values(), Axis))
     reduced = tuple(axis for axis in host.axes if any(axis in moved[own].parts for own in nest.reduced))
-    if _count(covered) != _count(nest.axes) or _count(reduced) != _count(nest.reduced):
+    if count(covered) != count(nest.axes) or count(reduced) != count(nest.reduced):
         return False
     if nest.reduced and (covered != set(host.axes) or host.reduced not in ((), reduced)):
         return False
@@ -76,15 +74,11 @@ def _join(host: Nest, nest: Nest, builder: Builder) -> bool:
     return True
 
 
-def _count(axes: Iterable[Axis]) -> sizes.Size:
-    return sizes.product(axis.extent for axis in axes)
-
-
 def _line_up(host: Nest, nest: Nest) -> dict[Axis, Index] | None:
     """Each axis of the nest in terms of the host's, from what the host stores, or else from what both read."""
     stored = [(load, one.target) for load in nest.loads for one in host.stores if load.buffer is one.target.buffer]
     shared = [(load, other) for load in nest.loads for other in host.loads if load.buffer is other.buffer]
-    shared = [pair for pair in shared if _count(pair[0].find(Axis)) == _count(nest.axes) and solve(pair[1], pair[1])]
+    shared = [pair for pair in shared if count(pair[0].find(Axis)) == count(nest.axes) and solve(pair[1], pair[1])]
     moved: dict[Axis, Index] = {}
     for load, known in [*stored, *shared]:
         moved = (solve(load, known) or {}) | moved
@@ -93,7 +87,7 @@ def _line_up(host: Nest, nest: Nest) -> dict[Axis, Index] | None:
     if missing := [axis for axis in nest.axes if axis not in moved]:
         used = find_all(moved.values(), Axis)
         spare = [axis for axis in host.axes if axis not in used]
-        if _count(missing) != _count(spare):
+        if count(missing) != count(spare):
             return None
         position = indices.flatten(list(map(Index.of, spare)), tuple(axis.extent for axis in spare))
         moved.update(zip(missing, indices.unflatten(position, tuple(axis.extent for axis in missing))))
@@ -106,4 +100,4 @@ def _pays(nest: Nest, builder: Builder) -> bool:
     inner = {innermost(target, builder) for target in whole}
     if not nest.reduced or not inner:
         return len(inner) <= 1
-    return len(inner) == 1 and inner <= set(nest.reduced) and builder.hint(_count(nest.reduced)) <= _LONGEST_ROW
+    return len(inner) == 1 and inner <= set(nest.reduced) and builder.hint(count(nest.reduced)) <= _LONGEST_ROW

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from tilewright.torch.compiler import sizes
+from tilewright.torch.compiler import indices, sizes
 from tilewright.torch.compiler.indices import Axis, Indirect
 from tilewright.torch.compiler.nodes import rewriter
 from tilewright.torch.compiler.steps import Nest, Step, Store, readers_of
@@ -23,7 +23,7 @@ def repeat_cheap_values(steps: list[Step]) -> None:
         ((target, formula),) = step.stores
         buffer, users = target.buffer, readers.get(target.buffer, [])
         nests = [user for user in users if isinstance(user, Nest) and not user.is_scatter]
-        if buffer.role != "temporary" or target is not buffer.value.formula or nests != users:
+        if buffer.role != "temporary" or target is not buffer.element or nests != users:
             continue
         value = Value(buffer.shape, buffer.dtype, formula)
         loads = [load for nest in nests for load in nest.loads if load.buffer is buffer]
@@ -39,9 +39,10 @@ def _pays(value: Value, readers: list[Nest]) -> bool:
         return False  # a plain copy is there to change a layout
     if any("/" in one.form or not _CHEAP_CALLS.issuperset(re.findall(r"(\w+)\(", one.form)) for one in operations):
         return False
-    count = sizes.product(value.shape)
-    if any(sizes.product(axis.extent for axis in nest.axes) != count for nest in readers):
+    if any(indices.count(nest.axes) != sizes.product(value.shape) for nest in readers):
         return False
     operands = [load for load in value.formula.find(Load) if len(load.find(Axis)) == len(value.formula.find(Axis))]
-    read = sum(load.buffer.dtype.itemsize for load in operands)
-    return read * len(readers) <= read + value.dtype.itemsize * (1 + len(readers))
+    operand_bytes = sum(load.buffer.dtype.itemsize for load in operands)  # for each element
+    moved_if_repeated = operand_bytes * len(readers)
+    moved_if_stored = operand_bytes + value.dtype.itemsize * (1 + len(readers))
+    return moved_if_repeated <= moved_if_stored

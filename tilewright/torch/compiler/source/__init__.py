@@ -7,7 +7,7 @@ from tilewright.torch.compiler.indices import Axis
 from tilewright.torch.compiler.source.kernels import activation, kernel_task
 from tilewright.torch.compiler.source.loops import arrange
 from tilewright.torch.compiler.steps import Call, Nest, Step, Task, View
-from tilewright.torch.compiler.values import Load, Value
+from tilewright.torch.compiler.values import Value
 
 
 def tasks_for(steps: list[Step], builder: Builder) -> list[Task]:
@@ -32,7 +32,7 @@ def _library_task(call: Call) -> Task:
 
 
 def _view(value: Value) -> View:
-    assert isinstance(value.formula, Load) and value.is_strided
-    offset = value.formula.offset
+    assert value.is_strided
+    offset = value.load.offset
     strides = tuple(offset.factor_of(Axis(dim, size)) for dim, size in enumerate(value.shape))
-    return View(value.formula.buffer, offset.constant, value.shape, strides)
+    return View(value.load.buffer, offset.constant, value.shape, strides)

@@ -65,6 +65,11 @@ def is_view(node: FxNode) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and node.target.is_view
 
 
+def is_random(target: Any) -> bool:
+    """These stay whole, and in PyTorch, so that a seed gives the numbers that it gives in eager PyTorch."""
+    return torch.Tag.nondeterministic_seeded in getattr(target, "tags", ())
+
+
 class Operation(NamedTuple):
     """One use of an operator. `shape` and `dtype` are those of its first result."""
 
@@ -102,7 +107,8 @@ class Operation(NamedTuple):
             value = self.builder.shared(value)
         # PyTorch guards a symbolic size that it found to be 1 and broadcast.
         pairs = zip(value.shape, shape[len(shape) - value.rank :])
-        ones = tuple(1 if self.builder.hint(own) == 1 != self.builder.hint(new) else own for own, new in pairs)
+        hint = self.builder.hint
+        ones = tuple(1 if hint(own) == 1 and hint(new) != 1 else own for own, new in pairs)
         return value.viewed(ones, indices.identity(ones)).expand(shape)
 
 

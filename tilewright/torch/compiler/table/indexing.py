@@ -11,7 +11,7 @@ from tilewright.torch.compiler import indices
 from tilewright.torch.compiler.indices import Axis, Index, Indirect
 from tilewright.torch.compiler.nodes import Node
 from tilewright.torch.compiler.sizes import Shape, Size
-from tilewright.torch.compiler.steps import Nest, Store, buffer_of
+from tilewright.torch.compiler.steps import Nest, Store
 from tilewright.torch.compiler.table.entries import Operation, Unsupported, aten, entry
 from tilewright.torch.compiler.values import Load, Value, apply, cast, number
 
@@ -29,7 +29,7 @@ def _gather(op: Operation, x: Value, index: Sequence[Index]) -> Value:
     picked = [Axis(dim, x.shape[dim]) for dim, one in enumerate(index) if isinstance(one.atom, Indirect)]
     if isinstance(x.formula, Load) and x.formula.is_strided and all(map(x.formula.offset.factor_of, picked)):
         return op.result(x.at(index))
-    return op.result(Load(buffer_of(op.builder.copy(x)), tuple(index)))
+    return op.result(Load(op.builder.copy(x).load.buffer, tuple(index)))
 
 
 def _at_least_1d(x: Value) -> Value:
@@ -94,7 +94,7 @@ def _index(op: Operation, x: Value, selectors: Sequence[Value | None]) -> Value:
 
 def _scatter(op: Operation, result: Value, index: Sequence[Index], source: Value, update: str | None) -> Value:
     """Changes `result`, which is a buffer that nothing has read."""
-    target = Load(buffer_of(result), tuple(index))
+    target = Load(result.load.buffer, tuple(index))
     formula = source.formula
     if update is not None:
         formula = cast(apply(_UPDATES[update], _as_number(target, op), _as_number(formula, op)), op.dtype)
@@ -109,7 +109,7 @@ def _as_number(formula: Node, op: Operation) -> Node:
 @entry(aten.index_put.default, aten._unsafe_index_put.default)
 def _index_put(op: Operation, x: Value, selectors: Sequence[Value | None], source: Value, accumulate: bool) -> Value:
     given = [(dim, one) for dim, one in enumerate(selectors) if one is not None]
-    if len(given) == 1 and given[0][1].dtype is torch.bool and not any(size != 1 for size in source.shape):
+    if len(given) == 1 and given[0][1].dtype is torch.bool and all(size == 1 for size in source.shape):
         dim, mask = given[0]
         mask = mask.reshape((*[1] * dim, *mask.shape, *[1] * (x.rank - dim - mask.rank)))
         new = op.broadcast(source.to(op.dtype).reshape([]), op.shape).formula

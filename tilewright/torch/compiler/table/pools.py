@@ -20,6 +20,8 @@ from tilewright.torch.compiler.table.reductions import reduce
 from tilewright.torch.compiler.table.views import overlay
 from tilewright.torch.compiler.values import Value, apply, computed_type, number, where_within
 
+_MOST_TERMS = 64  # in a formula that has one for each tap of a window, or for each window over an element
+
 
 class _Windows(NamedTuple):
     taps: tuple[int, ...]
@@ -44,9 +46,6 @@ class _Windows(NamedTuple):
         ]
         for back in itertools.product(*map(range, reaches)):
             yield [*element[: -self.rank], *(at - count for at, count in zip(last, back))]
-
-
-_MOST_OVERLAPS = 64  # windows over one element; a gradient's formula has a term for each
 
 
 def _windows(op: Operation, taps: Any, stride: Any, padding: Any, dilation: Any = (1,)) -> _Windows:
@@ -76,7 +75,7 @@ def _max_pool(op: Operation, x: Value, *given: Any) -> list[Value | None]:
     if windows.rank == 2 and not op.uses(1):
         named = dict(zip(("kernel_size", "stride", "padding", "dilation"), windows))
         return [_in_library(op, ops.max_pool2d, x, **named, ceil_mode=ceil_mode), None]
-    if math.prod(windows.taps) > _MOST_OVERLAPS:
+    if math.prod(windows.taps) > _MOST_TERMS:
         raise Unsupported
     x = op.builder.shared(x)
     lowest = -math.inf if x.dtype.is_floating_point else torch.iinfo(x.dtype).min
@@ -89,17 +88,15 @@ def _max_pool(op: Operation, x: Value, *given: Any) -> list[Value | None]:
         is_inside = overlay(op, Value(x.shape, torch.bool, apply("True")), index, apply("False"))
         takes = apply("{0} or ({1} and {2} < 0)", wins, is_inside, position)
         own = indices.flatten(index[-windows.rank :], x.shape[-windows.rank :])
-        best, position = (
-            apply("where({0}, {1}, {2})", wins, element, best),
-            apply("where({0}, {1}, {2})", takes, own, position),
-        )
+        best = apply("where({0}, {1}, {2})", wins, element, best)
+        position = apply("where({0}, {1}, {2})", takes, own, position)
     order = op.builder.order_of(x)
     return [op.builder.copy(op.result(best), order), op.builder.copy(Value(op.shape, torch.int64, position), order)]
 
 
 def _sum_over_windows(op: Operation, windows: _Windows, term: Any) -> Value:
-    results = list(itertools.islice(windows.over(indices.identity(op.shape)), _MOST_OVERLAPS + 1))
-    if len(results) > _MOST_OVERLAPS:
+    results = list(itertools.islice(windows.over(indices.identity(op.shape)), _MOST_TERMS + 1))
+    if len(results) > _MOST_TERMS:
         raise Unsupported
     total, *others = map(term, results)
     for other in others:
@@ -128,7 +125,7 @@ def _averaged(total: Value, image: Shape, windows: _Windows, counts_padding: boo
     if not divisor:
         ends = zip(indices.identity(total.shape)[-windows.rank :], image[-windows.rank :], *windows[:3])
         for at, size, taps, step, pad in ends:
-            margin, start = pad * counts_padding, at * step - pad
+            margin, start = pad if counts_padding else 0, at * step - pad
             limits = start + taps, Index.of(size + margin), start, Index.of(-margin)
             count = apply("{0} * (minimum({1}, {2}) - maximum({3}, {4}))", count, *limits)
     dtype = computed_type(total.dtype)

@@ -47,14 +47,20 @@ def linear(
     op.builder.steps.append(Call(ops.linear, operands, [result], channels=result.rank - 1))
 
 
-def _linear(op: Operation, x: Value, matrix: Value, bias: Value | None, positions: tuple[int, int | None]) -> Value:
-    """`positions` are those of the matrix and the bias among the node's arguments."""
+def _linear(op: Operation, x: Value, matrix: Value, bias: Value | None = None) -> Value:
+    """The node's arguments are `(x, matrix)`, or `(bias, x, matrix)`."""
     if op.dtype is torch.bool:
         raise Unsupported
     x, result = _split(0, [x, op.builder.buffer(op.shape, op.dtype).value])
-    frozen = op.frozen.layer(op.node, *positions, filters=-1, channels=-1)
+    weight_at, bias_at = (1, None) if bias is None else (2, 0)
+    frozen = op.frozen.layer(op.node, weight_at, bias_at, filters=-1, channels=-1)
     linear(op, x, matrix.permute([1, 0]), bias, result, frozen, _prepack)
     return result.reshape(op.shape)
+
+
+def _matmul(op: Operation, a: Value, b: Value, result: Value) -> None:
+    operands: dict[str, Value | Packed] = {"input": op.builder.strided(a), "other": op.builder.strided(b)}
+    op.builder.steps.append(Call(ops.matmul, operands, [result]))
 
 
 def _prepack(matrices: Any) -> Any:
@@ -64,16 +70,15 @@ def _prepack(matrices: Any) -> Any:
 
 @entry(aten.mm.default)
 def _product(op: Operation, a: Value, b: Value) -> Value:
-    return _linear(op, a, b, None, (1, None))
+    return _linear(op, a, b)
 
 
 @entry(aten.addmm.default)
 def _product_and_sum(op: Operation, addend: Value, a: Value, b: Value, beta: Any, alpha: Any) -> Value:
     if alpha == beta == 1 and addend.shape == op.shape[1:]:
-        return _linear(op, a, b, addend, (2, 0))
+        return _linear(op, a, b, addend)
     product = op.builder.buffer(op.shape, op.dtype).value
-    operands: dict[str, Value | Packed] = {"input": op.builder.strided(a), "other": op.builder.strided(b)}
-    op.builder.steps.append(Call(ops.matmul, operands, [product]))
+    _matmul(op, a, b, product)
     formula = apply("{0} * {1}", product.formula, number(alpha, computed_type(op.dtype)))
     if beta != 0:  # or else not even a NaN of the addend counts
         term = op.broadcast(addend, op.shape).formula
@@ -87,11 +92,9 @@ def _batched_product(op: Operation, a: Value, b: Value) -> Value:
         raise Unsupported
     example: Any = op.node.args[1].meta["val"]  # type: ignore[union-attr]
     if 0 not in b.shape and (b.shape[0] == 1 or strides_of(example)[0] == 0):  # one matrix for the whole batch
-        return _linear(op, a, b.sliced(0, 0, 1).reshape(b.shape[1:]), None, (1, None))
+        return _linear(op, a, b.sliced(0, 0, 1).reshape(b.shape[1:]))
     a, b, result = _split(0, [a, b, op.builder.buffer(op.shape, op.dtype).value])
-    op.builder.steps.append(
-        Call(ops.matmul, {"input": op.builder.strided(a), "other": op.builder.strided(b)}, [result])
-    )
+    _matmul(op, a, b, result)
     return result.reshape(op.shape)
 
 

@@ -46,7 +46,7 @@ def _restride(op: Operation, x: Value, shape: Any, strides: Sequence[Size], star
     example = source.meta["val"]
     own = strides_of(example)
     order = sorted(range(x.rank), key=lambda dim: -op.builder.hint(own[dim]))
-    is_dense = all(size == 1 or a == b for size, a, b in zip(x.shape, own, sizes.dense_strides(x.shape, order)))
+    is_dense = sizes.same_strides(x.shape, own, sizes.dense_strides(x.shape, order))
     if start is not None and (is_view(source) or source.op != "call_function" or example.storage_offset() != 0):
         raise Unsupported  # where an input starts in its storage is not guarded
     position = indices.weighted(indices.identity(op.shape), strides, start or 0)
