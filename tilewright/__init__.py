@@ -97,6 +97,16 @@ __all__ = [
     "use_prebuilt",
 ]
 
+# The module of each public name that is imported on first use.
+_LAZY_HOMES = {
+    "compare": "calls.comparison",
+    "grad": "calls.gradient",
+    "gradcheck": "calls.gradcheck",
+    "load_weights": "weights",
+    "save_weights": "weights",
+    "tune": "calls.tuning",
+}
+
 
 def load_ipython_extension(shell: Any) -> None:
     """IPython calls this for `%load_ext tilewright`."""
@@ -111,16 +121,8 @@ def __dir__() -> list[str]:
 def _import_on_use(name: str) -> Any:
     if name in ("ops", "torch"):
         return importlib.import_module(f"tilewright.{name}")
-    if name == "compare":
-        return importlib.import_module("tilewright.calls.comparison").compare
-    if name == "grad":
-        return importlib.import_module("tilewright.calls.gradient").grad
-    if name == "gradcheck":
-        return importlib.import_module("tilewright.calls.gradcheck").gradcheck
-    if name == "tune":
-        return importlib.import_module("tilewright.calls.tuning").tune
-    if name in ("load_weights", "save_weights"):
-        return getattr(importlib.import_module("tilewright.weights"), name)
+    if name in _LAZY_HOMES:
+        return getattr(importlib.import_module(f"tilewright.{_LAZY_HOMES[name]}"), name)
     raise AttributeError(f"module 'tilewright' has no attribute {name!r}")
 
 

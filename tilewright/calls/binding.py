@@ -12,6 +12,7 @@ from tilewright.backends.symbols import pinned
 from tilewright.calls import matching, scalars
 from tilewright.calls.matching import Match
 from tilewright.dsl import ir, types
+from tilewright.dsl.check.signatures import TYPE_CLASSES
 from tilewright.dsl.diagnostics import Label, LayoutError, ShapeError, TileError, TileTypeError
 from tilewright.dsl.signature import Choice, ExactFloat, Machine, Parameter, Signature
 from tilewright.dsl.types import DType
@@ -19,11 +20,6 @@ from tilewright.tensors import layouts, operands, orders
 from tilewright.tensors.packed import Unnamed
 from tilewright.tensors.tensor import Tensor
 
-_BOUNDS: dict[str, Callable[[DType], bool]] = {
-    "float": lambda dtype: dtype.is_float,
-    "integer": lambda dtype: dtype.is_integer,
-    "number": lambda dtype: dtype is not DType.bool,
-}
 _MOST_SWAPS_TRIED = 28  # every pair of eight arguments; each try may specialise the kernel
 
 
@@ -159,10 +155,9 @@ def _bind_types(
             return
         assert wanted is not None
         first, source = found.setdefault(wanted, (dtype, parameter))
-        if not _BOUNDS[bounds[wanted]](dtype):
+        if dtype not in TYPE_CLASSES[bounds[wanted]]:
             message = f"{what} has elements of type {dtype}, and {signature.name} needs {wanted}: {bounds[wanted]}"
-            fitting = DType.i64 if bounds[wanted] == "integer" else DType.f32
-            raise TileTypeError(message, parameter.span, notes=[_conversion(what, fitting)])
+            raise TileTypeError(message, parameter.span, notes=[_conversion(what, scalars.usual_type(bounds[wanted]))])
         if dtype is not first:
             raise TileTypeError(
                 f"{signature.name} needs one type for {wanted}, and got {first} in {source.name} and {dtype} in {what}",
@@ -179,7 +174,7 @@ def _bind_types(
     for parameter, value in sorted(given, key=lambda pair: not scalars.is_float(pair[1])):
         if parameter.kind == "scalar" and isinstance(parameter.dtype, str) and parameter.dtype not in found:
             natural = scalars.natural_type(value, bounds[parameter.dtype])
-            fits = _BOUNDS[bounds[parameter.dtype]](natural)
+            fits = natural in TYPE_CLASSES[bounds[parameter.dtype]]
             unify(parameter, natural if fits else scalars.natural_type(0, bounds[parameter.dtype]), parameter.name)
     for output in signature.outputs:
         # A gradient has its argument's type, so only that of an absent one is open.

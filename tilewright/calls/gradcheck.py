@@ -14,6 +14,7 @@ from tilewright.calls import binding, settings
 from tilewright.calls.arguments import as_taken, check_complete, in_order
 from tilewright.calls.gradient import grad
 from tilewright.calls.kernel import Kernel
+from tilewright.calls.plan import as_tuple
 from tilewright.calls.template import Template
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import AssertError, ShapeError, TileTypeError
@@ -25,6 +26,9 @@ from tilewright.tensors.tensor import Tensor, data_of, fill, with_data
 
 _STEP = 1e-6  # near the cube root of f64's precision, where rounding and curvature cost about the same
 _EACH_ELEMENT = 64  # a tensor up to this size is checked element by element, and so is a sample of a larger one
+# Rounding in the loss shows in a difference quotient however small the gradient is. So this much of the largest results
+# is added to the scale by which differences are judged.
+_SHARE_OF_RESULTS = 1e-2
 # Of the tensor's largest gradient, by the narrowest float in the kernel.
 _TOLERANCES = {DType.f64: 1e-6, DType.f32: 1e-3, DType.f16: 1e-2, DType.bf16: 5e-2}
 
@@ -61,7 +65,7 @@ def gradcheck(
         call = _Call(kernel._typed(kwargs), args, kwargs, derived)
         targets = [one.gradient_of for one in derived._signature.outputs if one.gradient_of in call.points]
         if backward is None:
-            results = _as_tuple(derived(**call.arguments, **call.seeds))
+            results = as_tuple(derived(**call.arguments, **call.seeds))
             found = {one.gradient_of: result for one, result in zip(derived._signature.outputs, results)}
         else:
             found = _hand_written(backward, call)
@@ -129,7 +133,7 @@ class _Call:
         """Gives the outputs, and the new values of `mut` arguments, which are left as they were."""
         changed = [one.name for one in self.signature.parameters if one.mutable and arguments[one.name] is not None]
         copies = {name: _like(arguments[name], np.asarray(arguments[name])) for name in changed}
-        returned = _as_tuple(kernel(*{**arguments, **copies}.values()))
+        returned = as_tuple(kernel(*{**arguments, **copies}.values()))
         return copies | {one.name: result for one, result in zip(self.signature.outputs, returned)}
 
     def slopes(self, name: str, direction: Array) -> list[float]:
@@ -159,10 +163,6 @@ def _like(model: Tensor | Array, values: Array) -> Tensor | Array:
     return result
 
 
-def _as_tuple(returned: Any) -> tuple[Any, ...]:
-    return tuple(returned) if isinstance(returned, tuple | list) else (returned,)
-
-
 def _hand_written(backward: Callable[..., Any], call: _Call) -> dict[str, Any]:
     seeds = dict(zip(call.weights, call.seeds.values()))
     known = {prefix + name: seed for name, seed in seeds.items() for prefix in GRADIENT_PREFIXES}
@@ -172,7 +172,7 @@ def _hand_written(backward: Callable[..., Any], call: _Call) -> dict[str, Any]:
         if one.name not in known and one.default is one.empty and one.kind not in (one.VAR_KEYWORD, one.VAR_POSITIONAL):
             notes = [f"parameters are matched by name: it may take {', '.join(known)}"]
             raise TileTypeError(f"backward takes {one.name}, which {call.signature.name} cannot supply", notes=notes)
-    results = _as_tuple(backward(**{one.name: known[one.name] for one in parameters if one.name in known}))
+    results = as_tuple(backward(**{one.name: known[one.name] for one in parameters if one.name in known}))
     tensors = [one.name for one in call.signature.parameters if one.kind == "tensor"]
     if isinstance(backward, Kernel):
         targets = {prefix + name: name for name in tensors for prefix in GRADIENT_PREFIXES}
@@ -189,11 +189,11 @@ def _check(call: _Call, name: str, result: Any) -> GradientCheck:
     gradient = np.array(result if isinstance(result, Tensor) else operands.as_array(result, f"d{name}"), np.float64)
     if gradient.shape != point.shape:
         raise ShapeError(f"the gradient of {name} has the shape {gradient.shape}, and {name} has {point.shape}")
-    # Rounding in the loss shows in a difference quotient however small the gradient is.
     size = sum(
         np.abs(np.nan_to_num(np.asarray(call.centre[own]), posinf=0, neginf=0)).max(initial=0) for own in call.weights
     )
-    scale = np.abs(gradient[np.isfinite(gradient)]).max(initial=0) + 1e-2 * size + np.finfo(np.float64).tiny
+    largest = np.abs(gradient[np.isfinite(gradient)]).max(initial=0)
+    scale = largest + _SHARE_OF_RESULTS * size + np.finfo(np.float64).tiny
     magnitudes = np.where(np.isfinite(point), np.maximum(np.abs(point), 1), 0)
 
     def compare(places: Array) -> GradientCheck:

@@ -59,8 +59,9 @@ class Output:
         self.listing = _listing(self.names, named_inputs) if self.names else list(range(len(self.shape)))
         self.seen_shape = tuple(self.shape[axis] for axis in self.listing)
         self.seen_names = tuple(self.names[axis] for axis in self.listing) if self.names else ()
-        self.seen_order = orders.renumber(order, [self.listing.index(axis) for axis in range(len(self.shape))])
-        self.digits = tuple(at for places in orders.digit_places(self.seen_order) for at in places)
+        self._seen_places = [self.listing.index(axis) for axis in range(len(self.shape))]  # of each declared axis
+        self.seen_order = orders.renumber(order, self._seen_places)
+        self.digits = orders.digits_by_axis(self.seen_order)
         self.is_row_major_array = not self.names and self.digits == tuple(range(len(self.digits)))
         self.layout = self._named_layout(tensor.layout)
 
@@ -88,7 +89,7 @@ class Output:
         if isinstance(out, Tensor) and self.names and sorted(out.axes) == sorted(self.names):
             arranged = out.transpose(self.names)
         elif not matching.binds_by_name(self.parameter, out) and out.ndim == len(self.shape):
-            arranged = out.transpose([self.listing.index(axis) for axis in range(out.ndim)])
+            arranged = out.transpose(self._seen_places)
         if arranged.shape != self.shape:
             axes = f", with the axes ({', '.join(self.seen_names)})" if self.names else ""
             message = f"out has the shape {out.shape}, and {self.parameter.name} has {self.seen_shape}{axes}"
@@ -97,7 +98,7 @@ class Output:
 
     def declared(self, result: Tensor | Array) -> Array:
         """A result's elements, with the axes in the declared order."""
-        return np.asarray(result).transpose([self.listing.index(axis) for axis in range(len(self.shape))])
+        return np.asarray(result).transpose(self._seen_places)
 
 
 def _named(inputs: Sequence[matching.Match]) -> list[matching.Match]:

@@ -30,6 +30,11 @@ def as_returned(results: Sequence[Any]) -> Any:
     return tuple(results) or None
 
 
+def as_tuple(returned: Any) -> tuple[Any, ...]:
+    """The results of a call, or of a Python function that stands for a kernel."""
+    return tuple(returned) if isinstance(returned, tuple | list) else (returned,)
+
+
 class Plan:
     """`geometries` describes the tensors of this call, and `fresh_geometries` those of one without `out=`.
 

@@ -46,6 +46,11 @@ def natural_type(value: object, bound: str) -> DType:
     return DType.f32 if bound == "float" or (bound == "number" and is_float(value)) else DType.i64
 
 
+def usual_type(bound: str) -> DType:
+    """The type to suggest, or to make up, for the tensors of a type variable."""
+    return DType.i64 if bound == "integer" else DType.f32
+
+
 def as_number(value: Any, dtype: DType, parameter: Parameter) -> Number:
     """A scalar or `const` argument as a Python number. f32 is left for the backend to round."""
     is_bool = isinstance(value, bool | np.bool_)

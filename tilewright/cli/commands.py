@@ -23,6 +23,9 @@ from tilewright.dsl.diagnostics import TileError, TileTypeError, render
 from tilewright.dsl.module import load_file
 from tilewright.tensors import layouts, picture
 
+_LAP_SECONDS = 1e-3  # of `bench`: enough to hide the clock
+_LEAST_LAPS = 3  # for a median
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
@@ -159,9 +162,9 @@ def _bench(options: argparse.Namespace) -> None:
             return (time.perf_counter() - start) / calls
 
         first = lap(1)
-        calls = max(1, int(1e-3 / lap(1)))  # enough to hide the clock
+        calls = max(1, int(_LAP_SECONDS / lap(1)))
         laps: list[float] = []
-        while len(laps) < 3 or sum(laps) * calls < options.seconds:
+        while len(laps) < _LEAST_LAPS or sum(laps) * calls < options.seconds:
             laps.append(lap(calls))
     threads = f", {tw.get_num_threads()} threads" if backend == "c" else ""
     best, median = format_duration(min(laps)), format_duration(float(np.median(laps)))

@@ -9,6 +9,7 @@ from tilewright.backends.c import export as c_export
 from tilewright.backends.c.machine import Target
 from tilewright.calls import scalars
 from tilewright.calls.matching import dim_slices
+from tilewright.cli.inventing import neutral_value
 from tilewright.cli.samples import Sample
 from tilewright.dsl import ir, types
 from tilewright.dsl.diagnostics import LayoutError, ShapeError, TileTypeError
@@ -16,6 +17,8 @@ from tilewright.dsl.layouts import format_layout, layout_name, row_major
 from tilewright.dsl.signature import Choice, Parameter
 from tilewright.dsl.types import DType
 from tilewright.tensors import layouts
+
+_ADDRESS_SPACE = 2**47  # bytes that a process can have on x86-64
 
 
 def request_for(sample: Sample, name: str, target: Target, present: Sequence[str]) -> c_export.Request:
@@ -81,9 +84,7 @@ def _usual_value(parameter: Parameter) -> object:
     """Of a `const` or `fn` parameter that no option names."""
     if not parameter.required and not parameter.optional:
         return parameter.default
-    if parameter.kind == "fn":
-        return "identity"
-    return False if parameter.dtype is DType.bool else 1
+    return neutral_value(parameter)
 
 
 def _absent(sample: Sample, present: Collection[str]) -> frozenset[str]:
@@ -112,7 +113,7 @@ def _types(sample: Sample, tensors: Sequence[Parameter]) -> dict[str, DType]:
             wanted = found.setdefault(one.dtype, dtype) if isinstance(one.dtype, str) else one.dtype
             if wanted is not dtype:
                 raise TileTypeError(f"{one.name} must have elements of type {wanted}, and got {dtype}", one.span)
-    return {name: found.get(name, DType.i64 if bound == "integer" else DType.f32) for name, bound in bounds.items()}
+    return {name: found.get(name, scalars.usual_type(bound)) for name, bound in bounds.items()}
 
 
 def _variable_layout(sample: Sample, variable: str, axes: tuple[str, ...]) -> types.Layout:
@@ -159,6 +160,6 @@ def _sizes(sample: Sample, kernel: ir.Kernel) -> dict[ir.Var, int]:
             size = extents.get((value.tensor.name, value.dim)) if isinstance(value, ir.Extent) else None
             if size is not None and sizes.setdefault(var, size) != size:
                 raise ShapeError(f"{var.name} needs one size, and got {sizes[var]} and {size}", statement.span)
-    if sizes and max(sizes.values()) >= 2**47:
+    if sizes and max(sizes.values()) >= _ADDRESS_SPACE:
         raise ShapeError(f"no tensor can have a size of {max(sizes.values())}")
     return sizes

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from tilewright.backends.geometry import numpy_dtype
-from tilewright.calls import matching
+from tilewright.calls import matching, scalars
 from tilewright.calls.arguments import MISSING
 from tilewright.calls.gradient import grad
 from tilewright.calls.kernel import Kernel
@@ -60,7 +60,7 @@ def _make_up(sample: Sample, limit: int, shrink: int, filled: bool) -> list[Any]
     arguments = dict(zip(sample.parameters, sample.given()))
     for name, one in sample.parameters.items():
         if one.kind != "tensor" and arguments[name] is MISSING:
-            arguments[name] = _neutral_value(one)
+            arguments[name] = neutral_value(one)
     types = _type_variables(sample, arguments)
     sizes = _known_sizes(sample, arguments)
     for at, one in enumerate(sample.tensors.values()):
@@ -81,7 +81,8 @@ def _make_up(sample: Sample, limit: int, shrink: int, filled: bool) -> list[Any]
     return list(arguments.values())
 
 
-def _neutral_value(parameter: Parameter) -> str | bool | int:
+def neutral_value(parameter: Parameter) -> str | bool | int:
+    """For a parameter that is no tensor, and that no option names."""
     if parameter.kind == "fn":
         return "identity"
     if parameter.dtype is DType.bool:
@@ -90,7 +91,7 @@ def _neutral_value(parameter: Parameter) -> str | bool | int:
 
 
 def _type_variables(sample: Sample, arguments: Mapping[str, Any]) -> dict[str, DType]:
-    types = {name: DType.i64 if bound == "integer" else DType.f32 for name, bound in sample.signature.type_variables}
+    types = {name: scalars.usual_type(bound) for name, bound in sample.signature.type_variables}
     for name, one in sample.tensors.items():
         if not isinstance(one.dtype, str):
             continue
@@ -140,7 +141,7 @@ def _invent(shape: tuple[int, ...], dtype: DType, layout: Layout | None, filled:
     else:
         strands = orders.dense_strands(orders.plain_order(range(len(stored))), stored)
         storage = as_strided(np.zeros(1, element), stored, [one.strides[0] * element.itemsize for one in strands])
-    data = storage.transpose([at for places in orders.digit_places(order) for at in places])
+    data = storage.transpose(orders.digits_by_axis(order))
     made = Tensor(data, shape, layout.axes if layout else (), order, layout)
     if filled:  # integers are often indices, for which only 0 is sure to be valid
         random = np.random.default_rng(0)

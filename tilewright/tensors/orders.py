@@ -36,6 +36,12 @@ def digit_places(order: Order) -> tuple[tuple[int, ...], ...]:
 
 
 @functools.lru_cache(maxsize=1024)
+def digits_by_axis(order: Order) -> tuple[int, ...]:
+    """The transposition of an array in storage order that lists its digits axis by axis, as a Tensor's data does."""
+    return tuple(at for places in digit_places(order) for at in places)
+
+
+@functools.lru_cache(maxsize=1024)
 def blocks_of(order: Order) -> tuple[tuple[int, ...], ...]:
     return tuple(tuple(order[at].modulus or 1 for at in places[1:]) for places in digit_places(order))
 

@@ -40,8 +40,7 @@ def from_storage(array: Any, layout: Layout, shape: Sequence[int], axes: str | S
             f"{layout} stores ({listed}) as an array of shape {stored}, and got one of shape {data.shape}",
             notes=[f"its order is {format_order(layout)}", "if the shape lists the axes in another order, pass axes="],
         )
-    digits = [at for places in orders.digit_places(order) for at in places]
-    result = Tensor(data.transpose(digits), sizes, names, order, layout)
+    result = Tensor(data.transpose(orders.digits_by_axis(order)), sizes, names, order, layout)
     if not orders.follows(strands_of(result), order):
         raise LayoutError(
             f"the array's memory is not in the order of its dimensions: its strides are {data.strides}",

@@ -70,7 +70,7 @@ class Tensor:
     @property
     def storage(self) -> Array:
         """A view of the memory, with a dimension for each entry of the layout's order. Padding may hold anything."""
-        places = [at for own in orders.digit_places(self._order) for at in own]
+        places = orders.digits_by_axis(self._order)
         return self._data.transpose([places.index(at) for at in range(len(places))])
 
     def to(self, layout: Layout, *, backend: str | None = None) -> Tensor:
@@ -324,8 +324,8 @@ def _storage(shape: tuple[int, ...], order: Order, itemsize: int) -> tuple[tuple
     """The row-major shape to allocate, and the transposition, if any, that lists its digits axis by axis."""
     stored = orders.storage_shape(order, shape)
     pool.check_size(stored, itemsize)
-    digits = [at for places in orders.digit_places(order) for at in places]
-    return stored, () if digits == sorted(digits) else tuple(digits)
+    digits = orders.digits_by_axis(order)
+    return stored, () if list(digits) == sorted(digits) else digits
 
 
 @remembered

@@ -12,10 +12,11 @@ from torch.compiler import is_compiling
 
 from tilewright.calls.gradient import grad
 from tilewright.calls.kernel import Kernel
+from tilewright.calls.plan import as_tuple
 from tilewright.dsl.gradients.signature import may_be_float
 from tilewright.dsl.signature import Signature
 from tilewright.torch import shortcut
-from tilewright.torch.interface import Interface, as_tuple
+from tilewright.torch.interface import Interface
 from tilewright.torch.operators import Operator
 
 

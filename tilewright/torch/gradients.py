@@ -16,10 +16,12 @@ import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import is_fake
 
+from tilewright.calls.arguments import python_name
 from tilewright.calls.kernel import Kernel
+from tilewright.calls.plan import as_tuple
 from tilewright.dsl.diagnostics import TileTypeError, did_you_mean
 from tilewright.dsl.signature import GRADIENT_PREFIXES, Parameter
-from tilewright.torch.interface import Interface, as_tuple, python_name
+from tilewright.torch.interface import Interface
 from tilewright.torch.operators import Operator
 
 Tensors = Sequence[Tensor | None]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import keyword
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,7 +10,9 @@ import torch
 
 from tilewright.backends.symbols import Untraceable
 from tilewright.calls import scalars
+from tilewright.calls.arguments import python_name
 from tilewright.calls.kernel import Kernel
+from tilewright.calls.plan import as_returned, as_tuple
 from tilewright.dsl.diagnostics import TileTypeError, did_you_mean
 from tilewright.dsl.signature import Parameter
 from tilewright.dsl.types import DType
@@ -25,10 +26,6 @@ _AUTOCAST_TYPES: dict[object, torch.dtype] = {
     DType.f16: torch.float16,
     DType.bf16: torch.bfloat16,
 }
-
-
-def python_name(parameter: Parameter) -> str:
-    return f"{parameter.name}_" if keyword.iskeyword(parameter.name) else parameter.name
 
 
 class Interface:
@@ -117,8 +114,7 @@ class Interface:
         return self.kernel._bind_and_call(trace, list(arguments.values()), {})
 
     def allocate(self, *given: Any) -> Any:
-        results = shapes.empty_outputs(self.kernel, list(self.arguments(given).values()))
-        return results[0] if len(results) == 1 else tuple(results) or None
+        return as_returned(shapes.empty_outputs(self.kernel, list(self.arguments(given).values())))
 
     def cast(self, given: Sequence[Any]) -> list[Any]:
         """Mends the mixed types that autocast leaves: each tensor gets the type that its parameter asks for."""
@@ -133,10 +129,6 @@ class Interface:
         pairs = [(one, value) for one, value in pairs if one.dtype in types and not one.mutable]
         cast = {one.name: value.to(types[one.dtype]) for one, value in pairs}
         return [cast.get(one.name, value) for one, value in zip(self.parameters, given)]
-
-
-def as_tuple(returned: Any) -> tuple[Any, ...]:
-    return tuple(returned) if isinstance(returned, tuple | list) else (returned,)
 
 
 def tensor_for_number(name: str) -> TileTypeError:

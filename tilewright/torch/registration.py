@@ -15,6 +15,7 @@ from torch.compiler import is_compiling
 from torch.library import CustomOpDef  # type: ignore[attr-defined]
 
 from tilewright.calls import scalars
+from tilewright.calls.arguments import python_name
 from tilewright.calls.identity import identity_of
 from tilewright.calls.kernel import Kernel
 from tilewright.dsl.definitions import FunctionDef
@@ -22,7 +23,7 @@ from tilewright.dsl.diagnostics import TileTypeError
 from tilewright.torch import shortcut
 from tilewright.torch.derived import Derived, has_gradient
 from tilewright.torch.gradients import Gradients
-from tilewright.torch.interface import Interface, python_name, tensor_for_number
+from tilewright.torch.interface import Interface, tensor_for_number
 from tilewright.torch.operators import Operator
 
 Backward = Callable[..., Any] | None

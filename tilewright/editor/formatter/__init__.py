@@ -83,8 +83,10 @@ class _Writer:
             self._copy(statement, depth)
         else:
             self.output += _statement_lines(header, depth)
-            self.output += _statement_lines(body, depth + 1) if body else []
-        self.last_depth += bool(body)
+            if body:
+                self.output += _statement_lines(body, depth + 1)
+        if body:
+            self.last_depth += 1
 
     def _comment_depths(self, comments: list[Statement], next_depth: int) -> Iterator[int]:
         """A comment stays in the block that its own indentation puts it in, if the code around it allows that."""

@@ -107,7 +107,7 @@ def _statement(words: Words, depth: int) -> list[str]:
     is_loop = words[0].text == "for" or (words[0].text in ("parallel", "unchecked") and words[-1].text == ":")
     if (is_loop or words[0].text in ("require", "assert")) and not _must_break(words):
         # The grammar has no brackets around these lists. A header's later lines stand apart from its block.
-        rows = _filled(_items(words), depth, depth + 1 + is_loop)
+        rows = _filled(_items(words), depth, depth + (2 if is_loop else 1))
         if all(_fits(row, level) for row, level in rows):
             return " \\\n".join(_line(row, level) for row, level in rows).split("\n")
     return _broken(_bracketed(words, depth), depth)
@@ -264,7 +264,8 @@ def _pairs(words: Words) -> list[tuple[int, int]]:
             opened.append(at)
         elif word.kind == "closer" and opened:
             start = opened.pop()
-            pairs += [] if opened else [(start, at)]
+            if not opened:
+                pairs.append((start, at))
     return pairs
 
 

@@ -47,7 +47,8 @@ def uses(root: Definition, files: dict[str, File]) -> Uses:
             if used := file.module.definitions.get(name):
                 meaning.add((file.name, f"{name} is {used.name} of {used.span.source.name}"))
                 names_itself |= used is root
-                found += [] if used in found else [used]
+                if used not in found:
+                    found.append(used)
     names_itself |= files[root.span.source.name].texts[root].count(root.name) > 1 or not root.name.isascii()
     # A note may offer any name of the file.
     places = frozenset((one.name, one.node.span.line) for one in found), frozenset(root.module.definitions)

@@ -13,11 +13,11 @@ from tilewright.dsl.definitions import Definition, FunctionDef, KernelDef
 from tilewright.dsl.diagnostics import TileError
 from tilewright.dsl.module import LIBRARY
 from tilewright.dsl.primitives import Primitive
-from tilewright.dsl.syntax.tokens import KEYWORDS, SOFT_KEYWORDS, Token, one_line
+from tilewright.dsl.syntax.tokens import Token, one_line
 from tilewright.dsl.types import DType
 from tilewright.editor.server.hover import about_builtin, documentation, header
 from tilewright.editor.server.symbols import Cursor, locals_at, statement_at
-from tilewright.editor.server.workspace import File, Workspace, name_of
+from tilewright.editor.server.workspace import RESERVED_WORDS, File, Workspace, name_of
 from tilewright.editor.statements import unclosed
 
 Kind = Literal["Variable", "Function", "Constant", "Struct", "TypeParameter", "Keyword", "Module", "Property"]
@@ -96,7 +96,7 @@ def _anywhere(file: File, cursor: Cursor, before: list[Token]) -> Iterator[Compl
             )
     if before and before[0].text == "kernel":
         yield from (Completion(name, "TypeParameter", "a class of types") for name in signatures.TYPE_CLASSES)
-    yield from (Completion(word, "Keyword") for word in sorted(KEYWORDS | SOFT_KEYWORDS | {"True", "False", "None"}))
+    yield from (Completion(word, "Keyword") for word in sorted(RESERVED_WORDS))
 
 
 def _of_definition(file: File, name: str, definition: Definition) -> Completion:
@@ -124,7 +124,9 @@ def _in_import(workspace: Workspace, file: File, words: list[str]) -> Iterator[C
     elif words and words[-1] != ".":
         yield Completion("import", "Keyword")
     else:
-        yield from (Completion(name, "Module") for name in _modules(workspace, file, place) + ["ops"] * (not words))
+        yield from (Completion(name, "Module") for name in _modules(workspace, file, place))
+        if not words:
+            yield Completion("ops", "Module")
 
 
 def _modules(workspace: Workspace, file: File, folder: Path) -> list[str]:

@@ -12,9 +12,9 @@ from pathlib import Path
 from tilewright.dsl.check import names
 from tilewright.dsl.definitions import KernelDef
 from tilewright.dsl.diagnostics import Span, TileError
-from tilewright.dsl.syntax.tokens import KEYWORDS, SOFT_KEYWORDS, Token
+from tilewright.dsl.syntax.tokens import Token
 from tilewright.editor.server.symbols import Cursor, definitions_of_names, owner_of, token_at
-from tilewright.editor.server.workspace import File, Workspace, name_of
+from tilewright.editor.server.workspace import RESERVED_WORDS, File, Workspace, name_of
 
 Uses = dict[File, list[Token]]
 
@@ -101,7 +101,7 @@ def rename(workspace: Workspace, file: File, cursor: Cursor, written: str) -> Us
     """The tokens to replace. An alias and the name that it stands for are renamed apart."""
     token = renamable(file, cursor)
     old, new = name_of(token), unicodedata.normalize("NFKC", written)
-    if not written.isidentifier() or new in KEYWORDS | SOFT_KEYWORDS | {"True", "False", "None"}:
+    if not written.isidentifier() or new in RESERVED_WORDS:
         raise CannotRename(f"`{written}` cannot be a name")
     definition = definitions_of_names(file)[token]
     owner = owner_of(file, definition)

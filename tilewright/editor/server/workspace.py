@@ -13,8 +13,10 @@ from tilewright.dsl.definitions import Definition
 from tilewright.dsl.diagnostics import Source, Span, TileError
 from tilewright.dsl.module import LIBRARY, CheckedModule, Loader
 from tilewright.dsl.syntax import Node
-from tilewright.dsl.syntax.tokens import Token, scan
+from tilewright.dsl.syntax.tokens import KEYWORDS, SOFT_KEYWORDS, Token, scan
 from tilewright.editor.server.recovery import Parsed, recover
+
+RESERVED_WORDS = KEYWORDS | SOFT_KEYWORDS | {"True", "False", "None"}
 
 
 def name_of(token: Token) -> str:
