@@ -52,7 +52,7 @@ def scaled_dot_product_attention(
     """
     dropout = (dropout_p if probability(dropout_p, "dropout_p") > 0 else None, seed_of(seed))
     key, value = ordered_like(key, query), ordered_like(value, query)
-    shape, wanted = _shapes(query.shape, key.shape, value.shape, bool(enable_gqa))
+    shape, wanted = shapes_of(query.shape, key.shape, value.shape, bool(enable_gqa))
     operands = [query, key, value]
     if len(shape) == 2 or wanted != (query.shape, key.shape, value.shape) or tw.Tensor in map(type, operands):
         operands = [_fitted(one, fit, name) for one, fit, name in zip(operands, wanted, ("q", "k", "v"))]
@@ -83,7 +83,7 @@ def _divides(part: int, whole: int) -> bool:
 
 
 @memoised
-def _shapes(query: Shape, key: Shape, value: Shape, gqa: bool) -> tuple[Shape, tuple[Shape, ...]]:
+def shapes_of(query: Shape, key: Shape, value: Shape, gqa: bool) -> tuple[Shape, tuple[Shape, ...]]:
     """The result's shape, and the shapes to which query, key and value are broadcast."""
     given = (query, key, value)
     note = f"it takes query [..., L, D], key [..., S, D] and value [..., S, E], and got {query}, {key} and {value}"

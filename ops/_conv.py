@@ -125,7 +125,7 @@ def _check_narrower(weight: np.dtype[Any], image: np.dtype[Any], is_packed: bool
 
 
 @memoised
-def _plan(
+def plan_call(
     rank: int, x: Shape, weight: Shape, stride: Any, padding: Any, dilation: Any, groups: Any, algorithm: Any
 ) -> tuple[Options, Windows, ConvPlan]:
     options = parse_options(rank, stride, padding, dilation, groups)
@@ -146,7 +146,7 @@ def _convolve(
         notes = ["pass the stack to a kernel of your own, and call conv2d(x, w[l]) there"]
         raise tw.ShapeError(f"conv2d takes one weight, and got a stack of the shape {packed.shape}", notes=notes)
     weight = filters(weight, rank) if packed is None else packed.tensor
-    options, windows, plan = _plan(rank, x.shape, weight.shape, *given)
+    options, windows, plan = plan_call(rank, x.shape, weight.shape, *given)
     if packed is not None:
         packed.check(options, algorithm)
     if bias is not None:

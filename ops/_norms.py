@@ -35,7 +35,7 @@ def layer_norm(
         normalized_shape: the sizes of those axes.
         weight: of that shape, as is `bias`. The two share a float type, which need not be that of `input`.
     """
-    trailing = _trailing(input.shape, normalized_shape)
+    trailing = trailing_shape(input.shape, normalized_shape)
     parameters = (_flat(weight, trailing, "weight"), _flat(bias, trailing, "bias"), eps)
     return _over_last_axes(_KERNELS.layer_norm, input, len(trailing), parameters, out, backend)
 
@@ -55,7 +55,7 @@ def rms_norm(
     Args:
         eps: by default the machine epsilon of `float32`, or of `float64` for such an input.
     """
-    trailing = _trailing(input.shape, normalized_shape)
+    trailing = trailing_shape(input.shape, normalized_shape)
     eps = float(np.finfo(computed_type(input.dtype)).eps) if eps is None else eps
     parameters = (_flat(weight, trailing, "weight"), eps)
     return _over_last_axes(_KERNELS.rms_norm, input, len(trailing), parameters, out, backend)
@@ -139,7 +139,7 @@ def batch_norm(
 
 
 @memoised
-def _trailing(shape: Shape, normalized_shape: Any) -> Shape:
+def trailing_shape(shape: Shape, normalized_shape: Any) -> Shape:
     given = normalized_shape if isinstance(normalized_shape, tuple) else (normalized_shape,)
     sizes = tuple(integer(size, "normalized_shape") for size in given)
     if not sizes or shape[-len(sizes) :] != sizes:

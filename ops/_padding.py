@@ -34,10 +34,8 @@ def pad(
         mode: `"constant"`; `"reflect"`, by less than the axis's size; `"replicate"`; or `"circular"`, by at most that.
         value: the constant, by default 0.
     """
-    passes = _passes(input.shape, pad, choice(mode, "mode", _MODES))
-    refuse_axes(value, "value")
-    if mode != "constant" and value:
-        raise tw.TileTypeError(f"value is for mode='constant', and got mode={mode!r}")
+    check_filling(mode, value)
+    passes = passes_of(input.shape, pad, mode)
     if input.dtype == np.bool_:  # kernels are generic over numbers only
         padded = _pad(as_array(input).view(np.uint8), passes, mode, int(bool(value)), None, backend)
         return as_booleans(padded, input, out, backend)
@@ -60,8 +58,15 @@ def _pad(x: Any, passes: tuple[tuple[Shape, Shape], ...], mode: str, value: floa
     return x
 
 
+def check_filling(mode: str, value: float | None) -> None:
+    choice(mode, "mode", _MODES)
+    refuse_axes(value, "value")
+    if mode != "constant" and value:
+        raise tw.TileTypeError(f"value is for mode='constant', and got mode={mode!r}")
+
+
 @memoised
-def _passes(shape: Shape, pad: Any, mode: str) -> tuple[tuple[Shape, Shape], ...]:
+def passes_of(shape: Shape, pad: Any, mode: str) -> tuple[tuple[Shape, Shape], ...]:
     """For each pair of axes from the last, its four amounts and the shape that they lead to."""
     if not isinstance(pad, tuple) or len(pad) % 2 or len(pad) > 2 * len(shape):
         raise tw.ShapeError(f"pad must list two amounts for each of the last axes of {shape}, and got {pad!r:.80}")

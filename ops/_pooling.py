@@ -63,7 +63,7 @@ def max_pool2d(
     if return_indices:
         raise tw.TileTypeError("max_pool2d does not support return_indices=True")
     frame = Frame(input, 2)
-    windows = _windows(frame.image.shape, kernel_size, stride, padding, dilation, bool(ceil_mode))
+    windows = windows_of(frame.image.shape, kernel_size, stride, padding, dilation, bool(ceil_mode))
     options = (*windows.taps, *windows.stride, *windows.padding, *windows.dilation)
     if windows.is_small:
         return frame.run(_KERNELS.max_pool2d, (*options, bool(ceil_mode)), windows.shape, out, backend)
@@ -93,7 +93,7 @@ def avg_pool2d(
         divisor_override: divides each window's sum by this, and not by its count.
     """
     frame = Frame(input, 2)
-    windows = _windows(frame.image.shape, kernel_size, stride, padding, 1, bool(ceil_mode))
+    windows = windows_of(frame.image.shape, kernel_size, stride, padding, 1, bool(ceil_mode))
     divisor = None if divisor_override is None else integer(divisor_override, "divisor_override")
     if divisor == 0:
         raise tw.ShapeError("divisor_override must not be 0")
@@ -117,12 +117,12 @@ def adaptive_avg_pool2d(input: Any, output_size: Any, *, out: Any = None, backen
         output_size: an integer, or one for each axis, where `None` keeps that axis's size.
     """
     frame = Frame(input, 2)
-    sizes = _output_size(frame.image.shape, output_size)
+    sizes = adaptive_size(frame.image.shape, output_size)
     return frame.run(_KERNELS.adaptive_avg_pool2d, sizes, (*frame.image.shape[:2], *sizes), out, backend)
 
 
 @memoised
-def _windows(shape: Shape, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool) -> _Windows:
+def windows_of(shape: Shape, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool) -> _Windows:
     taps = per_axis(kernel_size, 2, "kernel_size", 1)
     strides = taps if stride is None or (isinstance(stride, tuple) and not stride) else per_axis(stride, 2, "stride", 1)
     pads, dilations = per_axis(padding, 2, "padding", 0), per_axis(dilation, 2, "dilation", 1)
@@ -150,7 +150,7 @@ def _windows(shape: Shape, kernel_size: Any, stride: Any, padding: Any, dilation
 
 
 @memoised
-def _output_size(shape: Shape, output_size: Any) -> Shape:
+def adaptive_size(shape: Shape, output_size: Any) -> Shape:
     _check_not_empty(shape)
     if isinstance(output_size, tuple) and len(output_size) == 2:
         output_size = tuple(old if new is None else new for old, new in zip(shape[2:], output_size))

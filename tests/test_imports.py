@@ -5,6 +5,7 @@ Imports inside functions count, and so do those for annotations. Names are given
 
 import ast
 import graphlib
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -137,6 +138,15 @@ def test_ops_use_only_public_names():
     used = {name for module, names in NAMES.items() if within(module, "ops") for name in names}
     public = [f"tilewright.{name}" for name in tw.__all__]
     assert [name for name in used if name.startswith("tilewright.") and not within(name, *public)] == []
+
+
+def test_torch_uses_only_what_the_files_of_ops_share():
+    """A name with an underscore inside such a file is that file's own."""
+    files = "|".join(module.removeprefix("ops.") for module in NAMES if module.startswith("ops._"))
+    for module, file in source_files():
+        if within(module, "torch"):
+            text = " ".join([file.read_text(encoding="utf-8"), *NAMES[module]])
+            assert re.findall(rf"\b(?:{files})\._\w+", text) == [], module
 
 
 def test_imports_are_absolute_and_only_the_syntax_uses_lark():

@@ -10,7 +10,7 @@ from torch import Tensor
 
 import tilewright as tw
 from tilewright.ops import _conv, _padding, _pooling, _resize
-from tilewright.ops._arguments import Library, choice, integer
+from tilewright.ops._arguments import Library, integer
 from tilewright.torch.library import along_last_axis, in_autocast_type, in_format_of, kept_whole, kernel_op, shape_of
 
 
@@ -38,7 +38,7 @@ def conv3d(
         raise tw.ShapeError(f"weight must have the axes (o, i, d, h, w), and got the shape {shape_of(weight)}")
 
     def convolve(x: Tensor) -> Any:
-        _, _, plan = _conv._plan(3, shape_of(x), shape_of(weight), stride, padding, dilation, groups, "direct")
+        _, _, plan = _conv.plan_call(3, shape_of(x), shape_of(weight), stride, padding, dilation, groups, "direct")
         return kernel_op("conv", "_volume")(x, weight, bias, *plan.options)
 
     return _batched(input, 3, convolve)
@@ -59,7 +59,7 @@ def max_pool2d(
         raise tw.TileTypeError("max_pool2d does not support return_indices=True")
 
     def pool(x: Tensor) -> Any:
-        found = _pooling._windows(shape_of(x), kernel_size, stride, padding, dilation, bool(ceil_mode))
+        found = _pooling.windows_of(shape_of(x), kernel_size, stride, padding, dilation, bool(ceil_mode))
         options = (*found.taps, *found.stride, *found.padding, *found.dilation, bool(ceil_mode))
         return kernel_op("pooling", "max_pool2d")(x, *map(_constant, options))
 
@@ -81,7 +81,7 @@ def avg_pool2d(
         raise tw.ShapeError("divisor_override must not be 0")
 
     def pool(x: Tensor) -> Any:
-        found = _pooling._windows(shape_of(x), kernel_size, stride, padding, 1, bool(ceil_mode))
+        found = _pooling.windows_of(shape_of(x), kernel_size, stride, padding, 1, bool(ceil_mode))
         options = (*found.taps, *found.stride, *found.padding, bool(ceil_mode), bool(count_include_pad))
         return kernel_op("pooling", "avg_pool2d")(x, *map(_constant, options), divisor)
 
@@ -96,16 +96,15 @@ def _constant(option: Any) -> Any:
 @kept_whole
 def adaptive_avg_pool2d(input: Tensor, output_size: Any) -> Tensor:
     def pool(x: Tensor) -> Any:
-        return kernel_op("pooling", "adaptive_avg_pool2d")(x, *_pooling._output_size(shape_of(x), output_size))
+        return kernel_op("pooling", "adaptive_avg_pool2d")(x, *_pooling.adaptive_size(shape_of(x), output_size))
 
     return _batched(input, 2, pool)
 
 
 @kept_whole
 def pad(input: Tensor, pad: Any, mode: str = "constant", value: float | None = None) -> Tensor:
-    passes = _padding._passes(shape_of(input), pad, choice(mode, "mode", _padding._MODES))
-    if mode != "constant" and value:
-        raise tw.TileTypeError(f"value is for mode='constant', and got mode={mode!r}")
+    _padding.check_filling(mode, value)
+    passes = _padding.passes_of(shape_of(input), pad, mode)
     x = input.to(torch.uint8) if input.dtype is torch.bool else input
     filling = float(value or 0) if x.is_floating_point() else int(value or 0)
     for number, (amounts, _) in enumerate(passes):  # the kernel pads two axes

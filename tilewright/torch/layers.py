@@ -32,7 +32,7 @@ def _flat(value: Tensor | None, shape: Sequence[int], name: str) -> Tensor | Non
 
 def _over_last_axes(name: str, x: Tensor, normalized_shape: Any, parameters: dict[str, Any], eps: float) -> Tensor:
     sizes = tuple(normalized_shape) if isinstance(normalized_shape, Sequence) else normalized_shape
-    trailing = _norms._trailing(shape_of(x), sizes)
+    trailing = _norms.trailing_shape(shape_of(x), sizes)
     flat = (_flat(value, trailing, own) for own, value in parameters.items())
     result: Tensor = kernel_op("norms", name)(x.flatten(-len(trailing)), *flat, eps)
     return result.reshape(x.shape)
@@ -116,7 +116,7 @@ def scaled_dot_product_attention(
         attn_mask = attn_mask._materialize(query.device)  # type: ignore[union-attr]
     if torch.is_autocast_enabled("cpu"):
         query, key, value = in_autocast_type([query, key, value])
-    shape, wanted = _attention._shapes(shape_of(query), shape_of(key), shape_of(value), bool(enable_gqa))
+    shape, wanted = _attention.shapes_of(shape_of(query), shape_of(key), shape_of(value), bool(enable_gqa))
     # The heads that share no key or value join the batch. Threads then add to different parts of those gradients.
     groups = wanted[1][-3] if len(shape) > 2 and wanted[1][-3] == wanted[2][-3] and wanted[1][-3] else 1
 
