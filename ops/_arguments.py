@@ -136,8 +136,17 @@ def numbered(name: str, rank: int) -> tuple[str, ...]:
 
 
 def memoised(function: F) -> F:
-    """Remembers what a function of shapes and options returns. It takes positional arguments, and lists as tuples."""
-    cached = functools.lru_cache(maxsize=_REMEMBERED_CALLS, typed=True)(function)
+    """Remembers what a function of shapes and options returns. It takes positional arguments, and lists as tuples.
+
+    A parameter of type `Any` is an option that the function checks, so there `(2.0, 2.0)` must not pass for `(2, 2)`.
+    """
+    remember = functools.lru_cache(maxsize=_REMEMBERED_CALLS, typed=True)
+    with_types = remember(lambda _, args: function(*args))
+
+    def by_inner_types(*args: Any) -> Any:
+        return with_types(_types_in(args), args)
+
+    cached: Any = by_inner_types if "Any" in function.__annotations__.values() else remember(function)
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:
@@ -152,6 +161,10 @@ def memoised(function: F) -> F:
         return cached(*key)
 
     return cast(F, call)
+
+
+def _types_in(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple([_types_in(one) if isinstance(one, tuple) else type(one) for one in values])
 
 
 def frozen(value: Any) -> Any:
@@ -174,6 +187,15 @@ def integer(value: Any, name: str, least: int | None = None) -> int:
     if least is not None and number > _LARGEST_OPTION:
         raise tw.ShapeError(f"{name} must be at most {_LARGEST_OPTION}, and got {number}")
     return number
+
+
+def flag(value: Any, name: str) -> bool:
+    """A boolean option. A number or None counts as it does in Python, but a string or a sequence is a mistake."""
+    if value is True or value is False:
+        return value
+    if not hasattr(value, "__bool__") or getattr(value, "ndim", 0) > 0:
+        raise tw.TileTypeError(f"{name} must be True or False, and got {value!r:.80}")
+    return bool(value)
 
 
 def as_float(value: Any) -> float:

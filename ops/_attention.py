@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import tilewright as tw
-from tilewright.ops._arguments import Library, Operand, Shape, memoised, op
+from tilewright.ops._arguments import Library, Operand, Shape, flag, memoised, op
 from tilewright.ops._dropout import probability, seed_of, seeded
 from tilewright.ops._layouts import keep_layout
 from tilewright.ops._views import broadcast, common_shape, ordered_like, positional, with_rank
@@ -51,8 +51,9 @@ def scaled_dot_product_attention(
         seed: for that, as in `dropout`.
     """
     dropout = (dropout_p if probability(dropout_p, "dropout_p") > 0 else None, seed_of(seed))
+    is_causal, enable_gqa = flag(is_causal, "is_causal"), flag(enable_gqa, "enable_gqa")
     key, value = ordered_like(key, query), ordered_like(value, query)
-    shape, wanted = shapes_of(query.shape, key.shape, value.shape, bool(enable_gqa))
+    shape, wanted = shapes_of(query.shape, key.shape, value.shape, enable_gqa)
     operands = [query, key, value]
     if len(shape) == 2 or wanted != (query.shape, key.shape, value.shape) or tw.Tensor in map(type, operands):
         operands = [_fitted(one, fit, name) for one, fit, name in zip(operands, wanted, ("q", "k", "v"))]
@@ -68,7 +69,7 @@ def scaled_dot_product_attention(
         zero = _F64_ZERO if query.dtype.itemsize == 8 else _F32_ZERO
         kernel, options = _KERNELS._few_queries, (mask, bias, scale, zero, *dropout)
     else:
-        kernel, options = _KERNELS.scaled_dot_product_attention, (mask, bias, bool(is_causal), scale, *dropout)
+        kernel, options = _KERNELS.scaled_dot_product_attention, (mask, bias, is_causal, scale, *dropout)
     like = with_rank(query, len(shape))
     return keep_layout(kernel, operands, options, out, backend, like=like, shape=shape, rank=3)
 

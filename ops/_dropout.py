@@ -12,7 +12,7 @@ from typing import Any, cast
 import numpy as np
 
 import tilewright as tw
-from tilewright.ops._arguments import F, Library, integer, op
+from tilewright.ops._arguments import F, Library, flag, integer, op
 from tilewright.ops._elementwise import target_of
 from tilewright.ops._layouts import keep_layout
 
@@ -86,5 +86,5 @@ def dropout(
             makes repeatable.
     """
     p = probability(p, "p")
-    options = (p if training else 0.0, seed_of(seed))
+    options = (p if flag(training, "training") else 0.0, seed_of(seed))
     return keep_layout(_KERNELS.dropout, (input,), options, target_of(input, inplace, out), backend)

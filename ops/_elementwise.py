@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import tilewright as tw
-from tilewright.ops._arguments import F, Library, Operand, Shape, choice, memoised, op, refuse_axes
+from tilewright.ops._arguments import F, Library, Operand, Shape, choice, flag, memoised, op, refuse_axes
 from tilewright.ops._layouts import keep_layout
 from tilewright.ops._types import F32, as_numbers, converted, is_float
 from tilewright.ops._views import broadcast, common_shape, ordered_like, with_rank
@@ -116,9 +116,11 @@ def mul(input: Any, other: Any, *, out: Any = None, backend: str | None = None) 
 
 
 def target_of(input: Operand, inplace: bool, out: Operand | None) -> Operand | None:
-    if inplace and out is not None:
+    if not flag(inplace, "inplace"):
+        return out
+    if out is not None:
         raise tw.TileTypeError("inplace=True and out= both say where the result goes: pass one")
-    return input if inplace else out
+    return input
 
 
 def _as_floats(x: Operand, backend: str | None) -> Operand:

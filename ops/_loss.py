@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import tilewright as tw
-from tilewright.ops._arguments import Library, as_float, choice, integer, op
+from tilewright.ops._arguments import Library, as_float, choice, flag, integer, op
 from tilewright.ops._types import is_float
 from tilewright.ops._views import as_array, check_shape, move_last, named, ordered, ordered_like, positional
 
@@ -76,9 +76,9 @@ def cross_entropy(
 
 
 def checked_reduction(reduction: str, size_average: bool | None, reduce: bool | None, label_smoothing: float) -> str:
-    if reduce is False:
+    if reduce is not None and not flag(reduce, "reduce"):
         reduction = "none"
-    elif size_average is False:
+    elif size_average is not None and not flag(size_average, "size_average"):
         reduction = "sum"
     elif size_average is not None or reduce is not None:
         reduction = "mean"

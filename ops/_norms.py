@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import tilewright as tw
-from tilewright.ops._arguments import Library, Operand, Shape, integer, memoised, op
+from tilewright.ops._arguments import Library, Operand, Shape, flag, integer, memoised, op
 from tilewright.ops._layouts import destination, keep_layout
 from tilewright.ops._types import computed_type, copy
 from tilewright.ops._views import as_array, check_shape, positional
@@ -121,6 +121,7 @@ def batch_norm(
     order = _channels_second(input)
     channels = input.shape[order[1] : order[1] + 1]
     running = (_flat(running_mean, channels, "running_mean"), _flat(running_var, channels, "running_var"))
+    training = flag(training, "training")
     if (running_mean is None) != (running_var is None) or (running_mean is None and not training):
         raise tw.TileTypeError("batch_norm needs both running_mean and running_var, or neither with training=True")
     parameters = (_flat(weight, channels, "weight"), _flat(bias, channels, "bias"), eps)

@@ -6,7 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 import tilewright as tw
-from tilewright.ops._arguments import Library, Shape, integer, memoised, op, per_axis
+from tilewright.ops._arguments import Library, Shape, flag, integer, memoised, op, per_axis
 from tilewright.ops._layouts import Frame
 from tilewright.ops._types import computed_type
 from tilewright.ops._windows import known
@@ -60,13 +60,14 @@ def max_pool2d(
         ceil_mode: keeps a last window that hangs over the end, unless it would start in the padding.
         return_indices: must be `False`.
     """
-    if return_indices:
+    if flag(return_indices, "return_indices"):
         raise tw.TileTypeError("max_pool2d does not support return_indices=True")
     frame = Frame(input, 2)
-    windows = windows_of(frame.image.shape, kernel_size, stride, padding, dilation, bool(ceil_mode))
+    ceil_mode = flag(ceil_mode, "ceil_mode")
+    windows = windows_of(frame.image.shape, kernel_size, stride, padding, dilation, ceil_mode)
     options = (*windows.taps, *windows.stride, *windows.padding, *windows.dilation)
     if windows.is_small:
-        return frame.run(_KERNELS.max_pool2d, (*options, bool(ceil_mode)), windows.shape, out, backend)
+        return frame.run(_KERNELS.max_pool2d, (*options, ceil_mode), windows.shape, out, backend)
     if windows.are_blocks:
         return frame.run(_KERNELS._max_of_blocks, (*windows.taps, windows.known_width), windows.shape, out, backend)
     arguments = (*windows.shape[2:], *options, known(windows.stride[1], _COLUMN_STEPS))
@@ -93,13 +94,15 @@ def avg_pool2d(
         divisor_override: divides each window's sum by this, and not by its count.
     """
     frame = Frame(input, 2)
-    windows = windows_of(frame.image.shape, kernel_size, stride, padding, 1, bool(ceil_mode))
+    ceil_mode = flag(ceil_mode, "ceil_mode")
+    windows = windows_of(frame.image.shape, kernel_size, stride, padding, 1, ceil_mode)
     divisor = None if divisor_override is None else integer(divisor_override, "divisor_override")
     if divisor == 0:
         raise tw.ShapeError("divisor_override must not be 0")
-    options, counting = (*windows.taps, *windows.stride, *windows.padding), (bool(count_include_pad), divisor)
+    options = (*windows.taps, *windows.stride, *windows.padding)
+    counting = (flag(count_include_pad, "count_include_pad"), divisor)
     if windows.is_small:
-        return frame.run(_KERNELS.avg_pool2d, (*options, bool(ceil_mode), *counting), windows.shape, out, backend)
+        return frame.run(_KERNELS.avg_pool2d, (*options, ceil_mode, *counting), windows.shape, out, backend)
     if windows.are_blocks:
         block = (*windows.taps, divisor or math.prod(windows.taps), windows.known_width)
         return frame.run(_KERNELS._mean_of_blocks, block, windows.shape, out, backend)

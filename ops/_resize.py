@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 import tilewright as tw
-from tilewright.ops._arguments import Library, Operand, Shape, as_float, choice, integer, memoised, op
+from tilewright.ops._arguments import Library, Operand, Shape, as_float, choice, flag, integer, memoised, op
 from tilewright.ops._layouts import Frame, keep_layout
 from tilewright.ops._types import computed_type, copy, is_float
 from tilewright.ops._views import with_last
@@ -55,12 +55,14 @@ def interpolate(
         antialias: for `"bilinear"` and `"bicubic"`, widens the filter when shrinking.
     """
     rank = input.ndim - 2
-    check_mode(mode, input.shape, align_corners is not None, bool(antialias))
+    antialias = flag(antialias, "antialias")
+    check_mode(mode, input.shape, align_corners is not None, antialias)
     if not is_float(input.dtype) and not mode.startswith("nearest"):
         raise tw.TileTypeError(f"mode={mode!r} needs floats, and input holds {input.dtype}")
     frame = Frame(input, rank)
-    x, corners = frame.image, bool(align_corners)
-    sizes, steps = sampling(x.shape[-rank:], size, scale_factor, mode, bool(recompute_scale_factor), bool(antialias))
+    x, corners = frame.image, flag(align_corners, "align_corners")
+    recompute = flag(recompute_scale_factor, "recompute_scale_factor")
+    sizes, steps = sampling(x.shape[-rank:], size, scale_factor, mode, recompute, antialias)
     shape = (*x.shape[:-rank], *sizes)
     if rank == 2 and mode in ("nearest", "bilinear") and not antialias and is_float(x.dtype):
         return frame.run(_KERNELS.interpolate, (*sizes, mode == "bilinear", corners, *steps), shape, out, backend)

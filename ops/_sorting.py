@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import tilewright as tw
-from tilewright.ops._arguments import Axis, Library, Operand, Shape, axis_of, integer, op
+from tilewright.ops._arguments import Axis, Library, Operand, Shape, axis_of, flag, integer, op
 from tilewright.ops._layouts import destination, keep_layout, kernels_view
 from tilewright.ops._types import as_booleans, as_numbers, is_float, named_type
 from tilewright.ops._views import with_last
@@ -41,7 +41,7 @@ def sort(
         stable: has no effect, since the sort is always stable.
         out: a pair of destinations.
     """
-    return Sorted(*_ranked(input, None, axis, dim, bool(descending), *_pair(out), backend=backend))
+    return Sorted(*_ranked(input, None, axis, dim, flag(descending, "descending"), *_pair(out), backend=backend))
 
 
 def topk(
@@ -63,7 +63,8 @@ def topk(
         sorted: has no effect, since the results are always in order.
         out: a pair of destinations.
     """
-    return Sorted(*_ranked(input, integer(k, "k", 0), axis, dim, bool(largest), *_pair(out), backend=backend))
+    k, largest = integer(k, "k", 0), flag(largest, "largest")
+    return Sorted(*_ranked(input, k, axis, dim, largest, *_pair(out), backend=backend))
 
 
 @op("input")

@@ -269,6 +269,41 @@ def test_bad_arguments_are_refused_by_name(cause):
         REFUSED[cause]()
 
 
+@pytest.mark.parametrize("bad", [(2.0, 2.0), [2, 2.0], (2, True)])
+def test_a_bad_option_is_refused_after_an_equal_good_one(interpreter, bad):
+    calls = {
+        "kernel_size": lambda option: ops.max_pool2d(IMAGE, option),
+        "stride": lambda option: ops.conv2d(IMAGE, rand(1, 2, 1, 1), stride=option),
+        "pad": lambda option: ops.pad(IMAGE, option),
+        "size": lambda option: ops.interpolate(IMAGE, option),
+    }
+    for name, call in calls.items():
+        call(tuple(map(int, bad)))
+        with pytest.raises(tw.TileTypeError, match=f"{name} must be an integer"):
+            call(bad)
+
+
+FLAGS = [
+    ("max_pool2d", (IMAGE, 2), "ceil_mode return_indices"),
+    ("avg_pool2d", (IMAGE, 2), "ceil_mode count_include_pad"),
+    ("interpolate", (IMAGE, 3, None, "bilinear"), "align_corners recompute_scale_factor antialias"),
+    ("scaled_dot_product_attention", (IMAGE, IMAGE, IMAGE), "is_causal enable_gqa"),
+    ("sort", (IMAGE,), "descending"),
+    ("topk", (IMAGE, 2), "largest"),
+    ("dropout", (IMAGE,), "training inplace"),
+    ("relu", (IMAGE,), "inplace"),
+    ("batch_norm", (IMAGE, None, None), "training"),
+    ("cross_entropy", (rand(3), np.array(0)), "size_average reduce"),
+]
+
+
+@pytest.mark.parametrize(("name", "args", "flags"), FLAGS, ids=[row[0] for row in FLAGS])
+def test_a_boolean_option_is_no_array_or_string(name, args, flags):
+    for flag, bad in itertools.product(flags.split(), (np.array([True, False]), "False")):
+        with pytest.raises(tw.TileTypeError, match=f"{flag} must be True or False"):
+            getattr(ops, name)(*args, **{flag: bad})
+
+
 @pytest.mark.parametrize("name", ["relu", "leaky_relu", "silu"])
 def test_inplace_returns_the_torch_tensor_itself_and_tells_autograd(backend, name):
     x = torch.linspace(-2, 2, 7)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 import tilewright as tw
-from tilewright.ops._arguments import axis_of, choice, integer
+from tilewright.ops._arguments import axis_of, choice, flag, integer
 from tilewright.ops._dropout import probability
 from tilewright.ops._sorting import Sorted
 from tilewright.ops._views import common_shape
@@ -29,7 +29,7 @@ def _map(name: str, tensors: list[Tensor], *options: Any) -> Tensor:
 
 def _perhaps_in_place(x: Tensor, inplace: bool, function: Callable[[Tensor], Tensor]) -> Tensor:
     """The gradient needs the old values, so the function gets a copy."""
-    return x.copy_(function(x.clone())) if inplace else function(x)
+    return x.copy_(function(x.clone())) if flag(inplace, "inplace") else function(x)
 
 
 def _as_floats(x: Tensor) -> Tensor:
@@ -97,7 +97,7 @@ def dropout(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False, *, seed: int | None = None
 ) -> Tensor:
     """Without a `seed`, each call draws one from PyTorch's generator."""
-    if probability(p, "p") == 0 or not training:
+    if probability(p, "p") == 0 or not flag(training, "training"):
         return input
     return _perhaps_in_place(input, inplace, lambda x: kernel_op("", "seeded_dropout")(x, p, drawn_seed(seed)))
 
@@ -113,13 +113,13 @@ def cumsum(input: Tensor, dim: int | None = None, *, axis: int | None = None, dt
 def sort(
     input: Tensor, dim: int | None = None, descending: bool = False, *, stable: bool = True, axis: int | None = None
 ) -> Sorted:
-    return Sorted(*_ranked(input, None, dim, axis, bool(descending)))
+    return Sorted(*_ranked(input, None, dim, axis, flag(descending, "descending")))
 
 
 def topk(
     input: Tensor, k: int, dim: int | None = None, largest: bool = True, sorted: bool = True, *, axis: int | None = None
 ) -> Sorted:
-    return Sorted(*_ranked(input, k, dim, axis, bool(largest)))
+    return Sorted(*_ranked(input, k, dim, axis, flag(largest, "largest")))
 
 
 @kept_whole

@@ -10,7 +10,7 @@ from torch import Tensor
 
 import tilewright as tw
 from tilewright.ops import _conv, _padding, _pooling, _resize
-from tilewright.ops._arguments import Library, integer
+from tilewright.ops._arguments import Library, flag, integer
 from tilewright.torch.library import along_last_axis, in_autocast_type, in_format_of, kept_whole, kernel_op, shape_of
 
 
@@ -55,12 +55,13 @@ def max_pool2d(
     return_indices: bool = False,
 ) -> Tensor:
     """Equal elements of a window share its gradient, where PyTorch gives it all to the first."""
-    if return_indices:
+    if flag(return_indices, "return_indices"):
         raise tw.TileTypeError("max_pool2d does not support return_indices=True")
+    ceil_mode = flag(ceil_mode, "ceil_mode")
 
     def pool(x: Tensor) -> Any:
-        found = _pooling.windows_of(shape_of(x), kernel_size, stride, padding, dilation, bool(ceil_mode))
-        options = (*found.taps, *found.stride, *found.padding, *found.dilation, bool(ceil_mode))
+        found = _pooling.windows_of(shape_of(x), kernel_size, stride, padding, dilation, ceil_mode)
+        options = (*found.taps, *found.stride, *found.padding, *found.dilation, ceil_mode)
         return kernel_op("pooling", "max_pool2d")(x, *map(_constant, options))
 
     return _batched(input, 2, pool)
@@ -79,10 +80,11 @@ def avg_pool2d(
     divisor = None if divisor_override is None else integer(divisor_override, "divisor_override")
     if divisor == 0:
         raise tw.ShapeError("divisor_override must not be 0")
+    ceil_mode = flag(ceil_mode, "ceil_mode")
 
     def pool(x: Tensor) -> Any:
-        found = _pooling.windows_of(shape_of(x), kernel_size, stride, padding, 1, bool(ceil_mode))
-        options = (*found.taps, *found.stride, *found.padding, bool(ceil_mode), bool(count_include_pad))
+        found = _pooling.windows_of(shape_of(x), kernel_size, stride, padding, 1, ceil_mode)
+        options = (*found.taps, *found.stride, *found.padding, ceil_mode, flag(count_include_pad, "count_include_pad"))
         return kernel_op("pooling", "avg_pool2d")(x, *map(_constant, options), divisor)
 
     return _batched(input, 2, pool)
@@ -126,13 +128,14 @@ def interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Tensor:
-    _resize.check_mode(mode, shape_of(input), align_corners is not None, bool(antialias))
+    antialias = flag(antialias, "antialias")
+    _resize.check_mode(mode, shape_of(input), align_corners is not None, antialias)
     if not input.is_floating_point() and not mode.startswith("nearest"):
         raise tw.TileTypeError(f"mode={mode!r} needs floats, and input holds {input.dtype}")
     size = tuple(size) if isinstance(size, torch.Size) else size
-    options = (size, scale_factor, mode, bool(recompute_scale_factor), bool(antialias))
+    options = (size, scale_factor, mode, flag(recompute_scale_factor, "recompute_scale_factor"), antialias)
     sizes, steps = _resize.sampling(shape_of(input)[2:], *options)
-    corners = bool(align_corners)
+    corners = flag(align_corners, "align_corners")
     if input.ndim == 4 and mode in ("nearest", "bilinear") and not antialias and input.is_floating_point():
         result: Tensor = kernel_op("resize", "interpolate")(input, *sizes, mode == "bilinear", corners, *steps)
         return result
@@ -141,7 +144,7 @@ def interpolate(
     between = input.dtype if mode.startswith("nearest") else torch.promote_types(input.dtype, torch.float32)
     for axis, count, step in zip(reversed(range(x.ndim)), reversed(sizes), reversed(steps)):
         if not antialias or count != x.shape[axis]:  # as in PyTorch, an axis that keeps its size is not filtered
-            name, arguments = _resize.axis_kernel(mode, bool(antialias), count, corners, step)
+            name, arguments = _resize.axis_kernel(mode, antialias, count, corners, step)
             op = kernel_op("resize", name, T=between)
             x = along_last_axis(lambda rows: op(rows, *arguments), x, axis)  # noqa: B023 (it is called at once)
     return input.clone() if x is input else in_format_of(x.to(input.dtype).contiguous(), input)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 import tilewright as tw
 from tilewright.ops import _attention, _loss, _norms
-from tilewright.ops._arguments import integer
+from tilewright.ops._arguments import flag, integer
 from tilewright.ops._dropout import probability
 from tilewright.torch.library import (
     broadcast,
@@ -82,6 +82,7 @@ def batch_norm(
     if shape_of(input) == (0,):  # PyTorch takes this for an empty batch
         return input.clone()
     statistics = _by_channel(input, running_mean=running_mean, running_var=running_var)
+    training = flag(training, "training")
     if (running_mean is None) != (running_var is None) or (running_mean is None and not training):
         raise tw.TileTypeError("batch_norm needs both running_mean and running_var, or neither with training=True")
     affine = _by_channel(input, weight=weight, bias=bias)
@@ -116,7 +117,8 @@ def scaled_dot_product_attention(
         attn_mask = attn_mask._materialize(query.device)  # type: ignore[union-attr]
     if torch.is_autocast_enabled("cpu"):
         query, key, value = in_autocast_type([query, key, value])
-    shape, wanted = _attention.shapes_of(shape_of(query), shape_of(key), shape_of(value), bool(enable_gqa))
+    enable_gqa = flag(enable_gqa, "enable_gqa")
+    shape, wanted = _attention.shapes_of(shape_of(query), shape_of(key), shape_of(value), enable_gqa)
     # The heads that share no key or value join the batch. Threads then add to different parts of those gradients.
     groups = wanted[1][-3] if len(shape) > 2 and wanted[1][-3] == wanted[2][-3] and wanted[1][-3] else 1
 
@@ -127,7 +129,7 @@ def scaled_dot_product_attention(
     operands: list[Any] = list(map(fitted, (query, key, value), wanted, ("query", "key", "value")))
     mask = None if attn_mask is None else fitted(attn_mask, (*shape[:-1], key.shape[-2]), "attn_mask")
     operands += [mask, None] if mask is None or mask.dtype is torch.bool else [None, mask]
-    operands += [bool(is_causal), scale]
+    operands += [flag(is_causal, "is_causal"), scale]
     if probability(dropout_p, "dropout_p") > 0:
         result: Tensor = kernel_op("", "seeded_attention")(*operands, dropout_p, drawn_seed(seed))
     else:
@@ -157,7 +159,7 @@ def embedding(
         result: Tensor = kernel_op("lookup", "embedding")(input, weight)
     else:
         padding = None if padding_idx is None else padding_idx % count
-        result = kernel_op("", "embedding")(input, weight, padding, bool(scale_grad_by_freq))
+        result = kernel_op("", "embedding")(input, weight, padding, flag(scale_grad_by_freq, "scale_grad_by_freq"))
     return result
 
 
