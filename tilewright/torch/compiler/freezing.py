@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -76,15 +77,24 @@ class Constant(NamedTuple):
     nodes: list[Any]  # that it computes
 
 
+class Unfoldable(Exception):
+    """The weights of these layers cannot take in what follows them."""
+
+    def __init__(self, layers: Collection[FxNode]) -> None:
+        self.layers = layers
+
+
 @dataclass
 class Frozen:
     """The constants that one run needs."""
 
     nodes: Collection[FxNode]
     members: Collection[FxNode]
+    unfoldable: Collection[FxNode] = ()
     constants: dict[Buffer | Packed, Constant] = field(default_factory=dict)
     packings: dict[Hashable, Packed] = field(default_factory=dict)
     folded: dict[FxNode, FxNode] = field(default_factory=dict)  # an operator that is in the weights, and its operand
+    conditions: dict[FxNode, Constant] = field(default_factory=dict)  # for a layer, whether its folding is sound
 
     def tensor(self, shape: sizes.Shape, dtype: torch.dtype, constant: Constant) -> Value:
         buffer = Buffer(shape, dtype, sizes.dense_strides(shape), "constant")
@@ -104,9 +114,12 @@ class Frozen:
         bias: Any = None if bias_at is None else node.args[bias_at]
         if weight not in self.nodes or not weight.meta["val"].numel():
             return None
-        if bias is not None and bias not in self.nodes:
+        if node in self.unfoldable or (bias is not None and bias not in self.nodes):
             return Layer(self, weight, filters, None, [])
-        return Layer(self, weight, filters, bias, self._fold_after(node, channels))
+        layer = Layer(self, weight, filters, bias, self._fold_after(node, channels))
+        if layer.folded:
+            self.conditions[node] = Constant(layer.is_sound, [weight, bias, *(other for _, other in layer.folded)])
+        return layer
 
     def _fold_after(self, node: FxNode, channels: int) -> list[tuple[Any, Any]]:
         """Takes over what scales and shifts each channel, as a batch norm does. Gives each operator and constant.
@@ -171,14 +184,12 @@ class Layer(NamedTuple):
     folded: list[tuple[Any, Any]]
 
     def packed(self, prepack: Callable[..., Any], **options: Any) -> Packed:
-        scalings = [(_SCALINGS[target], other) for target, other in self.folded if target in _SCALINGS]
+        scalings = self._scalings()
 
         def recipe(inputs: Mapping[FxNode, Any]) -> Any:
             weight = _compute(self.weight, inputs)
             if scalings:
-                scale = _folded(torch.ones(weight.shape[self.filters], dtype=torch.float64), scalings, inputs)
-                weight = (weight.movedim(self.filters, -1) * scale.to(computed_type(weight.dtype))).to(weight.dtype)
-                weight = weight.movedim(-1, self.filters)
+                weight = _scaled(weight.movedim(self.filters, -1), self._scale(inputs)).movedim(-1, self.filters)
             return prepack(weight, **options)
 
         packed = self.frozen.packings.setdefault((self.weight, prepack, *options.items(), *scalings), Packed())
@@ -189,15 +200,44 @@ class Layer(NamedTuple):
         """None if nothing is folded into it."""
         if not self.folded:
             return None
-        example = self.weight.meta["val"]
-        count, changes = example.shape[self.filters], [((_SHIFTS | _SCALINGS)[key], one) for key, one in self.folded]
+        constant = Constant(self._bias, [self.own_bias, *(other for _, other in self.folded)])
+        return self.frozen.tensor((self._count,), self.weight.meta["val"].dtype, constant)
+
+    def is_sound(self, inputs: Mapping[FxNode, Any]) -> bool:
+        """Whether the folded weights and bias stay within their type's range."""
+        if not self._bias(inputs).isfinite().all():
+            return False
+        if not self._scalings():
+            return True
+        scale = self._scale(inputs)
+        before = _compute(self.weight, inputs).movedim(self.filters, -1).reshape(-1, self._count).abs()
+        after = _scaled(before, scale.abs())
+        # Terms that cancel must not overflow first, so half of the exponent's range is left for the input.
+        has_room = after.amax().item() <= math.sqrt(torch.finfo(computed_type(after.dtype)).max)
+        # Small weights beside normal ones may be subnormal, but a zero would make NaN of an infinite input.
+        vanishes = ((after == 0) & (before != 0)).any(0)
+        loses_bits = (after.amax(0) < torch.finfo(after.dtype).tiny) & (before != 0).any(0)
+        return bool(has_room and not ((vanishes | loses_bits) & (scale != 0)).any())
+
+    @property
+    def _count(self) -> int:
+        return int(self.weight.meta["val"].shape[self.filters])
+
+    def _scalings(self) -> list[tuple[Any, Any]]:
+        return [(_SCALINGS[target], other) for target, other in self.folded if target in _SCALINGS]
+
+    def _scale(self, inputs: Mapping[FxNode, Any]) -> Any:
+        return _folded(torch.ones(self._count, dtype=torch.float64), self._scalings(), inputs)
+
+    def _bias(self, inputs: Mapping[FxNode, Any]) -> Any:
+        changes = [((_SHIFTS | _SCALINGS)[target], other) for target, other in self.folded]
         if self.own_bias is not None:
             changes.insert(0, (operator.add, self.own_bias))
+        return _folded(torch.zeros(self._count, dtype=torch.float64), changes, inputs).to(self.weight.meta["val"].dtype)
 
-        def recipe(inputs: Mapping[FxNode, Any]) -> Any:
-            return _folded(torch.zeros(count, dtype=torch.float64), changes, inputs).to(example.dtype)
 
-        return self.frozen.tensor((count,), example.dtype, Constant(recipe, [other for _, other in changes]))
+def _scaled(weight: Any, scale: Any) -> Any:
+    return (weight * scale.to(computed_type(weight.dtype))).to(weight.dtype)
 
 
 def _folded(start: Any, changes: list[tuple[Any, Any]], inputs: Mapping[FxNode, Any]) -> Any:

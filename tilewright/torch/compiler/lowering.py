@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -40,11 +40,11 @@ class Lowering:
         members: Sequence[FxNode],
         inputs: Mapping[FxNode, Buffer],
         outputs: Mapping[FxNode, Shape | None],
-        constants: Collection[FxNode],
+        frozen: Frozen,
         hints: Symbols,
     ) -> None:
         self.builder = Builder(hints)
-        self.frozen = Frozen(constants, set(members))
+        self.frozen = frozen
         self.results: dict[FxNode, Buffer] = {}
         self._outputs = outputs
         self._values: dict[FxNode, Any] = {node: buffer.value for node, buffer in inputs.items()}

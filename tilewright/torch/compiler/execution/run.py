@@ -18,6 +18,7 @@ from tilewright.torch.compiler import reports, sizes
 from tilewright.torch.compiler.execution import memory
 from tilewright.torch.compiler.execution.plan import Plan
 from tilewright.torch.compiler.execution.weights import Weights
+from tilewright.torch.compiler.freezing import Frozen, Unfoldable
 from tilewright.torch.compiler.fusion import fuse
 from tilewright.torch.compiler.lowering import Lowering
 from tilewright.torch.compiler.sizes import Shape, Symbols
@@ -51,17 +52,22 @@ class Run:
     symbols: list[Any] = field(default_factory=list)
     outputs: dict[FxNode, Shape | None] = field(default_factory=dict)  # the strides of each, unless they are free
     unguarded: list[int] = field(default_factory=list)  # inputs whose strides may differ from those in the graph
+    unfoldable: frozenset[FxNode] = frozenset()  # layers whose folding some weights have made unsound
     _programs: dict[Hashable, _Program] = field(default_factory=dict)
     _plans: dict[Hashable, tuple[_Program, Plan, list[Any], list[int]]] = field(default_factory=dict)
 
     def __call__(self, tensors: list[Any], numbers: Sequence[Any]) -> list[Any]:
         current = [read() for read in settings.READERS]
         key = *current, torch.get_num_threads(), *numbers, *[tensors[at].stride() for at in self.unguarded]
-        program, plan, results, irregular = self._plans.get(key) or self._plan(key, tensors, numbers)
+        try:
+            program, plan, results, irregular = self._plans.get(key) or self._plan(key, tensors, numbers)
+            constants = program.weights.computed(tensors) if program.weights else None
+        except Unfoldable as found:  # only weights can tell, and they may change after the first call
+            self.unfoldable, self._programs, self._plans = self.unfoldable.union(found.layers), {}, {}
+            return self(tensors, numbers)
         if irregular:
             tensors = [one.contiguous() if at in irregular else one for at, one in enumerate(tensors)]
         outputs = [allocate() for allocate in results]
-        constants = program.weights.computed(tensors) if program.weights else None
         arena = memory.take_arena(plan.arena_bytes)
         addresses = [arena.address, *map(_address, map(tensors.__getitem__, program.read)), *map(_address, outputs)]
         if constants:
@@ -87,9 +93,8 @@ class Run:
         symbols = dict(zip(self.symbols, numbers))
         layouts = {at: _strides_in_call(self.inputs[at].meta["val"], tensors[at], symbols) for at in self.unguarded}
         irregular = [at for at, strides in layouts.items() if strides is None]
-        if (known := tuple(layouts.values())) not in self._programs:
-            self._programs[known] = _Program(self, layouts, symbols)
-        program = self._programs[known]
+        known = tuple(layouts.values())
+        program = self._programs[known] = self._programs.get(known) or _Program(self, layouts, symbols)
         packed = program.weights.computed(tensors).values if program.weights else {}
         plan = Plan(program.tasks, program.bases, packed, symbols)
         results = [
@@ -121,12 +126,13 @@ class _Program:
             example, shape = node.meta["val"], shape_of(node.meta["val"])
             strides = layouts.get(at, strides_of(example)) or sizes.dense_strides(shape)
             inputs[node] = Buffer(shape, example.dtype, strides, "input")
-        lowering = Lowering(run.members, inputs, run.outputs, run.constants, hints)
+        frozen = Frozen(run.constants, set(run.members), run.unfoldable)
+        lowering = Lowering(run.members, inputs, run.outputs, frozen, hints)
         self.tasks = tasks_for(fuse(lowering.builder), lowering.builder)
         self.results = [lowering.results[node] for node in run.outputs]
 
         used = {one.buffer if isinstance(one, View) else one for task in self.tasks for one in task.tensors}
-        constants = {base: one for base, one in lowering.frozen.constants.items() if base in used}
+        constants = {base: one for base, one in frozen.constants.items() if base in used}
         self.read = [at for at, node in enumerate(run.inputs) if inputs[node] in used]
         self.bases = [*(inputs[run.inputs[at]] for at in self.read), *self.results, *constants]
-        self.weights = Weights(constants, run.inputs) if constants else None
+        self.weights = Weights(constants, frozen.conditions, run.inputs) if constants else None
