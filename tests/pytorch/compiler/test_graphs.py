@@ -14,6 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import tilewright as tw
 import tilewright.torch as twt
@@ -73,6 +74,16 @@ def test_frozen_weights_follow_a_new_state_and_are_freed_with_the_model():
     torch.compiler.reset()
     gc.collect()
     assert weight() is None
+
+
+def test_frozen_weights_follow_a_fused_optimiser():
+    model, x = nn.Linear(5, 4), torch.randn(3, 5)
+    fast, optimiser = compiled(model, freeze=True), torch.optim.Adam(model.parameters(), 0.1, fused=True)
+    for _ in range(2):
+        with torch.no_grad():
+            close(fast(x), model(x))
+        model(x).sum().backward()
+        optimiser.step()
 
 
 def test_training_tracks_eager_pytorch_with_dropout_and_running_statistics():
@@ -286,6 +297,37 @@ def test_as_strided_sees_the_gaps_that_a_scatter_keeps():
     close(compiled(f, strict=False)(x := torch.randn(3, 4)), f(x))
 
 
+def test_as_strided_counts_from_the_start_of_the_storage_that_a_scatter_keeps():
+    def f(x):
+        once = torch.slice_scatter(x[1:], x[:1] * 2, 0, 0, 1)
+        twice = torch.select_scatter(torch.diagonal_scatter(x, x[0]), x[2], 0, 1)
+        return once.as_strided((3,), (1,), 9) + 1, twice.as_strided((3,), (1,), 3) + 1
+
+    close(compiled(f, strict=False)(x := torch.randn(5, 4)[1:]), f(x))
+
+
+def test_dropout_draws_its_mask_in_the_order_of_memory():
+    def f(x):
+        return F.dropout(x), F.dropout(x.transpose(0, 2)[::2])
+
+    x, results = torch.randn(2, 3, 4, 5).to(memory_format=torch.channels_last), []
+    for call in (compiled(f), f):
+        torch.manual_seed(1)
+        results.append(call(x))
+    close(*results)
+
+
+def test_a_checkpoint_draws_the_same_mask_again():
+    def f(x):
+        return checkpoint(lambda y: F.dropout(y.sin()) * torch.rand(y.shape), x, use_reentrant=False)
+
+    x, results = torch.randn(3, 4, requires_grad=True), []
+    for call in (compiled(f), f):
+        torch.manual_seed(1)
+        results.append((y := call(x), *torch.autograd.grad(y.sum(), x)))
+    close(*results)
+
+
 @torch.no_grad()
 def test_what_follows_in_a_wider_type_is_not_folded_into_the_weights():
     layer, x = nn.Linear(4, 3).half(), torch.randn(2, 4).half()
@@ -294,6 +336,40 @@ def test_what_follows_in_a_wider_type_is_not_folded_into_the_weights():
         return (layer(x) * 2).float() * 1e6
 
     assert_close(compiled(f, freeze=True)(x), f(x), rtol=0, atol=1e4)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize(
+    ("dtype", "weight", "scale", "x"),
+    [
+        (torch.float32, 1, math.inf, 1),
+        (torch.float32, 1, 1e37, 100),
+        (torch.float16, 100, 1000, 1e-3),
+        (torch.float16, 1e-4, 1e-4, 3e4),
+        (torch.float16, 1e-3, 1e-4, 3e4),
+    ],
+)
+def test_a_scale_that_the_weights_cannot_hold_is_not_folded(dtype, weight, scale, x):
+    weights = nn.Parameter(torch.tensor([[1, -0.75], [-1, 0]], dtype=dtype) * weight)
+    scales, x = nn.Parameter(torch.ones(2, dtype=dtype)), torch.full((1, 2), x, dtype=dtype)
+
+    def f(x):
+        return F.linear(x, weights) * scales
+
+    fast = compiled(f, freeze=True)
+    for _ in range(2):  # the first scales can be folded
+        assert_close(fast(x), f(x), rtol=5e-3, atol=0)
+        scales.fill_(scale)
+
+
+@torch.no_grad()
+def test_a_batch_norm_with_no_variance_is_not_folded():
+    conv, x = nn.Conv2d(2, 2, 3), torch.randn(1, 2, 4, 4)
+
+    def f(x):
+        return (conv(x) - conv.bias[:, None, None]) / torch.zeros(2, 1, 1).sqrt()
+
+    close(compiled(f, freeze=True)(x), f(x))
 
 
 def test_an_index_from_a_padded_tensor_is_checked():

@@ -9,6 +9,7 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput
 from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._prims.rng_prims import run_with_rng_state
 from torch.fx import GraphModule
 from torch.fx import Node as FxNode
 
@@ -93,11 +94,20 @@ def _update_in_place(module: GraphModule) -> None:
 def _partition(joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **options: Any) -> Any:
     """Splits off the backward graph, and marks the tensors that are saved for none but our kernels."""
     forward, backward = min_cut_rematerialization_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **options)
+    _describe_redrawn(backward)
     results: Any = forward.graph.output_node().args[0]
     ours = {node.name for node in backward.graph.find_nodes(op="placeholder") if _stays_with_us(node)}
     for node in results[num_fwd_outputs:]:
         node.meta[FREE_LAYOUT] = node.name in ours and node not in results[:num_fwd_outputs]
     return forward, backward
+
+
+def _describe_redrawn(backward: GraphModule) -> None:
+    """A checkpoint's random numbers are drawn again by new nodes, for which PyTorch gives no fake value."""
+    for node in backward.graph.find_nodes(op="call_function", target=run_with_rng_state):
+        (_, draw, *args), kwargs = torch.fx.map_arg((node.args, node.kwargs), lambda one: one.meta["val"])
+        with torch._guards.TracingContext.get().fake_mode:  # type: ignore[union-attr]
+            node.meta["val"] = draw(*args, **kwargs)
 
 
 def _stays_with_us(node: FxNode) -> bool:

@@ -61,7 +61,10 @@ def _dropout(x: Any, rate: float, train: bool | None) -> Any:
     """The mask does not depend on `x`, so drawing it does not interrupt a run."""
     if train is False:
         return x.clone(), torch.ones_like(x, dtype=torch.bool)
-    mask = aten.bernoulli.p(torch.empty_like(x, dtype=torch.bool), 1 - rate)
+    # Eager PyTorch draws in the order of `x`'s memory, and this operator in that of its dimensions.
+    like = torch.empty_like(x, dtype=torch.bool)
+    order = like.dim_order()
+    mask = aten.bernoulli.p(like.permute(order), 1 - rate).permute([order.index(dim) for dim in range(x.ndim)])
     return x * mask * (0 if rate == 1 else 1 / (1 - rate)), mask
 
 

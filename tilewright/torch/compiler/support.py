@@ -14,7 +14,16 @@ from tilewright.torch.compiler.builder import Builder
 from tilewright.torch.compiler.freezing import Frozen
 from tilewright.torch.compiler.lowering import arguments
 from tilewright.torch.compiler.table import TABLE
-from tilewright.torch.compiler.table.entries import Operation, Unsupported, aten, is_view, shape_of, strides_of
+from tilewright.torch.compiler.table.entries import (
+    KEEP_STORAGE,
+    Operation,
+    Unsupported,
+    aten,
+    fills_its_storage,
+    is_view,
+    shape_of,
+    strides_of,
+)
 from tilewright.torch.compiler.values import ELEMENT_TYPES, Buffer
 
 _TRIAL_SIZE = 64  # for every symbol, since support does not depend on sizes
@@ -45,7 +54,7 @@ def obstacle(node: FxNode) -> str | None:
             return f"Tilewright has no elements of type {getattr(example, 'dtype', 'complex')}"
         if isinstance(example, torch.Tensor) and not _is_ordinary(example):
             return "a tensor is not a dense one in the CPU's memory"
-    if not is_view(node) and _is_restrided(node) and not _fills_its_storage(node.meta["val"]):
+    if not is_view(node) and _is_restrided(node) and not fills_its_storage(node):
         return "as_strided may read the memory around its result"
     try:
         operation = Operation(node, Builder(defaultdict(lambda: _TRIAL_SIZE)), Frozen((), ()), _stand_in)
@@ -60,15 +69,15 @@ def _is_ordinary(tensor: Any) -> bool:
 
 
 def _is_restrided(node: FxNode) -> bool:
-    return any(user.target in _RESTRIDING or (is_view(user) and _is_restrided(user)) for user in node.users)
-
-
-def _fills_its_storage(example: Any) -> bool:
-    """In PyTorch, the result of `slice_scatter` and its like lies in a copy of all of its operand's storage."""
-    if not isinstance(example, torch.Tensor):
-        return True
-    own_bytes = sizes.product([*shape_of(example), example.dtype.itemsize])
-    return bool(sizes.from_torch(example.untyped_storage().nbytes()) == own_bytes)
+    waiting = [node]
+    while waiting:
+        holder = waiting.pop()
+        for user in holder.users:
+            if user.target in _RESTRIDING:
+                return True
+            if is_view(user) or (user.target in KEEP_STORAGE and user.args[0] is holder):
+                waiting.append(user)
+    return False
 
 
 def _stand_in(node: FxNode) -> Any:

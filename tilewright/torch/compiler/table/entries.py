@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import torch
+from torch._prims.rng_prims import run_and_save_rng_state, run_with_rng_state
 from torch.fx import Node as FxNode
 
 from tilewright.torch.compiler import indices, sizes
@@ -26,6 +27,15 @@ aten: Any = torch.ops.aten
 prims: Any = torch.ops.prims
 
 TABLE: dict[Any, Callable[..., Any]] = {}
+
+# In PyTorch, the result of each lies in a copy of all of its first operand's storage. The tracer may not show that.
+KEEP_STORAGE = (
+    aten.slice_scatter.default,
+    aten.select_scatter.default,
+    aten.diagonal_scatter.default,
+    aten.as_strided_scatter.default,
+    aten.copy.default,
+)
 
 
 class Unsupported(Exception):
@@ -65,8 +75,23 @@ def is_view(node: FxNode) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and node.target.is_view
 
 
+def fills_its_storage(node: Any) -> bool:
+    """Whether eager PyTorch surely has no memory around the node's elements. That around an input is not guarded."""
+    while node.target in KEEP_STORAGE:
+        node = node.args[0]
+    if node.op != "call_function" or is_view(node):
+        return False
+    example = node.meta["val"]
+    if not isinstance(example, torch.Tensor):
+        return True
+    own_bytes = sizes.product([*shape_of(example), example.dtype.itemsize])
+    return bool(sizes.from_torch(example.untyped_storage().nbytes()) == own_bytes)
+
+
 def is_random(target: Any) -> bool:
     """These stay whole, and in PyTorch, so that a seed gives the numbers that it gives in eager PyTorch."""
+    if target in (run_and_save_rng_state, run_with_rng_state):  # in a checkpoint
+        return True
     return torch.Tag.nondeterministic_seeded in getattr(target, "tags", ())
 
 

@@ -17,7 +17,7 @@ from tilewright.torch.compiler.table.entries import (
     aten,
     dims_of,
     entry,
-    is_view,
+    fills_its_storage,
     prims,
     shape_of,
     strides_of,
@@ -43,12 +43,11 @@ def _reinterpret(op: Operation, x: Value, dtype: torch.dtype) -> Value:
 def _restride(op: Operation, x: Value, shape: Any, strides: Sequence[Size], start: Size | None) -> Value:
     """It counts in the memory that eager PyTorch would have, so it must stay among the elements of a dense `x`."""
     source = op.node.all_input_nodes[0]
-    example = source.meta["val"]
-    own = strides_of(example)
+    own = strides_of(source.meta["val"])
     order = sorted(range(x.rank), key=lambda dim: -op.builder.hint(own[dim]))
     is_dense = sizes.same_strides(x.shape, own, sizes.dense_strides(x.shape, order))
-    if start is not None and (is_view(source) or source.op != "call_function" or example.storage_offset() != 0):
-        raise Unsupported  # where an input starts in its storage is not guarded
+    if start is not None and not fills_its_storage(source):
+        raise Unsupported
     position = indices.weighted(indices.identity(op.shape), strides, start or 0)
     if not is_dense or not position.is_within(sizes.product(x.shape)):
         raise Unsupported
