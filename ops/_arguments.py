@@ -141,12 +141,13 @@ def memoised(function: F) -> F:
     A parameter of type `Any` is an option that the function checks, so there `(2.0, 2.0)` must not pass for `(2, 2)`.
     """
     remember = functools.lru_cache(maxsize=_REMEMBERED_CALLS, typed=True)
-    with_types = remember(lambda _, args: function(*args))
+    options = [at for at, kind in enumerate(function.__annotations__.values()) if kind == "Any"]
+    with_types = remember(lambda _, *args: function(*args))
 
     def by_inner_types(*args: Any) -> Any:
-        return with_types(_types_in(args), args)
+        return with_types(tuple([_types_in(one) for one in args[options[0] :] if isinstance(one, tuple)]), *args)
 
-    cached: Any = by_inner_types if "Any" in function.__annotations__.values() else remember(function)
+    cached: Any = by_inner_types if options else remember(function)
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:
