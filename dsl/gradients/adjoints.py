@@ -41,7 +41,8 @@ class Adjoints:
         if isinstance(operand, ir.Read) and self.wants(operand):
             spread = [axis for axis in (*axes, *adjoint.value.axes) if axis not in operand.axes]
             total = Terms(adjoint.value.span).sum(adjoint.value, spread)
-            self.terms.setdefault(operand.var, []).append(adjoint._replace(value=total))
+            is_masked = adjoint.is_masked or bool(spread)  # nothing uses a value that is spread over an empty axis
+            self.terms.setdefault(operand.var, []).append(Adjoint(total, is_masked))
 
     def take(self, var: ir.Var) -> Adjoint | None:
         """The whole adjoint of a variable, once all of its uses have been reversed."""
@@ -126,6 +127,18 @@ class Adjoints:
             else:
                 product = terms.mul(value, other)
             self.add(operand, adjoint._replace(value=product), axes)
+
+    def through_rule(self, argument: ir.Expr, gradient: ir.Expr, given: list[ir.Expr], rule: ir.Block) -> None:
+        """Takes what a hand-written rule makes of the `given` adjoints. It may have made a NaN of their zeros."""
+        terms, value = Terms(gradient.span), self.named(gradient)
+        mixed = {node.over for node in ir.walk(rule) if isinstance(node, ir.Scan)}
+        mixed.update(axis for node in ir.walk(rule) if isinstance(node, ir.Reduce | ir.Dot) for axis in node.over)
+        is_spoilt: list[ir.Expr] = [terms.apply("isnan", value)]
+        for adjoint in given:
+            is_zero = terms.op("eq", adjoint, 0)
+            over = tuple(axis for axis in adjoint.axes if axis in mixed or axis not in value.axes)
+            is_spoilt.append(terms.reduce("all", is_zero, over) if over else is_zero)
+        self.add(argument, Adjoint(self.named(terms.where(terms.every(is_spoilt), 0, value))))
 
     def through_load(self, load: ir.Load, adjoint: Adjoint, target: ir.Tensor | None) -> None:
         """`target` is the adjoint of the loaded tensor, if it has one."""

@@ -149,11 +149,13 @@ class _Sweep:
 
     def reverse_custom(self, custom: ir.Custom, replay: Replay) -> None:
         terms, names = Terms(custom.span), replay.names
+        given_values: list[ir.Expr] = []
         for output, seed in zip(custom.outputs, custom.seeds):
             if isinstance(output, ir.Var) and isinstance(seed, ir.Var):
                 adjoint = self.adjoints.take(names[output])
                 value = adjoint.value if adjoint else terms.number(0, seed.dtype)
                 self.code.append(ir.Assign(custom.span, names.new_var(seed), value))
+                given_values.append(terms.read(names[seed]))
             elif isinstance(output, ir.Tensor) and isinstance(seed, ir.Tensor):
                 given = replay.adjoints.get(output)
                 if given and given.dtype is seed.dtype:
@@ -161,10 +163,10 @@ class _Sweep:
                     continue
                 names[seed] = copy = scratch_like(names[output], seed.name, seed.dtype)
                 self.code += [ir.Alloc(custom.span, copy), *([terms.copy(copy, given)] if given else [])]
-        self.code += replay.block(custom.rule)
+        self.code += (rule := replay.block(custom.rule))
         for argument, gradient in zip(custom.inputs, custom.gradients):
             if isinstance(argument, ir.Expr) and isinstance(gradient, ir.Expr):
-                self.adjoints.add(names.expr(argument), Adjoint(self.adjoints.named(names.expr(gradient))))
+                self.adjoints.through_rule(names.expr(argument), names.expr(gradient), given_values, rule)
             elif isinstance(gradient, ir.Tensor) and isinstance(argument, ir.Tensor) and argument in replay.adjoints:
                 self.code.append(terms.copy(replay.adjoints[argument], names[gradient], "add"))
 

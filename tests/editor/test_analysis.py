@@ -98,6 +98,15 @@ def test_every_question_has_an_answer_at_any_keystroke(count):
             references.rename(workspace, file, cursor, "fresh")
 
 
+@pytest.mark.parametrize("rest", ["const A = 1", "parallel i in tiles(3): pass"])
+def test_a_statement_may_begin_with_a_backslash(rest, tmp_path):
+    path, workspace = str(tmp_path / "k.tile"), Workspace()
+    workspace.unsaved = {path: f"\\\n    {rest}\n"}
+    file = workspace.load(path)
+    found = [problem.diagnostic for problem in Report(file, Checks()).problems()]
+    assert summary(found) == summary(syntax_errors(file)) and len(found) == rest.startswith("parallel")
+
+
 def syntax_errors(file):
     try:
         syntax.parse(file.source)

@@ -220,3 +220,17 @@ def test_bits_may_decide_a_test_or_be_detached(backend):
 def test_a_rule_is_named_on_the_first_line():
     with pytest.raises(tw.TileTypeError, match="first line"):
         elementwise("gradient(k)")
+
+
+def test_a_value_that_nothing_uses_gives_no_nan_through_a_rule_or_an_empty_axis(backend):
+    module = tw.compile("""
+kernel unused(x: f64[N], s: f64[], mut m: f64[M]) -> (y: f64[N]):
+    i, j = axis(N), axis(3, M)
+    y[i] = where(x[i] > 1, hypot(1 / (x[i] - 1), 1) + cbrt(log(x[i] - 1)), x[i])
+    m[j] += s[] * (1 / f64(M - 1))
+""")
+    x = torch.tensor(3.0, dtype=torch.float64, requires_grad=True)
+    (torch.hypot(1 / (x - 1), torch.ones_like(x)) + torch.log(x - 1) ** (1 / 3)).backward()
+    dx, ds, _ = tw.grad(module.unused)(np.array([0.0, 1, 3]), np.ones(()), np.ones(1), dy=np.ones(3), dm=np.ones(1))
+    np.testing.assert_allclose(dx, [1, 1, x.grad])
+    assert ds == 0

@@ -15,6 +15,7 @@ class Statement(NamedTuple):
 
     tokens: list[Token]  # with comments, and without line ends
     indent: int
+    start_line: int  # before `line` if it begins with a backslash
 
     @property
     def code(self) -> list[Token]:
@@ -50,7 +51,7 @@ def statements(text: str, first_line: int = 1, half_written: bool = False) -> It
                 (at for at in ends if _starts_statement(tokens, at + 1, indent_at(tokens[at + 1]) - indent)), stop
             )
         if found := [token for token in tokens[start:stop] if token.is_code or token.kind == "comment"]:
-            yield Statement(found, indent)
+            yield Statement(found, indent, tokens[start].line)
         start = stop + 1
 
 

@@ -48,7 +48,7 @@ def recover(source: Source) -> Parsed:
         return Parsed(source, ("start", None, (), 1, 1, 1, 1), [], _errors(source), frozenset())
     written = list(statements(source.text, half_written=True))
     lines = source.text.split("\n")[:-1]
-    starts = sorted({0, *(one.line - 1 for one in written if one.indent == 0 and one.code)})
+    starts = sorted({0, *(one.start_line - 1 for one in written if one.indent == 0 and one.code)})
     texts = ["\n".join(lines[start:stop]) + "\n" for start, stop in itertools.pairwise([*starts, len(lines)])]
     pieces = [_piece(text) for text in texts]
 
