@@ -265,3 +265,19 @@ kernel mixed(x: f64[2, 2 * B, A], w: f64[2, B], at: i64[A], bias: f64[A], like: 
 """)
     x, w = floats(2, 22, 7).astype(np.float64), floats(2, 11).astype(np.float64)
     tw.gradcheck(module.mixed, x, w, np.arange(7), np.ones(7), np.ones(16))
+
+
+def test_a_tile_is_read_before_it_is_cleared():
+    """Unless it is told not to, gcc 12 moves the clearing ahead."""
+    module = tw.compile("""
+kernel drain(x: f64[A, 2, D], at: i64[D]) -> (y: f64[A, 2, D]):
+    scratch s: f64[A, 2, D]
+    n, a, d = axis(A), axis(2), axis(D)
+    s[n, a, d] = x[n, a, d]
+    for i in range(A), j in tiles(D, 64), _again in range(2):
+        old = s[i, a, j]
+        s[i, a, j] = 0
+        atomic y[i, a, at[j]] += old
+""")
+    x = floats(50, 2, 70).astype(np.float64)
+    same(module.drain(x, np.arange(70)), x)

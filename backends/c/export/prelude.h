@@ -12,6 +12,7 @@
 #pragma clang diagnostic ignored "-Wunknown-warning-option" /* nor every warning that is turned off below */
 #else
 #pragma GCC optimize("fp-contract=off", "no-math-errno", "wrapv", "no-strict-aliasing")
+#pragma GCC optimize("no-tree-loop-distribute-patterns") /* gcc 12 may clear elements before it has read them */
 #endif
 
 /* Generated code names every argument and size, and leaves it to the compiler to drop those that it does not use. */

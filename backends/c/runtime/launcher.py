@@ -19,6 +19,9 @@ from tilewright.backends.geometry import Runner
 from tilewright.dsl.types import DType
 
 _RUNTIME_FILES = ("runtime.h", "runtime.c", "python.c", "openmp.c", "replay.c")
+# gcc 12 turns a store of zeros into a `memset`, and may put that before the loop's loads of the same elements.
+# Of the flags that stop it, clang takes only this one. Generated code spells each builtin out, and so keeps those.
+_NO_LOOPS_AS_CALLS = "-fno-builtin"
 _LINE_COMMENT = re.compile(r"(?m)^ *// \d+: .*\n")
 _TASK_NAME = re.compile(r"\bparallel_line_\w+")
 
@@ -64,6 +67,7 @@ def kernel_unit(source: str, target: Target) -> Unit:
     header = runtime_source("runtime.h")
     # Targets that differ only in macros that this source never asks about share a library.
     flags = tuple(flag for flag in target.flags if not flag.startswith("-D") or flag[2:] in source)
+    flags += (_NO_LOOPS_AS_CALLS,)
     if "\n#line " in source:  # TILEWRIGHT_DEBUG asks for these lines
         return Unit("a kernel", header + source, flags + debug_flags())
     return Unit("a kernel", header + _without_lines(source), flags)
