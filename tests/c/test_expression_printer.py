@@ -142,3 +142,10 @@ def test_a_token_cannot_hide_an_expression(text):
 def test_an_expression_cannot_be_pasted_into_text():
     with pytest.raises(TypeError):
         _ = f"{c.Token('a') + 1} * 2"
+
+
+def test_a_sum_of_thousands_of_terms():
+    total = c.Token("a")
+    for _ in range(3000):
+        total = c.binary("-", c.binary("+", total, c.Token("b")), c.Token("d"))
+    assert c.show(total) == "a" + " + b - d" * 3000

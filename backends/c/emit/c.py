@@ -201,8 +201,13 @@ def _show_binary(node: Binary) -> str:
     level = _PRECEDENCE[node.operator]
     if level == _ASSIGNMENT:
         return f"{_inside(node.left, _UNARY)} {node.operator} {_inside(node.right, level)}"
-    left, right = _operand(node.operator, node.left, level), _operand(node.operator, node.right, level - 1)
-    return f"{left} {node.operator} {right}"
+    rights = []
+    while True:  # not by recursion, since a sum may have thousands of terms
+        rights.append(f"{node.operator} {_operand(node.operator, node.right, level - 1)}")
+        left = node.left
+        if not isinstance(left, Binary) or _precedence(left) != level or _is_confusing(node.operator, left):
+            return " ".join([_operand(node.operator, left, level), *reversed(rights)])
+        node = left
 
 
 def _operand(outer: str, node: Expr, loosest: int) -> str:
