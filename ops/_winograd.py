@@ -25,6 +25,10 @@ _LEAST_TILES_PREPACKED = 4
 _MOST_PRODUCTS = 0.6
 
 _TILE = 4  # results along each side of a tile
+# Transformed filters of more bytes than this go through memory, which costs about what so many products of each do.
+_CACHED_BYTES = 16 << 20
+_TRIP_PRODUCTS = 1500
+
 _PLANES = 36  # the values in a transformed patch
 
 # The transformed patches of one iteration should stay in cache, but few tiles reuse each filter too little.
@@ -73,7 +77,11 @@ def arguments(x: Shape, filters: int, windows: Windows, prepacked: bool, threads
     tiles = down * across * dw
     if tiles < (_LEAST_TILES_PREPACKED if prepacked else _LEAST_TILES):
         return None
-    if _PLANES * tiles > _MOST_PRODUCTS * 3 * 3 * batch * height * width:
+    products, direct_products = _PLANES * tiles, 3 * 3 * batch * height * width
+    if products > _MOST_PRODUCTS * direct_products:
+        return None
+    is_cached = _PLANES * channels * filters * np.float32().itemsize <= _CACHED_BYTES
+    if not prepacked and not is_cached and products + _TRIP_PRODUCTS > direct_products:
         return None
     cut = _fastest_cut(channels, filters, down, across, dw, threads)
     return (*windows.counts, *windows.before, *windows.dilation, *windows.known_dilation, *cut)
