@@ -22,6 +22,7 @@ _MOST_WRITTEN_OUT = 1200  # operations; more would slow the C compiler
 # Cycles for one vector.
 _SHIFTED_LOAD = 1.0  # it straddles two cache lines
 _STORE = 1.5
+_COSTLY = 3.0  # more than storing a value and loading it again
 _OWN_LOOP = 3.0  # and the margin that is computed twice
 
 
@@ -31,9 +32,21 @@ def propose_taps(graph: Graph, draft: Draft) -> None:
         if cores:
             separates = any(separated(core) for core in cores)
             is_crowded = len(cores) > 1 or separates  # a nest has room for one reduction; the others would be stored
+            is_crowded = is_crowded and not _keeps_costly_terms(nest, cores)
             longest = max(_longest_to_write_out(core, is_crowded) for core in cores)
             proposal = Taps(separates, longest if _size_written_out(cores, longest) <= _MOST_WRITTEN_OUT else 0)
             draft.choose(site, proposal, any(core.dtype.is_float for core in cores), usual=Taps(False, 0))
+
+
+def _keeps_costly_terms(nest: Nest, cores: list[Reduce]) -> bool:
+    """Whether the nest also stores what a reduction computes, as a softmax does. Written out, it would be done twice."""
+    results = (value for write in nest.writes for value in write.results)
+    outside = set(walk(results, lambda value: () if isinstance(value, Accumulation) else value.args))
+    return any(
+        value in outside and operation_cost(value) > _COSTLY and not set(value.axes).isdisjoint(core.over)
+        for core in cores
+        for value in walk(core.args)
+    )
 
 
 def _longest_to_write_out(core: Reduce, is_crowded: bool) -> int:

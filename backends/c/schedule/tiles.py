@@ -133,7 +133,9 @@ class _Tiling:
         operand, other = operands(nest, nest.vector)
         # Threads that took different phases would write to the same cache lines.
         stores = [access for other in self.work.nests for access in accesses(other) if access.is_store]
-        self.order.sort(key=lambda r: (_is_phase(r, stores), not _moves(r, operand)))
+        phases = {r: stride for r in self.order if (stride := _phase_stride(r, stores))}
+        share_lines = min(phases.values(), default=_LINE) < _LINE
+        self.order.sort(key=lambda r: (share_lines and r in phases, not _moves(r, operand)))
         choice = best_unit(nest, nest.vector, nest.rows, self.target)
         unit = choice.fit.unit if choice else None
         if terms.suits_terms(nest, self.target):
@@ -283,12 +285,13 @@ def _moves(r: Range, value: Value) -> bool:
     return r.counter in value.leaves.union(*((axis.start + axis.stop).leaves for axis in value.axes))
 
 
-def _is_phase(r: Range, stores: Sequence[Access]) -> bool:
-    """Whether its iterations store between each other's elements, as those of `t` do in `y[2 * i + t]`."""
-    for index in (index for store in stores if not store.memory.private for index in store.indices):
-        if r.axis is None and index.constant_slope(r.counter) == 1:
-            return any((index.constant_slope(axis) or 0) > 1 for axis in index.axes)
-    return False
+def _phase_stride(r: Range, stores: Sequence[Access]) -> int:
+    """How far apart its iterations store, if between each other's elements as with `t` in `y[2 * i + t]`; or else 0."""
+    for store in (store for store in stores if r.axis is None and not store.memory.private):
+        for index in (index for index in store.indices if index.constant_slope(r.counter) == 1):
+            if any((index.constant_slope(axis) or 0) > 1 for axis in index.axes):
+                return store.likely_stride(r.counter)
+    return 0
 
 
 def _likely_stride(ranked: Sequence[Access], r: Range) -> float:
