@@ -39,7 +39,7 @@ def propose_taps(graph: Graph, draft: Draft) -> None:
 
 
 def _keeps_costly_terms(nest: Nest, cores: list[Reduce]) -> bool:
-    """Whether the nest also stores what a reduction computes, as a softmax does. Written out, it would be done twice."""
+    """Whether the nest also uses the terms of a reduction, as a softmax does. Written out, they are computed twice."""
     results = (value for write in nest.writes for value in write.results)
     outside = set(walk(results, lambda value: () if isinstance(value, Accumulation) else value.args))
     return any(
