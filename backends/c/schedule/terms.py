@@ -14,6 +14,7 @@ from tilewright.backends.c.schedule.value import Draft
 from tilewright.backends.c.variant import MIDDLE
 from tilewright.dsl.types import DType
 
+# These are estimates from the unit's rate and the caches' sizes. None has been timed on AMX.
 LEAST_SIDE = 128  # rows, columns and steps; with fewer, splitting the operands takes what the unit gains
 # The terms of a tile's rows, for one chunk, and its partial sums should stay in L2.
 CHUNK = 256
