@@ -1,4 +1,4 @@
-"""The sizes by which a call decides whether a product is done in terms."""
+"""The sizes of a product in three bf16 terms: its blocks, and those by which a call chooses it."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 from tilewright.backends.c.graph.statements import Loop, Nest
 from tilewright.backends.c.graph.values import ONE, Poly
+
+BLOCK_STEPS = 32  # that are split and multiplied at a time, as in emit/vectors/terms.h
 
 
 def whole_sides(nest: Nest, loops: Sequence[Loop]) -> list[Poly]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from tilewright.backends.c.analyses.access import Access
 from tilewright.backends.c.analyses.products import can_broadcast, can_read_vectors, is_in_panels, operands
+from tilewright.backends.c.analyses.terms import BLOCK_STEPS
 from tilewright.backends.c.analyses.units import broadcast_sums
 from tilewright.backends.c.analyses.windows import Window, sliding_loads
 from tilewright.backends.c.analyses.words import word_axis
@@ -30,7 +31,6 @@ _MANY_TAPS = 16  # from here on, copying a window with its padding is cheaper th
 _PACKING_AHEAD = 8  # rows; short pieces of distant rows are more than the hardware foresees
 _STREAMED_ROWS = 16  # of a wide matrix, read side by side; the hardware follows about this many streams
 _ALIGNED_CHUNK = 16  # the longest block of the standard layouts, which a chunk should not cut
-_TERMS_BLOCK = 32  # steps that are split and multiplied at a time
 _THIN_SLICE = 64  # points in the inner reduced axes; with more, 16 slices would outgrow a chunk
 
 
@@ -115,7 +115,7 @@ def _terms_operands(nest: Nest, vector: Axis, target: Target) -> Operands:
     return Operands(
         depth=axis_names(nest.all_axes).of_each(depth),
         chunk_points=None if most_points(depth) <= terms.CHUNK else terms.CHUNK,
-        granule=_TERMS_BLOCK,
+        granule=BLOCK_STEPS,
         panel=panel,
         packed=not in_place,
         kept=not in_place,

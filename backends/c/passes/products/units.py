@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tilewright.backends.c.analyses.access import Access
+from tilewright.backends.c.analyses.terms import BLOCK_STEPS
 from tilewright.backends.c.analyses.words import tiny_halves
 from tilewright.backends.c.graph import algebra
 from tilewright.backends.c.graph.addresses import whole
@@ -27,7 +28,7 @@ from tilewright.backends.c.graph.statements import Declare, Nest, Product, Write
 from tilewright.backends.c.graph.values import Axis, Poly, Reduce, Symbol, Value, point_count
 from tilewright.dsl.types import DType
 
-_BLOCK_STEPS, _WORDS_PER_ROW = 32, 48  # a row of a block of three terms, as in emit/vectors/terms.h
+_WORDS_PER_ROW = 3 * BLOCK_STEPS // 2  # of a block: three terms, with two steps in a word
 
 
 @contextmanager
@@ -70,7 +71,7 @@ class TermBuffers:
 
     def __init__(self, b: Builder, found: Product, height: int, pitch: int) -> None:
         rows = blocks_in(point_count(found.nest.rows), height) * height
-        self.row_words = b.number("row_words", blocks_in(point_count(found.depth), _BLOCK_STEPS) * _WORDS_PER_ROW)
+        self.row_words = b.number("row_words", blocks_in(point_count(found.depth), BLOCK_STEPS) * _WORDS_PER_ROW)
         self.of_rows = b.allocate("row_terms", DType.i32, rows * self.row_words, math.inf, (rows, self.row_words))
         self.of_panel = b.allocate("panel_terms", DType.i32, self.row_words * pitch, math.inf)
 
