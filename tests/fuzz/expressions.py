@@ -89,13 +89,16 @@ class Expressions(Scope):
         text = f"clamp({index.text}, 0, {dim} - 1)" if kind == "clamp" else f"({index.text}) % ({dim})"
         return index._replace(text=text), False
 
-    def read(self, tensor, indices, outside, axes):
+    def read(self, tensor, indices, outside, axes, small=False):
         value = Value(
             f"{tensor.name}[{', '.join(i.text for i in indices)}]", tensor.type, axes_of(*indices), tensor.bound
         )
         if not outside or self.chance(0.01):
             return value
         other = self.leaf(tensor.type, axes) if self.odd(0.2) else self.literal(tensor.type, zero=0.6)
+        # Of other numbers, the order of a sum would show.
+        if small and other.bound > SMALL and not other.text.endswith("inf)"):
+            other = Value(f"{tensor.type}(2)", tensor.type, bound=2)
         text = f"({value.text} else ({other.text}))"
         return Value(text, tensor.type, axes_of(value, other), max(value.bound, other.bound))
 
@@ -144,7 +147,7 @@ class Expressions(Scope):
             indices.append(index)
         awkward = not small and self.chance(0.25)
         self.tensors.append(self.argument("in", type, dims, *(("awkward", ANY) if awkward else ())))
-        return self.read(self.tensors[-1], indices, outside, axes)
+        return self.read(self.tensors[-1], indices, outside, axes, small)
 
     def literal(self, type, zero=0.1):
         if type == "bool":
