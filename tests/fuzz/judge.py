@@ -12,7 +12,7 @@ from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
-from fuzz import gradients
+from fuzz import gradients, sanitizers
 from fuzz.cases import OpCase, contents_of, shape_of
 from fuzz.memory import Placed
 from fuzz.paths import watching
@@ -23,6 +23,8 @@ import tilewright as tw
 from tilewright.tensors import pool
 
 THREADS = 1, 2, 3
+# The time includes the builds, and with all of the sanitizers' checks gcc takes minutes over the largest kernels.
+_HUNG_SECONDS = 1200 if sanitizers.LOADED else 300
 _REPORT_LINES = 25  # of what a crashed process printed: a sanitizer's finding and its stack
 
 
@@ -65,7 +67,7 @@ def judge(case, lower_only=False):
     return Verdict(kind, detail, trial.calls, frozenset(trial.paths))
 
 
-def judge_apart(case, seconds=300, judge=judge):
+def judge_apart(case, seconds=_HUNG_SECONDS, judge=judge):
     """As `judge`, in a process that may crash or hang."""
     context = multiprocessing.get_context("fork")
     reader, writer = context.Pipe(duplex=False)
