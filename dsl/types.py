@@ -40,7 +40,9 @@ class DType(Enum):
 
     @property
     def limits(self) -> tuple[int, int]:
-        """The least and the greatest value of an integer type."""
+        """The least and the greatest value of an integer type, or of bool."""
+        if self is DType.bool:
+            return 0, 1
         if self.kind == "u":
             return 0, 2**self.bits - 1
         return -(2 ** (self.bits - 1)), 2 ** (self.bits - 1) - 1

@@ -20,7 +20,7 @@ PUBLIC = "__init__"  # the package itself
 
 IR = ["dsl.ir", "dsl.types", "dsl.diagnostics", "dsl.primitives"]
 IR += ["dsl.layouts", "dsl.limits", "dsl.signature"]
-GRAPH = [*IR, "backends.c.machine", "backends.c.graph"]
+GRAPH = [*IR, "backends.c.machine", "backends.c.program", "backends.c.graph"]
 SCHEDULE_AS_A_VALUE = [f"backends.c.schedule.{name}" for name in ("value", "decisions", "formulas", "sites")]
 
 # What each part may import besides itself.
@@ -29,12 +29,12 @@ MAY_IMPORT = {
     "dsl.syntax": ["dsl.diagnostics", "dsl.limits"],
     "backends": IR,
     "backends.c.machine": IR,
-    "backends.c.graph": [*IR, "backends.c.machine"],
+    "backends.c.graph": GRAPH,
     "backends.c.lower": [*GRAPH, "backends.c.variant", "backends.reports"],
     "backends.c.analyses": [*GRAPH, "backends.c.variant"],
     "backends.c.schedule": [*GRAPH, "backends.c.variant", "backends.c.analyses"],
     "backends.c.passes": [*GRAPH, "backends.c.analyses", *SCHEDULE_AS_A_VALUE],
-    "backends.c.emit": [*GRAPH, "backends.c.program"],
+    "backends.c.emit": GRAPH,
     "backends.c.emit.vectors": [*IR, "backends.c.machine", "backends.c.emit.c"],
     "tensors": [*IR, "backends.geometry", "backends.symbols", "backends.c.runtime.openmp"],
     "calls": ["dsl", "backends", "tensors"],

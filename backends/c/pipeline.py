@@ -71,15 +71,15 @@ from tilewright.backends.c.variant import Variant
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import BuildError
 
-Step = Callable[[Graph, Draft], None]
+Pass = Callable[[Graph, Draft], None]
 Observer = Callable[[str, Graph], None]
 
 
-def _always(run: Callable[[Graph], None]) -> Step:
+def _always(run: Callable[[Graph], None]) -> Pass:
     return lambda graph, draft: run(graph)
 
 
-def _scheduled(propose: Step, run: Callable[[Graph, Schedule], None]) -> Step:
+def _scheduled(propose: Pass, run: Callable[[Graph, Schedule], None]) -> Pass:
     def step(graph: Graph, draft: Draft) -> None:
         propose(graph, draft)
         run(graph, draft.schedule)
@@ -87,7 +87,7 @@ def _scheduled(propose: Step, run: Callable[[Graph, Schedule], None]) -> Step:
     return step
 
 
-PASSES: dict[str, Step] = {
+PASSES: dict[str, Pass] = {
     # These need each load's place in the source, which `fuse` forgets.
     "scratch": _scheduled(propose_scratch, arrange_scratch),
     "copies": _always(drop_copies),  # compares strides; leaves fewer tensors to prove things about

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import TileError
 
-Failure: TypeAlias = Callable[[Sequence[int]], TileError]
+Failure: TypeAlias = Callable[[Sequence[int]], TileError]  # from the numbers that C reports
 
 
 class Program(NamedTuple):

@@ -133,7 +133,9 @@ class Search:
         if self.best is self.start or before < _LEAST_GAIN * after:
             self.best, after = self.start, before
         winners.keep(self.call, self.best.exact, self.best.draft)
-        changes = ["exact sizes"] * self.best.exact + list(map(str, self.best.draft.given.entries))
+        changes = list(map(str, self.best.draft.given.entries))
+        if self.best.exact:
+            changes.insert(0, "exact sizes")
         return Outcome(before, after, self.tried, self.rejected, tuple(changes))
 
 

@@ -9,15 +9,7 @@ from tilewright.dsl import ir
 from tilewright.dsl.check import builtins, carried, functions, memory, numbers, precision
 from tilewright.dsl.check.context import Context, Region
 from tilewright.dsl.check.control import condition_of, prepare_names
-from tilewright.dsl.check.values import (
-    Binding,
-    Meaning,
-    TensorRef,
-    Unusable,
-    Value,
-    Variable,
-    type_text,
-)
+from tilewright.dsl.check.values import Binding, Meaning, TensorRef, Unusable, Value, Variable, type_text
 from tilewright.dsl.diagnostics import Span, TileError
 from tilewright.dsl.syntax import Node
 from tilewright.dsl.types import DType

@@ -5,13 +5,7 @@ from __future__ import annotations
 from tilewright.dsl import ir
 from tilewright.dsl.check import assignments, carried, names, numbers, precision
 from tilewright.dsl.check.context import Context
-from tilewright.dsl.check.values import (
-    Binding,
-    TensorRef,
-    Value,
-    Variable,
-    describe,
-)
+from tilewright.dsl.check.values import Binding, TensorRef, Value, Variable, describe
 from tilewright.dsl.diagnostics import TileTypeError
 from tilewright.dsl.syntax import Node
 

@@ -9,16 +9,7 @@ from tilewright.dsl import ir, layouts
 from tilewright.dsl.check import calls, names, numbers, precision, signatures, views
 from tilewright.dsl.check.context import Context
 from tilewright.dsl.check.shapes import Given, Solver
-from tilewright.dsl.check.values import (
-    Binding,
-    LayoutValue,
-    Meaning,
-    TensorRef,
-    Unusable,
-    Value,
-    literal,
-    unchanging,
-)
+from tilewright.dsl.check.values import Binding, LayoutValue, Meaning, TensorRef, Unusable, Value, literal, unchanging
 from tilewright.dsl.definitions import FunctionDef, KernelDef
 from tilewright.dsl.diagnostics import LayoutError, TileTypeError, did_you_mean
 from tilewright.dsl.primitives import PRIMITIVES

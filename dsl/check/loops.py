@@ -9,12 +9,7 @@ from tilewright.dsl import ir, limits
 from tilewright.dsl.check import builtins, memory, numbers, sizes, skips
 from tilewright.dsl.check.context import Context, Region
 from tilewright.dsl.check.control import condition_of, prepare_names
-from tilewright.dsl.check.values import (
-    Value,
-    constant,
-    literal,
-    unchanging,
-)
+from tilewright.dsl.check.values import Value, constant, literal, unchanging
 from tilewright.dsl.definitions import FunctionDef
 from tilewright.dsl.diagnostics import ShapeError, Span, TileTypeError
 from tilewright.dsl.primitives import Primitive

@@ -58,9 +58,8 @@ def _walk(loop: Loop, touches: list[Load | Write]) -> Walk | None:
     leaves = frozenset().union(first.offset.leaves, *(axis.extent.leaves | axis.start.leaves for axis in first.axes))
     if fixed[dim].axes or not changing.isdisjoint(leaves - {counter}) or first.memory.root in changing:
         return None
-    if any(counter in poly.leaves for poly in fixed) or any(
-        counter in (a.start + a.stop * 2).leaves for a in first.axes
-    ):
+    bounds = [bound for axis in first.axes for bound in (axis.start, axis.stop)]
+    if any(counter in poly.leaves for poly in fixed + bounds):
         return None
     if any(index.axes and not isinstance(index.atom, Axis) for index in fixed) or first.offset.reads:
         return None

@@ -85,8 +85,7 @@ class Stencil:
                 by_margins.setdefault(margins, {}).update(dict.fromkeys(members, family))
         boxes = {}
         for margins, families in by_margins.items():
-            outermost = walk(roots, lambda value, found=families: () if value in found else value.args)  # type: ignore[misc]
-            chosen = {families[value].unshifted: families[value] for value in outermost if value in families}
+            chosen = {families[value].unshifted: families[value] for value in _outermost(roots, families)}
             sides = (f"{a.name}+{m.constant or 'taps'}" for a, m in zip(self.axes, margins) if m != ZERO)
             name = " ".join(sides)
             boxes[name] = Box(name, margins, list(chosen.values()))
@@ -103,11 +102,9 @@ class Stencil:
             if isinstance(value, Load) and value.axes:
                 first_loads[value] = value if self._can_move(value) else None
             elif loads:
-                shadows = isinstance(value, Accumulation) and (
-                    isinstance(value, Scan) or set(value.over) & {*self.axes}
-                )
+                runs_along_nest = isinstance(value, Scan) or not set(own).isdisjoint(self.axes)
                 moving = [load for load in loads if load and set(load.axes) & set(self.axes)]
-                first_loads[value] = None if shadows or None in loads else (moving or loads)[0]
+                first_loads[value] = None if runs_along_nest or None in loads else (moving or loads)[0]
         shifts = {
             value: self._shift(value, load)
             for value, load in first_loads.items()
@@ -216,6 +213,10 @@ class Stencil:
         box = Axis(f"{axis.name}_box", axis.start, axis.start + extent, axis.hint, most)
         box.high, box.picked, box.widens, box.place = axis.stop + margin - 1, axis.picked, axis, self.next_place
         return box
+
+
+def _outermost(roots: list[Value], among: Mapping[Value, Family]) -> list[Value]:
+    return [value for value in walk(roots, lambda value: () if value in among else value.args) if value in among]
 
 
 def _is_loaded(index: Poly) -> bool:

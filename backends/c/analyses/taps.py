@@ -121,10 +121,10 @@ def _at(point: dict[Value, Value]) -> Rewrite:
                 return constant(result.memory.values[position], result.dtype)
         if isinstance(result, Apply) and result.op == "mul":
             for factor, other in (result.args, result.args[::-1]):
-                if isinstance(factor, Constant) and (
-                    factor.value == 1 or (factor.value == 0 and factor.dtype.is_integer)
-                ):
-                    return other if factor.value else factor
+                if isinstance(factor, Constant) and factor.value == 1:
+                    return other
+                if isinstance(factor, Constant) and factor.value == 0 and factor.dtype.is_integer:
+                    return factor  # a float may be infinite
         return result
 
     rewrite = Rewrite(rule)

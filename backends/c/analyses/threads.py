@@ -35,11 +35,8 @@ def whole_statement_axes(graph: Graph) -> dict[Nest, list[Axis]]:
         axes = [axis for axis in tileable_axes(nest) if not any(axis in core.over for core in cores)]
         moving = [core for core in cores if set(core.axes) & set(axes)]
         axes = [axis for axis in axes if all(axis in core.axes for core in moving)]
-        if (
-            axes
-            and all(users[core] == 1 for core in moving)
-            and _has_independent_points(nest, statements[nest], changes)
-        ):
+        is_only_user = all(users[core] == 1 for core in moving)
+        if axes and is_only_user and _has_independent_points(nest, statements[nest], changes):
             found[nest] = axes if not judge_store(nest, (), graph).unproved else []
     return found
 

@@ -81,7 +81,10 @@ class Widths:
         if not _is(value, *COMPARISONS) or value.args[0].dtype is not DType.i64:
             return False
         moving = [term for term in (Poly.of(value.args[0]) - value.args[1]).terms.items() if self._moves(term[0])]
-        return [(len(atoms), isinstance(atoms[0], Leaf), abs(factor)) for atoms, factor in moving] == [(1, True, 1)]
+        if len(moving) != 1:
+            return False
+        [(atoms, factor)] = moving
+        return len(atoms) == 1 and isinstance(atoms[0], Leaf) and abs(factor) == 1
 
     def _moves(self, atoms: Iterable[Value]) -> bool:
         return any(map(self.is_vector, atoms))
@@ -137,9 +140,9 @@ class Widths:
             return None
         if to.is_float:
             is_wide = source.dtype.is_integer and source.dtype is not DType.i32
-            return (
-                Step("to_float", DType.i32, (source,), 32) if is_wide and holds(DType.i32, interval(source)) else None
-            )
+            if is_wide and holds(DType.i32, interval(source)):
+                return Step("to_float", DType.i32, (source,), 32)
+            return None
         if source.dtype is DType.bool:
             return Step("count", self._type("count", value, demand), (source,), 1)
         if demand <= to.bits or holds(to, interval(source)):
@@ -156,7 +159,10 @@ class Widths:
             terms = (a - b).terms.items()
             left = Poly({atoms: factor for atoms, factor in terms if self._moves(atoms) and factor > 0})
             right = Poly({atoms: -factor for atoms, factor in terms if self._moves(atoms) and factor < 0})
-            left, right = (left, left - (a - b)) if left.terms else (right + a - b, right)
+            if left.terms:
+                right = left - (a - b)
+            else:
+                left = right + a - b
             if holds(DType.i32, poly_interval(left), poly_interval(right)):
                 sides = value_of(left), value_of(right)
         return self._on_whole(value.op, sides) if any(map(self.is_vector, sides)) else None

@@ -19,7 +19,7 @@ from tilewright.backends.c.graph import statements as st
 from tilewright.backends.c.graph.addresses import offset_of
 from tilewright.backends.c.graph.algebra import constant
 from tilewright.backends.c.graph.values import Poly, Symbol, Value
-from tilewright.backends.c.program import Program
+from tilewright.backends.c.program import Failure, Program
 from tilewright.dsl import ir
 
 _INTERLEAVE = """\
@@ -40,7 +40,7 @@ class _Emitter:
         self.graph = graph
         self.code = Function(graph.target, line_directives)
         self.microkernels: dict[loops.Microkernel, str] = {}
-        self.failures: list[st.Failure] = []
+        self.failures: list[Failure] = []
         self.prints: list[ir.Print] = []
         self.exits: dict[st.Loop, c.Token] = {}
 
@@ -103,7 +103,8 @@ class _Emitter:
             case loops.For():
                 self.counted_loop(s)
             case st.Loop():
-                (threaded_loop if s.threaded else serial_loop)(code, s, lambda: self.block(s.body))
+                write_loop = threaded_loop if s.threaded else serial_loop
+                write_loop(code, s, lambda: self.block(s.body))
                 if s in self.exits:
                     code.line(f"{self.exits[s].text}:;")
             case st.Break():

@@ -32,7 +32,8 @@ def complete_lines(source: str) -> str:
                 continue
             if (called := _MICROKERNEL.search(line)) and not line.lstrip().startswith("//"):
                 known = places.setdefault(called[0], [])
-                known += [directive] * (directive not in known)
+                if directive not in known:
+                    known.append(directive)
                 line = line.replace(called[0], f"{called[0]}_{known.index(directive)}")
             yield f"{directive}\n{line}"
 
@@ -44,9 +45,11 @@ def complete_lines(source: str) -> str:
             return
         directive = _OWN_LINE
         for line in paragraph.splitlines():
-            if line.startswith(("static ", "TW_")):
-                directive = _NO_LINE if line.startswith(_INLINE) else _OWN_LINE
-            yield f"{directive}\n{'TW_NO_DEBUG ' * line.startswith(_INLINE)}{line}"
+            if line.startswith(_INLINE):
+                directive, line = _NO_LINE, f"TW_NO_DEBUG {line}"
+            elif line.startswith(("static ", "TW_")):
+                directive = _OWN_LINE
+            yield f"{directive}\n{line}"
 
     done = {at: "\n".join(own(text)) for at, text in enumerate(paragraphs) if "\n#line " in text}
     return "\n\n".join([_NO_DEBUG, *(done.get(at) or "\n".join(other(text)) for at, text in enumerate(paragraphs))])

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from tilewright.backends.c.emit import c
 from tilewright.backends.c.emit.code import Code, declaration, indented
 from tilewright.backends.c.emit.vectors import Vectors
-from tilewright.backends.c.graph.loops import Microkernel, Step
+from tilewright.backends.c.graph.loops import Microkernel, OperandStep
 from tilewright.backends.c.graph.memory import CACHE_LINE
 from tilewright.dsl.types import DType
 
@@ -170,7 +170,7 @@ class _Definition:
         for total, place in places:
             code.do(self.vectors.store(place, total, kernel.dtype, kernel.lanes))
 
-    def offset(self, operand: str, step: Step, k: c.Expr) -> c.Expr:
+    def offset(self, operand: str, step: OperandStep, k: c.Expr) -> c.Expr:
         if step == "table":
             return self.given[f"{operand}_steps"][k]
         return k * (self.given[f"{operand}_step"] if step == "stride" else step)

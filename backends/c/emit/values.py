@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from tilewright.backends.c.emit import c
 from tilewright.backends.c.emit.hoisting import Hoisting, lanes_of
 from tilewright.backends.c.emit.vectors import Vectors
+from tilewright.backends.c.emit.vectors.arithmetic import COMPARISON_OPERATORS
 from tilewright.backends.c.graph.addresses import offset_of
 from tilewright.backends.c.graph.algebra import (
     COMPARISONS,
@@ -37,7 +38,6 @@ from tilewright.backends.c.graph.values import (
 from tilewright.backends.c.machine import Target
 from tilewright.dsl.types import DType
 
-_OPERATORS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 # Operations on i64 scalars that support.h defines.
 _HELPERS = {"minimum": "tw_least", "maximum": "tw_most", "even_split": "tw_even", "least_on_line": "tw_reach"}
@@ -110,7 +110,7 @@ class Values(Hoisting):
         if op in _HELPERS:
             return c.call(_HELPERS[op], *map(self.poly, args))
         if op in COMPARISONS:
-            return c.binary(_OPERATORS[op], *map(self.poly, args))
+            return c.binary(COMPARISON_OPERATORS[op], *map(self.poly, args))
         if op not in ("floordiv", "mod") or (divisor := args[1].constant or 0) <= 0:
             return None
         is_power_of_two = divisor & (divisor - 1) == 0

@@ -242,32 +242,44 @@ def _divide(a: Poly, b: Poly) -> tuple[Poly, Poly] | None:
         return a, ZERO
     if a.constant is not None and b.constant is not None:
         return Poly.of(wrap(a.constant // b.constant)), Poly.of(a.constant % b.constant)
-    if len(b.terms) > 1:
+    if len(b.terms) > 1 or min(b.terms.values()) < 0:
         return None
-    [(divisor, size)] = b.terms.items()
-    if size < 0:
-        return None
-    for lane in a.atoms:  # an aligned vector lies within one block
-        if isinstance(lane, Lane) and not divisor and a.slope(lane) == Poly.of(1):
-            first = a - lane
-            if size % lane.lanes == 0 and multiple(first) % lane.lanes == 0:
-                return integer("floordiv", first, size), integer("mod", first, size) + lane
-            if first != ZERO and a.bounded and multiple(first) % size == 0:  # or it starts with a block
-                within = Poly.of(lane)
-                return integer("floordiv", first, size) + integer("floordiv", within, size), integer(
-                    "mod", within, size
-                )
+    if b.constant and (parts := _divide_lanes(a, b.constant)):
+        return parts
     if not (a.bounded and b.bounded):
         return None
+    if b.constant and (parts := _divide_known_multiple(a, b.constant)):
+        return parts
+    return _divide_terms(a, b)
+
+
+def _divide_lanes(a: Poly, block: int) -> tuple[Poly, Poly] | None:
+    """For a vector of adjacent coordinates that lies within one block, or starts with one."""
+    for lane in a.atoms:
+        if isinstance(lane, Lane) and a.slope(lane) == Poly.of(1):
+            first, within = a - lane, Poly.of(lane)
+            if block % lane.lanes == 0 and multiple(first) % lane.lanes == 0:
+                return integer("floordiv", first, block), integer("mod", first, block) + lane
+            if first != ZERO and a.bounded and multiple(first) % block == 0:
+                quotient = integer("floordiv", first, block) + integer("floordiv", within, block)
+                return quotient, integer("mod", within, block)
+    return None
+
+
+def _divide_known_multiple(a: Poly, divisor: int) -> tuple[Poly, Poly] | None:
+    """`(start + 5) // 4` is `start // 4 + 1`, if `start` is known to be a multiple of 4."""
     excess = a.terms.get((), 0)
-    if (
-        not divisor
-        and multiple(a - excess) % size == 0
-        and any(factor % size for factor in (a - excess).terms.values())
-    ):
-        aligned = value_of(a - excess), constant(size, DType.i64)
-        exact = _share(("floordiv", aligned), lambda: Apply("floordiv", DType.i64, aligned))
-        return Poly.of(exact) + excess // size, Poly.of(excess % size)
+    aligned = a - excess
+    if multiple(aligned) % divisor or all(factor % divisor == 0 for factor in aligned.terms.values()):
+        return None
+    operands = value_of(aligned), constant(divisor, DType.i64)
+    exact = _share(("floordiv", operands), lambda: Apply("floordiv", DType.i64, operands))
+    return Poly.of(exact) + excess // divisor, Poly.of(excess % divisor)
+
+
+def _divide_terms(a: Poly, b: Poly) -> tuple[Poly, Poly] | None:
+    """`(i * N + j) // N` is `i`, if `j` lies below `N`. The divisor has one term."""
+    [(divisor, size)] = b.terms.items()
     whole = {}
     for monomial, factor in a.terms.items():
         left = list(monomial)

@@ -24,6 +24,7 @@ from tilewright.dsl.primitives import APPLY_OPS, Interval
 from tilewright.dsl.types import DType
 
 _INTEGERS = (DType.u8, DType.i8, DType.i16, DType.u16, DType.i32, DType.u32, DType.i64, DType.u64)  # cheapest first
+_SUM_BITS = 3  # room for the other terms, since `bits` is that of a sum's largest
 
 
 def interval(value: Value) -> Interval:
@@ -31,7 +32,7 @@ def interval(value: Value) -> Interval:
     if value.interval is None:  # operands come first, so that a long chain needs no recursion
         for part in sorted(walk([value], _unknown_operands), key=by_serial):
             found = _exact(part)
-            part.interval = found if found and holds(part.dtype, found) else limits(part.dtype)
+            part.interval = found if found and holds(part.dtype, found) else part.dtype.limits
     assert value.interval is not None
     return value.interval
 
@@ -47,12 +48,8 @@ def poly_interval(poly: Poly) -> Interval:
     return total
 
 
-def limits(dtype: DType) -> Interval:
-    return (0, 1) if dtype is DType.bool else dtype.limits
-
-
 def holds(dtype: DType, *intervals: Interval) -> bool:
-    least, greatest = limits(dtype)
+    least, greatest = dtype.limits
     return all(least <= low and high <= greatest for low, high in intervals)
 
 
@@ -99,7 +96,7 @@ def _exact(value: Value) -> Interval | None:
     if isinstance(value, Convert):
         [source] = value.args
         keeps_value = not value.bits_of and not source.dtype.is_float and holds(value.to, interval(source))
-        return interval(source) if keeps_value else limits(value.to)
+        return interval(source) if keeps_value else value.to.limits
     if isinstance(value, Resize):
         return interval(value.args[0])
     if isinstance(value, Apply) and value.op in APPLY_OPS and APPLY_OPS[value.op].bounds:
@@ -108,17 +105,17 @@ def _exact(value: Value) -> Interval | None:
 
 
 def _of_leaf(leaf: Leaf) -> Interval:
-    known = [limits(leaf.dtype)]
+    least, greatest = leaf.dtype.limits
+    known = [(least, greatest)]
     if leaf.bounded:
-        known.append(
-            (-(2 ** (int(leaf.bits) + 3)), 2 ** (int(leaf.bits) + 3))
-        )  # `bits` is that of a sum's largest term
+        magnitude = 2 ** (int(leaf.bits) + _SUM_BITS)
+        known.append((-magnitude, magnitude))
     if leaf.never_negative:
-        known.append((0, known[0][1]))
+        known.append((0, greatest))
     if leaf.low is not None and leaf.low.exact:
-        known.append((poly_interval(leaf.low)[0], known[0][1]))
+        known.append((poly_interval(leaf.low)[0], greatest))
     if leaf.high is not None and leaf.high.exact:
-        known.append((known[0][0], poly_interval(leaf.high)[1]))
+        known.append((least, poly_interval(leaf.high)[1]))
     if isinstance(leaf, Symbol) and leaf.promised:
         known.append(leaf.promised)
     if isinstance(leaf, Symbol) and leaf.definition:

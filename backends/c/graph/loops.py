@@ -87,7 +87,7 @@ class FindPanel(Statement):
         self.found = found
 
 
-Step: TypeAlias = int | Literal["stride", "table"]  # how an operand moves along the reduction
+OperandStep: TypeAlias = int | Literal["stride", "table"]  # how an operand moves along the reduction
 
 
 class Microkernel(NamedTuple):
@@ -100,8 +100,8 @@ class Microkernel(NamedTuple):
     vectors: int
     lanes: int
     pitch: int | None  # between the rows of the result; None if a table places them
-    broadcast_step: Step
-    vector_step: Step
+    broadcast_step: OperandStep
+    vector_step: OperandStep
     in_runs: bool  # the reduction is several runs of `depth` steps, and tables say where each starts
     masked: bool  # its one vector may be cut short
     prefetching: bool  # at each step it fetches a row of the operand that comes next
@@ -130,7 +130,7 @@ class Microkernel(NamedTuple):
         return names
 
 
-def _step_parameter(operand: str, step: Step) -> list[str]:
+def _step_parameter(operand: str, step: OperandStep) -> list[str]:
     if step == "stride":
         return [f"{operand}_step"]
     if step == "table":

@@ -107,7 +107,7 @@ class Memory:
             return self.root.interval
         if self.values:
             return int(min(self.values)), int(max(self.values))
-        return self.contents or ((0, 1) if self.dtype is DType.bool else self.dtype.limits)
+        return self.contents or self.dtype.limits
 
     def guards(self, indices: Sequence[Poly]) -> list[Poly]:
         """Two polynomials for each dimension, all nonnegative exactly when the element exists."""

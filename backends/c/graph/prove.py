@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 from tilewright.backends.c.graph.memory import Load
 from tilewright.backends.c.graph.values import LARGE, ZERO, Apply, Axis, Convert, Leaf, Poly, Symbol, Value
-from tilewright.dsl.types import DType
 
 _STEPS = 60  # a proof that takes more is given up, and the check stays
 _MOST_FACTOR = 2**31  # larger coefficients could wrap as bounds are multiplied in
@@ -36,14 +35,8 @@ class _Proof:
         self.steps -= 1
         if self.steps < 0 or any(abs(factor) >= _MOST_FACTOR for factor in poly.terms.values()):
             return False
-        for fact in self.facts:
-            if (
-                len(fact.terms) <= len(poly.terms) + 1
-                and all(poly.terms.get(monomial) == factor for monomial, factor in fact.terms.items() if monomial)
-                and (spare := (poly - fact).constant) is not None
-                and spare >= 0
-            ):
-                return True
+        if any(_exceeds_by_a_constant(poly, fact) for fact in self.facts):
+            return True
         atom = poly.atoms[-1]
         slope = poly.slope(atom)
         if slope is None:
@@ -51,7 +44,10 @@ class _Proof:
         rising = self.nonnegative(slope)
         if not rising and not self.nonnegative(-slope):
             return False
-        rest = poly - slope * atom
+        return self.holds_at_worst(atom, slope, poly - slope * atom, rising)
+
+    def holds_at_worst(self, atom: Value, slope: Poly, rest: Poly, rising: bool) -> bool:
+        """Whether `slope * atom + rest` is nonnegative at the atom's worst: its least value, if that is `rising`."""
 
         def holds_at(bound: Poly | None) -> bool:
             return bound is not None and bound.exact and self.nonnegative(slope * bound + rest)
@@ -59,7 +55,7 @@ class _Proof:
         if isinstance(atom, Leaf):
             return (rising and atom.never_negative and holds_at(ZERO)) or holds_at(atom.low if rising else atom.high)
         if isinstance(atom, Convert) and atom.bounded:
-            least, greatest = limits(atom.args[0])
+            least, greatest = _stored_limits(atom.args[0])
             return holds_at(Poly.of(least if rising else greatest))
         if isinstance(atom, Apply) and atom.op == "where":
             return all(holds_at(Poly.of(arm)) for arm in atom.args[1:])
@@ -75,21 +71,32 @@ class _Proof:
             return holds_at(ZERO if rising else b)
         if atom.op == "mod":
             return holds_at(ZERO) if rising else self.nonnegative(b - 1) and holds_at(b - 1)
+
+        # The atom is `a // b`.
         if not a.exact:
             return False
         if rising and self.nonnegative(a) and holds_at(ZERO):
             return True
         if (divisor := b.constant) and divisor < _MOST_DIVISOR:
-            return self.nonnegative(slope * (a - (divisor - 1) if rising else a) + rest * divisor + (divisor - 1))
+            worst_multiple = a - (divisor - 1) if rising else a
+            return self.nonnegative(slope * worst_multiple + rest * divisor + (divisor - 1))
         return not rising and self.nonnegative(a) and holds_at(a)
 
 
-def limits(value: Value) -> tuple[int, int]:
+def _exceeds_by_a_constant(poly: Poly, fact: Poly) -> bool:
+    if len(fact.terms) > len(poly.terms) + 1:
+        return False
+    if any(poly.terms.get(monomial) != factor for monomial, factor in fact.terms.items() if monomial):
+        return False
+    excess = (poly - fact).constant
+    return excess is not None and excess >= 0
+
+
+def _stored_limits(value: Value) -> tuple[int, int]:
     """The least and the greatest that an integer or a bool can be, by its type in memory."""
-    dtype = value.dtype
     if isinstance(value, Load) and value.fallback is None:
-        dtype = value.memory.dtype
-    return (0, 1) if dtype is DType.bool else dtype.limits
+        return value.memory.dtype.limits
+    return value.dtype.limits
 
 
 def multiple(poly: Poly) -> int:

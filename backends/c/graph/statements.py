@@ -5,7 +5,7 @@ The last passes turn nests, products, transposes and checks into the statements 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from tilewright.backends.c.graph.algebra import Rewrite
@@ -25,11 +25,11 @@ from tilewright.backends.c.graph.values import (
     walk,
 )
 from tilewright.backends.c.machine import DotUnit, Target
+from tilewright.backends.c.program import Failure
 from tilewright.dsl import ir
-from tilewright.dsl.diagnostics import Span, TileError
+from tilewright.dsl.diagnostics import Span
 from tilewright.dsl.types import DType
 
-Failure: TypeAlias = Callable[[Sequence[int]], TileError]
 MOST_REPORTED = 64  # numbers that a failure can carry, as TW_MAX_VALUES in runtime.h
 
 

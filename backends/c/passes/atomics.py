@@ -50,7 +50,7 @@ def _with_copies(loop: Loop, decision: PrivateCopies) -> Block:
     body: Block = [Declare(span, part, value_of(integer("floordiv", piece.start - whole.start, pieces.step)))]
     after: Block = []
     for target, op in targets.items():
-        copies = _Copies(loop, target, op, Poly.of(parts))
+        copies = _PrivateCopies(loop, target, op, Poly.of(parts))
         before.append(Allocate(span, copies.all))
         body += copies.start(Poly.of(part))
         after.append(copies.merge())
@@ -74,13 +74,9 @@ def _copyable(loop: Loop) -> dict[Memory, str]:
             uses.setdefault(write.root, set()).add((write.target, "add" if write.atomic == "sub" else write.atomic))
     found = {}
     for (target, op), *others in uses.values():
-        if (
-            op
-            and not others
-            and isinstance(target, Memory)
-            and (span := _span(target))
-            and declared.isdisjoint(span.leaves)
-        ):
+        if op is None or others or not isinstance(target, Memory):
+            continue
+        if (span := _span(target)) and declared.isdisjoint(span.leaves):
             found[target] = op
     return found
 
@@ -112,7 +108,7 @@ def _wanted_parts(loop: Loop, targets: list[Memory], decision: PrivateCopies) ->
     return parts
 
 
-class _Copies:
+class _PrivateCopies:
     def __init__(self, loop: Loop, target: Memory, op: str, parts: Poly) -> None:
         self.loop, self.target, self.op, self.parts = loop, target, op, parts
         self.span = _span(target) or ZERO

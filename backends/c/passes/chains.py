@@ -23,7 +23,8 @@ def form_chains(graph: Graph, schedule: Schedule) -> None:
             for core in core_names(nest).find_each(names):
                 found[core] = next(chains(core, graph))
                 note = f"on the dot unit {found[core].fit.unit.name}, along {found[core].axis.name}"
-                nest.notes += [] if note in nest.notes else [note]
+                if note not in nest.notes:
+                    nest.notes.append(note)
 
     def rule(value: Value) -> Value | None:
         if total := paired.get(value):

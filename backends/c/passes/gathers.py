@@ -28,11 +28,8 @@ def form_gathers(graph: Graph) -> None:
         if not value.lane or not value.reads:
             return value
         if isinstance(value, Load):
-            return (
-                _shuffled(value, value.lane)
-                or _gathered(value, value.lane, rewrite, graph.target.vector_bytes)
-                or value
-            )
+            shuffled = _shuffled(value, value.lane)
+            return shuffled or _gathered(value, value.lane, rewrite, graph.target.vector_bytes) or value
         return None
 
     rewrite = Rewrite(rule)

@@ -61,7 +61,10 @@ def _expand(block: Block, copies: list[_Copy], results: list[_Accumulators]) -> 
                 # All results take one step before any takes the next, so that a shared load is not kept for long.
                 each = len(copies) // len(results)
                 for copy in (copy for step in range(each) for copy in copies[step::each]):
-                    (_scan_lanes if s.along_lanes else _accumulate)(b, s, copy, results[copy.result])
+                    if s.along_lanes:
+                        _scan_lanes(b, s, copy, results[copy.result])
+                    else:
+                        _accumulate(b, s, copy, results[copy.result])
             case Carry():
                 for accumulators in results:
                     _carry(b, accumulators)

@@ -19,13 +19,9 @@ def _unmasked(write: Write) -> Write:
     def rule(value: Value) -> Value | None:
         if not isinstance(value, Load):
             return None
-        if not write.updates(value) or not all(index.bounded for index in write.indices):
+        if not value.guards or not write.updates(value) or not all(index.bounded for index in write.indices):
             return value
         guards = tuple(guard for guard in value.memory.guards(write.indices) if not nonnegative(guard))
-        return (
-            load(value.memory, write.indices, guards, value.fallback, value.axes, value.place)
-            if value.guards
-            else value
-        )
+        return load(value.memory, write.indices, guards, value.fallback, value.axes, value.place)
 
     return write._replace(value=Rewrite(rule)(write.value))

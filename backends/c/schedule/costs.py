@@ -88,9 +88,9 @@ def operation_cost(value: Value) -> float:
 
 
 def _is_power_of_two(value: Value) -> bool:
-    return (
-        isinstance(value, Constant) and value.dtype.is_integer and value.value > 0 and int(value.value).bit_count() == 1
-    )
+    if not isinstance(value, Constant) or not value.dtype.is_integer:
+        return False
+    return value.value > 0 and int(value.value).bit_count() == 1
 
 
 def statement_cycles(statement: Nest | Transpose, target: Target) -> float:
@@ -267,7 +267,7 @@ class NestCosts:
             return self.axes
         if vector not in value.axes:  # it is computed outside the vector loop
             return value.axes
-        if self._has_chains or (few_rows(self.core, vector)):  # a step's rows share the unpacking
+        if self._has_chains or few_rows(self.core, vector):  # a step's rows share the unpacking
             return value.axes
         return self.result_axes if set(value.axes) <= set(self.nest.axes) else self.axes
 

@@ -142,12 +142,8 @@ class _Planner:
         for axis in reversed(order):
             is_innermost_tap = axis in self.over and unrolled.isdisjoint(self.over)
             longest = MOST_TAPS if is_innermost_tap else TINY
-            if (
-                axis is not self.vector
-                and axis.fixed
-                and axis.fixed <= longest
-                and self._has_room(unrolled, axis.fixed)
-            ):
+            copies = axis.fixed or 0
+            if axis is not self.vector and 0 < copies <= longest and self._has_room(unrolled, copies):
                 unrolled.add(axis)
         return unrolled
 
@@ -181,7 +177,7 @@ class _Planner:
 
     def _share_accumulators(self, core: Accumulation) -> None:
         """Several results at once hide the latency of a reduction, and share the loads that they have in common."""
-        vector, lanes = self.vector, self.nest.lanes
+        vector = self.vector
         results = likely_points(axis for axis in self.results if axis in self.unrolled)
         jammed = self._axis_to_jam(core) if results == 1 else None
         if jammed:
@@ -195,23 +191,33 @@ class _Planner:
                 results *= factor
         if vector is None:
             return
-        most_vectors = math.ceil(vector.most / lanes) if vector.most else _MOST_ACCUMULATORS
-        if vector in self.over and isinstance(core, Scan):
-            wanted = 1
-        elif vector in self.over:  # this sets the order of additions, so it must not depend on a tile's size
-            wanted = _FEW_ACCUMULATORS if results > 1 or self.size > _SMALL_TERM else _USUAL_ACCUMULATORS
-            registers_allow = _FEW_ACCUMULATORS if has_long_latency(self.nest) else _USUAL_ACCUMULATORS
-            wanted = max(1, wanted // self.registers)
-            wanted = 1 if results >= _MOST_ACCUMULATORS else wanted
-            self.chains = min(wanted, registers_allow, most_vectors)
-        elif jammed or results > _USUAL_ACCUMULATORS or not self._has_rolled_reduction() or not self._can_jam():
+
+        most_vectors = math.ceil(vector.most / self.nest.lanes) if vector.most else _MOST_ACCUMULATORS
+        if vector not in self.over:
+            wanted = 1 if jammed else self._vectors_of_results(core, vector, results)
+        elif isinstance(core, Scan):
             wanted = 1
         else:
-            accumulators = _MOST_ACCUMULATORS if core.op == "dot" or self.size <= _TINY_TERM else _USUAL_ACCUMULATORS
-            wanted = min(accumulators // (results * self.registers), vector.hint // lanes)
-        if has_chains(self.nest) and vector not in self.over:
-            wanted = 1  # chains overlap by themselves, and one panel is one stream through memory
+            wanted = self._vectors_of_terms(results)
+            registers_allow = _FEW_ACCUMULATORS if has_long_latency(self.nest) else _USUAL_ACCUMULATORS
+            self.chains = min(wanted, registers_allow, most_vectors)
         self.factors[vector] = max(1, min(wanted, most_vectors))
+
+    def _vectors_of_terms(self, results: int) -> int:
+        """For a step along a reduced vector axis. It sets the order of additions, so no tile's size may change it."""
+        if results >= _MOST_ACCUMULATORS:
+            return 1
+        accumulators = _FEW_ACCUMULATORS if results > 1 or self.size > _SMALL_TERM else _USUAL_ACCUMULATORS
+        return max(1, accumulators // self.registers)
+
+    def _vectors_of_results(self, core: Accumulation, vector: Axis, results: int) -> int:
+        """For a step along a vector axis that is not reduced."""
+        if results > _USUAL_ACCUMULATORS or not self._has_rolled_reduction() or not self._can_jam():
+            return 1
+        if has_chains(self.nest):
+            return 1  # chains overlap by themselves, and one panel is one stream through memory
+        accumulators = _MOST_ACCUMULATORS if core.op == "dot" or self.size <= _TINY_TERM else _USUAL_ACCUMULATORS
+        return min(accumulators // (results * self.registers), vector.hint // self.nest.lanes)
 
     def _axis_to_jam(self, core: Accumulation) -> Axis | None:
         """The innermost result axis along which neighbours read the same vectors."""

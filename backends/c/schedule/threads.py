@@ -56,7 +56,9 @@ def _tiles(loop: Loop, nest: Nest) -> float:
             for access in accesses(nest)
             if not access.is_store and not access.memory.private
         )
-        step = _LINE if r.picked and (is_dot or is_along_rows) else r.step.constant or 1
+        step = r.step.constant or 1
+        if r.picked and (is_dot or is_along_rows):
+            step = _LINE
         count *= math.ceil(estimate(r.stop - r.start) / abs(step))
     return count
 

@@ -46,12 +46,7 @@ def best_unit(nest: Nest, vector: Axis, rows: tuple[Axis, ...], target: Target) 
             is_ready = words is not None and can_read_vectors(words, vector, depth, target.panel_width(core.dtype))
             if (has_few_rows or vector.hint <= SHORT) and (unit.flushes or (unit.is_matrix and not is_ready)):
                 continue  # checking or packing the operand would take longer than the product
-            if (
-                has_few_rows
-                and not is_ready
-                and operand.memory.is_arranged
-                and Access.of(operand).is_contiguous(vector)
-            ):
+            if has_few_rows and not is_ready and _is_contiguous(operand, vector):
                 continue  # it is streamed as it lies
             step = unit.steps * (_TILE_WORDS if unit.is_matrix else 1)
             filled = axis.hint / (step * math.ceil(axis.hint / step))
@@ -59,3 +54,7 @@ def best_unit(nest: Nest, vector: Axis, rows: tuple[Axis, ...], target: Target) 
             if speed >= _LEAST_GAIN or (is_ready and widens_in_place):
                 choices.append((speed, is_ready, UnitChoice(fit, axis, speed)))
     return max(choices, key=lambda choice: choice[:2])[2] if choices else None
+
+
+def _is_contiguous(operand: Load, axis: Axis) -> bool:
+    return operand.memory.is_arranged and Access.of(operand).is_contiguous(axis)

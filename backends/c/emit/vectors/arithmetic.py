@@ -14,7 +14,7 @@ from tilewright.backends.c.emit.vectors.vec import Vec
 from tilewright.dsl.types import DType
 
 INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
-_COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
+COMPARISON_OPERATORS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 
 _LONGEST_CHAIN = 8  # with more terms, Horner's rule waits on its own latency, so it is run as two chains
 
@@ -33,7 +33,7 @@ def _infix(operator: str, definitions: Definitions, vec: Vec) -> str:
 def _compare(definitions: Definitions, vec: Vec, op: str) -> str:
     """A mask with lanes as wide as the operands'."""
     operands = (B, A) if vec.lanes > 1 and vec.dtype is DType.bool else (A, B)  # true is -1
-    return function("$I", "$V a, $V b", returns(c.cast("$I", c.binary(_COMPARISONS[op], *operands))))
+    return function("$I", "$V a, $V b", returns(c.cast("$I", c.binary(COMPARISON_OPERATORS[op], *operands))))
 
 
 def _comparison(op: str, definitions: Definitions, vec: Vec) -> str:
@@ -117,7 +117,7 @@ def _mod_by(definitions: Definitions, vec: Vec, divisor: int) -> str:
     return function("$V", "$V a", returns(c.call("$sub", A, multiple)))
 
 
-WIDE_RULES: dict[str, Rule] = {name: partial(_comparison, name) for name in _COMPARISONS}
+WIDE_RULES: dict[str, Rule] = {name: partial(_comparison, name) for name in COMPARISON_OPERATORS}
 RULES: dict[str, Rule] = {
     **{name: partial(_infix, operator) for name, operator in INFIX.items()},
     **WIDE_RULES,

@@ -119,9 +119,8 @@ def _load_shuffled(definitions: Definitions, vec: Vec, pattern: str) -> str:
     count = max(picks) + 1
     if count == 1:
         return function("$V", "const $E *p", returns(c.call("$widen", c.call("$splat.R", P[0]))))
-    has_shuffle = not vec.is_wide and (
-        vec.dtype.bits > 8 or raw.size <= 2 * SEGMENT_BYTES
-    )  # AVX-512 has none for bytes
+    # AVX-512 has none for bytes.
+    has_shuffle = not vec.is_wide and (vec.dtype.bits > 8 or raw.size <= 2 * SEGMENT_BYTES)
     if vec.lanes == 2 or (has_shuffle and count > 2 * vec.lanes):
         return function("$V", "const $E *p", returns(c.call("$widen", from_lanes("$R", [P[pick] for pick in picks]))))
     if not has_shuffle:

@@ -3,24 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from tilewright.backends.c.graph import algebra
-from tilewright.backends.c.graph.algebra import (
-    all_of,
-    apply,
-    choose,
-    compare,
-    integer,
-    truth,
-    value_of,
-)
+from tilewright.backends.c.graph.algebra import all_of, apply, choose, compare, integer, truth, value_of
 from tilewright.backends.c.graph.builder import Builder
-from tilewright.backends.c.graph.loops import (
-    Store,
-)
+from tilewright.backends.c.graph.loops import Store
 from tilewright.backends.c.graph.memory import Memory
 from tilewright.backends.c.graph.reductions import carry
 from tilewright.backends.c.graph.statements import Product, Write
@@ -64,25 +54,22 @@ def each_chunk(b: Builder, found: Product, room: Poly, chunks_per_carry: int, la
                 done = integer("floordiv", Poly.of(start) - whole.start, size)
                 is_first = compare("eq", done, 0)
                 is_due = all_of([apply("not", is_first), compare("eq", integer("mod", done, chunks_per_carry), 0)])
-                _carry(b, partial, totals, room, Lane(lanes), (is_first, is_due, last))
+                _carry(b, partial, totals, room, Lane(lanes), is_first, is_due, last)
         used = b.declare(Symbol.cursor("sums_used"), 0)
         yield Sums(partial, used, several, compare("ne", Poly.of(start), whole.start), last)
 
 
 def _carry(
-    b: Builder, partial: Memory, totals: Memory, room: Poly, lane: Lane, times: tuple[Value, Value, Value]
+    b: Builder, partial: Memory, totals: Memory, room: Poly, lane: Lane, is_first: Value, is_due: Value, is_last: Value
 ) -> None:
     """Keeps the partial sums small by moving them into totals now and then, and back before the last chunk."""
-    is_first, is_due, _ = times
-    for when in times:
+
+    def update(when: Value, results: Callable[[Value, Value], dict[Memory, Value]]) -> None:
         with b.when(when), b.fence(), b.counting("sum", room, lane.lanes) as position:
             at = (position + lane,)
-            total, part = algebra.load(totals, at), algebra.load(partial, at)
-            results: dict[Memory, Value]
-            if when is is_first:
-                results = {totals: algebra.constant(0, total.dtype)}
-            elif when is is_due:
-                results = dict(zip((totals, partial), carry(total, part)))
-            else:
-                results = {partial: apply("add", total, part)}
-            b.add(Store(b.span, [Write(memory, at, value) for memory, value in results.items()], lane))
+            values = results(algebra.load(totals, at), algebra.load(partial, at))
+            b.add(Store(b.span, [Write(memory, at, value) for memory, value in values.items()], lane))
+
+    update(is_first, lambda total, part: {totals: algebra.constant(0, total.dtype)})
+    update(is_due, lambda total, part: dict(zip((totals, partial), carry(total, part))))
+    update(is_last, lambda total, part: {partial: apply("add", total, part)})

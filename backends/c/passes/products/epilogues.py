@@ -8,12 +8,7 @@ from tilewright.backends.c.analyses.access import accesses
 from tilewright.backends.c.analyses.lanes import within_blocks
 from tilewright.backends.c.analyses.streams import ahead
 from tilewright.backends.c.graph import algebra
-from tilewright.backends.c.graph.algebra import (
-    Rewrite,
-    compare,
-    substitution,
-    truth,
-)
+from tilewright.backends.c.graph.algebra import Rewrite, compare, substitution, truth
 from tilewright.backends.c.graph.builder import Builder, Coordinates
 from tilewright.backends.c.graph.memory import Memory
 from tilewright.backends.c.graph.statements import Nest

@@ -4,21 +4,9 @@ from __future__ import annotations
 
 from tilewright.backends.c.analyses.access import Access
 from tilewright.backends.c.graph.addresses import at_point
-from tilewright.backends.c.graph.algebra import (
-    apply,
-    blocks_in,
-    choose,
-    compare,
-    convert,
-    integer,
-    value_of,
-)
+from tilewright.backends.c.graph.algebra import apply, blocks_in, choose, compare, convert, integer, value_of
 from tilewright.backends.c.graph.builder import Builder, Coordinates
-from tilewright.backends.c.graph.loops import (
-    Address,
-    Alias,
-    Argument,
-)
+from tilewright.backends.c.graph.loops import Address, Alias, Argument
 from tilewright.backends.c.graph.memory import Memory
 from tilewright.backends.c.graph.statements import Product
 from tilewright.backends.c.graph.values import ZERO, Poly, point_count

@@ -16,16 +16,7 @@ from tilewright.backends.c.graph.algebra import (
     value_of,
 )
 from tilewright.backends.c.graph.builder import Builder, Coordinates
-from tilewright.backends.c.graph.loops import (
-    Address,
-    Alias,
-    Argument,
-    Call,
-    FindPanel,
-    Microkernel,
-    Poll,
-    Step,
-)
+from tilewright.backends.c.graph.loops import Address, Alias, Argument, Call, FindPanel, Microkernel, OperandStep, Poll
 from tilewright.backends.c.graph.memory import Memory
 from tilewright.backends.c.graph.statements import Allocate, Block, If, Product, Staged
 from tilewright.backends.c.graph.values import ZERO, Axis, Poly, Symbol, Value, point_count
@@ -145,7 +136,7 @@ class ProductLoops:
         )
         return kernel, a_start - columns["rows"], b_start
 
-    def step(self, name: str, access: Access, run: tuple[Axis, ...]) -> tuple[Step, Poly]:
+    def step(self, name: str, access: Access, run: tuple[Axis, ...]) -> tuple[OperandStep, Poly]:
         """How an operand moves along a run of the reduction, and the rest of its offset."""
         stride = even_stride(access.offset, run)
         if stride is None:

@@ -5,13 +5,7 @@ from __future__ import annotations
 from itertools import pairwise
 from typing import NamedTuple
 
-from tilewright.backends.c.graph.algebra import (
-    all_of,
-    apply,
-    choose,
-    compare,
-    truth,
-)
+from tilewright.backends.c.graph.algebra import all_of, apply, choose, compare, truth
 from tilewright.backends.c.graph.builder import Builder
 from tilewright.backends.c.graph.memory import Memory
 from tilewright.backends.c.graph.values import ONE, Poly, Value, product

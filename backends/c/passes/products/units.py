@@ -11,18 +11,9 @@ from tilewright.backends.c.analyses.terms import BLOCK_STEPS
 from tilewright.backends.c.analyses.words import tiny_halves
 from tilewright.backends.c.graph import algebra
 from tilewright.backends.c.graph.addresses import whole
-from tilewright.backends.c.graph.algebra import (
-    apply,
-    blocks_in,
-    substitution,
-)
+from tilewright.backends.c.graph.algebra import apply, blocks_in, substitution
 from tilewright.backends.c.graph.builder import Builder, Coordinates
-from tilewright.backends.c.graph.loops import (
-    Address,
-    Argument,
-    Call,
-    TileSwitch,
-)
+from tilewright.backends.c.graph.loops import Address, Argument, Call, TileSwitch
 from tilewright.backends.c.graph.memory import Load
 from tilewright.backends.c.graph.statements import Declare, Nest, Product, Write
 from tilewright.backends.c.graph.values import Axis, Poly, Reduce, Symbol, Value, point_count

@@ -23,7 +23,7 @@ Place: TypeAlias = tuple[int, int]  # a position among a call's addresses, and t
 Stage: TypeAlias = Callable[[Sequence[int]], None]
 
 
-class Plan:
+class RunPlan:
     """A call's addresses are the arena's, and then those of the `bases`: one for a buffer, and one for each array of a
     packed weight. `packed` has an example of each such weight."""
 

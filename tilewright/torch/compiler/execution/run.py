@@ -16,7 +16,7 @@ from tilewright.calls import settings
 from tilewright.dsl.diagnostics import AssertError, BoundsError
 from tilewright.torch.compiler import reports, sizes
 from tilewright.torch.compiler.execution import memory
-from tilewright.torch.compiler.execution.plan import Plan
+from tilewright.torch.compiler.execution.plan import RunPlan
 from tilewright.torch.compiler.execution.weights import Weights
 from tilewright.torch.compiler.freezing import Frozen, Unfoldable
 from tilewright.torch.compiler.fusion import fuse
@@ -54,7 +54,7 @@ class Run:
     unguarded: list[int] = field(default_factory=list)  # inputs whose strides may differ from those in the graph
     unfoldable: frozenset[FxNode] = frozenset()  # layers whose folding some weights have made unsound
     _programs: dict[Hashable, _Program] = field(default_factory=dict)
-    _plans: dict[Hashable, tuple[_Program, Plan, list[Any], list[int]]] = field(default_factory=dict)
+    _plans: dict[Hashable, tuple[_Program, RunPlan, list[Any], list[int]]] = field(default_factory=dict)
 
     def __call__(self, tensors: list[Any], numbers: Sequence[Any]) -> list[Any]:
         current = [read() for read in settings.READERS]
@@ -96,7 +96,7 @@ class Run:
         known = tuple(layouts.values())
         program = self._programs[known] = self._programs.get(known) or _Program(self, layouts, symbols)
         packed = program.weights.computed(tensors).values if program.weights else {}
-        plan = Plan(program.tasks, program.bases, packed, symbols)
+        plan = RunPlan(program.tasks, program.bases, packed, symbols)
         results = [
             memory.allocator(plan.numbers(one.shape), plan.numbers(one.strides), one.dtype) for one in program.results
         ]
