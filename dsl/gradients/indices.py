@@ -165,13 +165,15 @@ class Indices:
     def determined(self, indices: Sequence[Poly], unknowns: Unknowns) -> Unknowns:
         """The unknowns that can be recovered from the values of these indices."""
         left = set(unknowns)
+        # What runs over a tile tells which tile that is, but not the tile's own coordinate.
+        coordinates = {axis for index in indices for atom in index.atoms for axis in atom.expr.axes}
         while True:
             found: Unknowns = set()
             for index in indices:
                 linear = index.linear_in(left)
                 if linear and self._are_digits(linear[0], left):
                     found.update(linear[0])
-            found.update(self._parent(one) for one in unknowns - left if self._parent(one) in left)
+            found |= (set(map(self._parent, unknowns - left)) & left) - coordinates
             if not found:
                 return unknowns - left
             left -= found
