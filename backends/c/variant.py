@@ -142,14 +142,31 @@ def _sizes(kernel: ir.Kernel) -> list[tuple[ir.Var, int]]:
     nodes = list(ir.walk(kernel.body))
     indices = (index for node in nodes if isinstance(node, ir.Load) for index in node.indices)
     sliding = {axis for index in indices if len(index.axes) > 1 for axis in index.axes}
-    stops = (node.stop for node in nodes if isinstance(node, ir.DefineAxis) and node.axis in sliding)
-    taps = {stop.var for stop in stops if isinstance(stop, ir.Read)}
+    taps = _stops(nodes, sliding)
+    reduced = _stops(nodes, {axis for node in nodes if isinstance(node, ir.Reduce | ir.Dot) for axis in node.over})
+    tensors = [*kernel.tensors, *(node.tensor for node in nodes if isinstance(node, ir.View))]
+    dimensions = {size.var for tensor in tensors for size in tensor.shape if isinstance(size, ir.Read)}
     found = []
     for statement in kernel.prologue:
-        if isinstance(statement, ir.Size):
-            copies_taps = isinstance(statement.value, ir.Read) and statement.value.var in taps
-            found.append((statement.var, MOST_TAPS if statement.var in taps or copies_taps else TINY))
+        if not isinstance(statement, ir.Size):
+            continue
+        var, value = statement.var, statement.value
+        if _is_quotient(value) and var not in dimensions and var not in taps & reduced:
+            found.append((var, 0))  # a count of tiles, which would give large calls more variants than their tensors do
+        elif var in taps or (isinstance(value, ir.Read) and value.var in taps):
+            found.append((var, MOST_TAPS))
+        else:
+            found.append((var, TINY))
     return found
+
+
+def _stops(nodes: Sequence[object], axes: set[ir.Axis]) -> set[ir.Var]:
+    stops = (node.stop for node in nodes if isinstance(node, ir.DefineAxis) and node.axis in axes)
+    return {stop.var for stop in stops if isinstance(stop, ir.Read)}
+
+
+def _is_quotient(value: ir.Expr) -> bool:
+    return any(isinstance(part, ir.Apply) and part.op == "floordiv" for part in ir.expressions(value))
 
 
 def _merged_groups(kernel: ir.Kernel, geometries: Sequence[Geometry]) -> dict[tuple[int, int], tuple[object, Dim]]:

@@ -22,7 +22,7 @@ def size_tiles(graph: Graph, schedule: Schedule) -> None:
 def _size(loop: Loop, tiles: Tiles) -> None:
     work, ranges = Work(loop), range_names(loop)
     axes = axis_names(work.axes)
-    loop.work = [(nest.cycles / tiles.cycles_per_thread, work.factors(nest)) for nest in work.nests]
+    loop.work = [(_roughly(nest.cycles) / tiles.cycles_per_thread, work.factors(nest)) for nest in work.nests]
 
     def look_up(term: ExtentOf | SizeOf) -> Poly:
         if isinstance(term, ExtentOf):
@@ -40,3 +40,8 @@ def _size(loop: Loop, tiles: Tiles) -> None:
             r.counter.multiple = math.gcd(multiple(r.start), size.multiple)
     if not loop.in_order:
         loop.ranges = list(ranges.find_each(tiles.order))
+
+
+def _roughly(cycles: float) -> float:
+    """The nearest power of two. Variants whose loops are the same then have the same C, and share one build."""
+    return 2.0 ** round(math.log2(cycles)) if cycles else 0.0
