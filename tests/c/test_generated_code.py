@@ -136,6 +136,20 @@ def test_new_sizes_give_the_same_c():
     assert len({matmul.emit(zeros(m, k), zeros(k, n)) for m, k, n in [(99, 300, 70), (1024, 64, 512), (3, 9, 2)]}) == 1
 
 
+def test_layers_that_differ_only_in_estimates_and_counts_of_tiles_give_the_same_c():
+    matmul = program("matmul").matmul
+    assert matmul.emit(zeros(49, 512), zeros(512, 256)) == matmul.emit(zeros(196, 512), zeros(512, 256))
+    peaks = tw.compile("""
+kernel k(x: f32[N]) -> (y: f32[N]):
+    scratch peaks: f32[cdiv(N, 1024)]
+    parallel i in tiles(N, 1024):
+        peaks[i.start // 1024] = max(x[i], i)
+    parallel i in tiles(N):
+        y[i] = x[i] - peaks[i // 1024]
+""").k
+    assert len({peaks.emit(zeros(1024 * tiles)) for tiles in (2, 3, 4, 9)}) == 1
+
+
 def test_two_hundred_row_lengths_leave_few_libraries(tmp_path):
     script = """
 import numpy as np

@@ -44,7 +44,10 @@ def _fewer_lines(case):
 def _fewer_arguments(case):
     unused = [one for one in case.arguments if not re.search(rf"\b{one.name}\b", case.body)]
     kept = [one for one in case.arguments if one not in unused]
-    fewest = kept + size_holders(kept, case.sizes[0])
+    holders = size_holders(kept, case.sizes[0])
+    if case.gradient_order:  # all of its floats are f64
+        holders = [one._replace(dtype="f64") for one in holders]
+    fewest = kept + holders
     if len(fewest) < len(case.arguments):
         yield case._replace(arguments=fewest)
     for one in unused:

@@ -89,16 +89,15 @@ kernel k(x: f64[N]) -> (y: f64[N], z: f64[N]):
     assert tw.grad(kernel).emit(*check_gradient(kernel, normal(5, dtype=float)), stage="ir").count("ties:") == 1
 
 
-@pytest.mark.parametrize("outer", ["a = axis(M)\n    if True:", "for a in tiles(M, 4):"])
-def test_a_tile_of_an_axis_does_not_tell_that_axis_s_coordinate(outer):
+@pytest.mark.parametrize("start", ["a = axis(M)\n    parallel", "parallel a in tiles(M, 4),"])
+def test_a_tile_of_an_axis_does_not_tell_that_axis_s_coordinate(backend, start):
     kernel = tw.compile(f"""
 kernel k(x: f64[M, W], A: int) -> (y: f64[A, M]):
     r = axis(3)
-    {outer}
-        parallel i in range(A - 1, -1, -1), j in tiles(a, 32):
-            y[i, j] = tanh(sum(x[j, 3 * r + a - 1] else 0, r, a))
+    {start} i in range(A - 1, -1, -1), j in tiles(a, 32):
+        y[i, j] = tanh(sum(x[j, 3 * r + a - 1] else 0, r, a))
 """).k
-    check_gradient(kernel, normal(9, 8, dtype=float), 2)
+    check_gradient(kernel, normal(9, 8, dtype=float) / 9, 2)
 
 
 def test_the_bits_do_not_depend_on_the_threads():
