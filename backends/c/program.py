@@ -9,6 +9,7 @@ from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import TileError
 
 Failure: TypeAlias = Callable[[Sequence[int]], TileError]  # from the numbers that C reports
+MOST_REPORTED = 64  # of those numbers, as TW_MAX_VALUES in runtime.h
 
 
 class Program(NamedTuple):

@@ -115,6 +115,12 @@ kernel two(x: f32[M, N]) -> (y: f32[M, N], z: f32[M]):
     parallel i in tiles(M):
         z[i] = x[i, 0]
 
+kernel fused(x: f32[M, N]) -> (y: f32[M]):
+    parallel i in tiles(M):
+        j = axis(N)
+        total = sum(sin(x[i, j]), j)
+        y[i] = total + 1
+
 kernel narrow(x: f32[N]) -> (y: f32[N]):
     parallel i in tiles(N, 2):
         y[i] = sin(x[i])
@@ -123,5 +129,8 @@ kernel narrow(x: f32[N]) -> (y: f32[N]):
     costly, cheap = text.split("parallel i in tiles")
     assert "about 100% of the time" in costly and "write `tiles` for `range`" in costly
     assert "of the time" not in cheap and "hint" not in cheap
+    text = module.fused.explain(np.ones((300, 500), np.float32))
+    at_sum = text.partition("| total =")[2].partition("| y[i] =")[0]
+    assert "sum over j" in at_sum and "about 100% of the time" in at_sum
     text = module.narrow.explain(np.ones(5000, np.float32))
     assert "of which 2 are filled" in text and "leave the size of i's tiles open" in text

@@ -26,7 +26,16 @@ def notes(graph: st.Graph, schedule: Schedule, sizes: Sizes) -> Iterator[tuple[S
     details = {inner for s in summarised for block in s.blocks for inner in every(st.Statement, block)}
     for statement in every(st.Statement, graph.body):
         if statement not in details:
-            yield from ((statement.span, note) for note in (*statement.notes, *_notes(statement, tiles, graph, sizes)))
+            yield from ((statement.span, note) for note in statement.notes)
+            yield from ((_busiest_span(statement), note) for note in _notes(statement, tiles, graph, sizes))
+
+
+def _busiest_span(statement: st.Statement) -> Span:
+    """A reduction that is fused into a later store keeps its own line, which also shows its share of the time."""
+    nest = statement.nest if isinstance(statement, st.Product) else statement
+    if isinstance(nest, st.Nest) and nest.core and nest.core.span:
+        return nest.core.span
+    return statement.span
 
 
 def _notes(s: st.Statement, tiles: dict[st.Product, RegisterTile], graph: st.Graph, sizes: Sizes) -> Iterator[str]:

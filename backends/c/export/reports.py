@@ -5,16 +5,12 @@ from __future__ import annotations
 import os
 import re
 import struct
-from collections.abc import Callable, Sequence
 
 from tilewright.backends.c.emit import c
+from tilewright.backends.c.program import MOST_REPORTED, Failure
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import AssertError, BoundsError, LayoutError, ShapeError, TileError
 from tilewright.dsl.types import DType
-
-MOST_VALUES = 64  # as TW_MAX_VALUES in runtime.h
-
-Failure = Callable[[Sequence[int]], TileError]
 
 _STATUSES: dict[type[TileError], str] = {
     ShapeError: "TILEWRIGHT_SHAPE_ERROR",
@@ -25,7 +21,7 @@ _STATUSES: dict[type[TileError], str] = {
 _KINDS = {"bool": "b", "i32": "I", "u32": "U", "i64": "i", "u64": "u", "f32": "f", "f64": "d"}  # as in `tw_spell`
 _MARK = "\ud800"  # half of a surrogate pair, which no decoded source holds
 # Values that no message holds by chance, whether they are read as signed, as unsigned or as the bits of an f64.
-_PROBES = [-7_123_456_789_012_345_000 - at for at in range(MOST_VALUES)]
+_PROBES = [-7_123_456_789_012_345_000 - at for at in range(MOST_REPORTED)]
 
 
 def placeholder(at: int, dtype: DType) -> str:
@@ -59,7 +55,7 @@ def _find_bools(failure: Failure, message: str) -> list[tuple[int, int]]:
     if "True" not in message:
         return []
     found = []
-    for at in range(MOST_VALUES):
+    for at in range(MOST_REPORTED):
         with_zero = _mark_numbers(failure([*_PROBES[:at], 0, *_PROBES[at + 1 :]]).message)
         place = next((place for place, (a, b) in enumerate(zip(message, with_zero)) if a != b), len(message))
         if message.startswith("True", place):

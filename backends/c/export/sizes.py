@@ -7,7 +7,8 @@ import re
 from tilewright.backends.c.emit import c
 from tilewright.backends.c.emit.vectors import Vectors
 from tilewright.backends.c.export.interface import Request, scalar_slot
-from tilewright.backends.c.export.reports import MOST_VALUES, placeholder
+from tilewright.backends.c.export.reports import placeholder
+from tilewright.backends.c.program import MOST_REPORTED
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import ShapeError, TileError
 from tilewright.dsl.types import DType
@@ -82,7 +83,7 @@ class SizeSolver:
 
     def _require(self, check: ir.Require) -> None:
         condition = self._value(check.condition)
-        shown = [piece for piece in check.message if isinstance(piece, ir.Expr)][:MOST_VALUES]
+        shown = [piece for piece in check.message if isinstance(piece, ir.Expr)][:MOST_REPORTED]
         values = [self._value(operand) for operand in shown]
         site = self._first_site + len(self.failures)
         placeholders = [placeholder(at, operand.dtype) for at, operand in enumerate(shown)]

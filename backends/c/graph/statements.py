@@ -25,12 +25,10 @@ from tilewright.backends.c.graph.values import (
     walk,
 )
 from tilewright.backends.c.machine import DotUnit, Target
-from tilewright.backends.c.program import Failure
+from tilewright.backends.c.program import MOST_REPORTED, Failure
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import Span
 from tilewright.dsl.types import DType
-
-MOST_REPORTED = 64  # numbers that a failure can carry, as TW_MAX_VALUES in runtime.h
 
 
 class Statement:

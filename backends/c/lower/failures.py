@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 from tilewright.backends.c.graph.algebra import apply, compare, convert, truth, value_of
 from tilewright.backends.c.graph.memory import Memory
-from tilewright.backends.c.graph.statements import MOST_REPORTED, Check, Fail, If
+from tilewright.backends.c.graph.statements import Check, Fail, If
 from tilewright.backends.c.graph.values import ZERO, Axis, Poly, Value
 from tilewright.backends.c.lower.context import Context
-from tilewright.backends.c.program import Failure
+from tilewright.backends.c.program import MOST_REPORTED, Failure
 from tilewright.backends.reports import Place, bounds_error, too_long_to_sort
 from tilewright.dsl import ir
 from tilewright.dsl.diagnostics import ShapeError, Span, TileError
