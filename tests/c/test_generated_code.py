@@ -163,7 +163,7 @@ for rows in (3, 4096):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak resident size in Linux's units")
-@pytest.mark.parametrize("algorithm", ["direct", "auto"])
+@pytest.mark.parametrize("algorithm", ["direct", pytest.param("auto", marks=pytest.mark.slow)])
 def test_a_convolution_needs_a_few_megabytes_beside_its_operands(algorithm):
     script = f"""
 import resource, numpy as np

@@ -231,6 +231,7 @@ def test_a_store_condition_of_very_many_parts():
     np.testing.assert_array_equal(mod.holes(), np.arange(100) % 3 != 0)
 
 
+@pytest.mark.slow
 def test_hundreds_of_nested_ranges_run_or_are_refused_by_name(backend):
     loops = [f"{' ' * d}for " + ", ".join(f"{name}{d} in range(N)" for name in "abcde") + ":\n" for d in range(1, 90)]
     mod = tw.compile(f"kernel deep(x: f32[N]) -> (y: f32[1]):\n{''.join(loops)}{' ' * 90}y[0] += x[0]\n")

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -28,6 +29,7 @@ def test_demo_says_when_it_cannot_read_the_photo(tmp_path):
     assert "cannot read the image" in run("demo.py", tmp_path / "missing.png", status=2)
 
 
+@pytest.mark.slow
 def test_layouts_shows_five_cases():
     printed = run("layouts.py")
     assert printed.count("within") == 12 and "equals the original: True" in printed

@@ -18,6 +18,8 @@ from skimage import data
 
 import tilewright as tw
 
+pytestmark = pytest.mark.slow
+
 RESNET18, RESNET50, DISTILGPT2 = "timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k", "distilbert/distilgpt2"
 PROMPT = "The best thing about a small compiler is that"
 DOMESTIC_CATS = range(281, 286)  # ImageNet's classes from tabby to Egyptian cat
@@ -67,14 +69,8 @@ def resnet_in_torch(weights, x, depths, convs):
     return F.linear(x.mean((2, 3)), weights["fc.weight"], weights["fc.bias"])
 
 
-@pytest.mark.parametrize(
-    ("model", "on"),
-    [
-        (RESNET18, "numpy"),
-        (RESNET18, "c"),
-        *(pytest.param(RESNET50, on, marks=pytest.mark.slow) for on in ("numpy", "c")),
-    ],
-)
+@pytest.mark.parametrize("on", ["numpy", "c"])
+@pytest.mark.parametrize("model", [RESNET18, RESNET50])
 def test_resnet_logits(model, on):
     depths, convs = {RESNET18: ((2, 2, 2, 2), 2), RESNET50: ((3, 4, 6, 3), 3)}[model]
     weights = load_file(folder_of(model) / "model.safetensors")

@@ -90,8 +90,7 @@ def answer_without_torch(*arguments):
     ("width", "on"),
     [
         *((width, "numpy") for width in smollm.WIDTHS),
-        ("4", "c"),
-        *(pytest.param(width, "c", marks=slow) for width in ("f32", "bf16", "8")),
+        *(pytest.param(width, "c", marks=slow) for width in smollm.WIDTHS),
     ],
 )
 def test_the_tiny_models_logits(tiny, width, on):
@@ -99,6 +98,7 @@ def test_the_tiny_models_logits(tiny, width, on):
         check_logits(tiny, width, TEXT, quantised_tolerance=0.01)
 
 
+@slow
 def test_saved_weights_give_the_same_answer_without_torch_or_the_checkpoint(tiny, tmp_path, capsys):
     options = [QUESTION, "--tokens", "4", "--backend", "numpy"]
     smollm.main([*options, "--model", str(tiny), "--width", "4", "--save", str(tmp_path)])

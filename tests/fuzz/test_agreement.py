@@ -10,7 +10,7 @@ from fuzz.families import FAMILIES, generate
 from fuzz.judge import judge_apart
 
 SAMPLE = [(family, 0) for family in FAMILIES if family not in ("races", "ops.winograd")]
-SAMPLE += [(family, seed) for family in ("anything", "products") for seed in range(1, 4)]
+SAMPLE += [pytest.param(one, seed, marks=pytest.mark.slow) for one in ("anything", "products") for seed in range(1, 4)]
 
 
 def run(*options):

@@ -139,7 +139,12 @@ def test_every_target(case, name, monkeypatch):
         check(case)
 
 
-@pytest.mark.parametrize("case", CASES)
+QUICK_IN_STAGES = [matmul, row_softmax, histogram]
+
+
+@pytest.mark.parametrize(
+    "case", QUICK_IN_STAGES + [pytest.param(one, marks=pytest.mark.slow) for one in CASES if one not in QUICK_IN_STAGES]
+)
 def test_every_stage_is_verified_and_printed(case):
     run, arguments, _ = case()
     assert run.__name__ in run.emit(*arguments, stage="ir")

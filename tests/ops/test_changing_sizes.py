@@ -62,7 +62,9 @@ def test_results_are_right_and_constants_stay_the_same(case, on, compiled):
 
 
 @pytest.mark.parametrize("name", ["avg_pool2d", "max_pool2d"])
-@pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float16, marks=pytest.mark.slow), np.float64])
+@pytest.mark.parametrize(
+    "dtype", [np.float32, *(pytest.param(one, marks=pytest.mark.slow) for one in (np.float16, np.float64))]
+)
 def test_pools_with_large_windows(backend, name, dtype):
     x = rand(2, 3, 27, 37, dtype=dtype)
     x[1, 2, 13, 20] = np.nan

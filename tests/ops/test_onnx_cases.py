@@ -38,9 +38,11 @@ def outcomes(operators):
                 yield case.name, None
 
 
+@pytest.mark.parametrize("on", ["numpy", pytest.param("c", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("operator", OPERATORS)
-def test_cases_pass_or_are_left_out_for_a_documented_reason(operator, backend):
-    reasons = {reason for _, reason in outcomes([operator])}
+def test_cases_pass_or_are_left_out_for_a_documented_reason(operator, on):
+    with tw.backend(on):
+        reasons = {reason for _, reason in outcomes([operator])}
     assert all(reason is None or f"| {reason} |" in PAGE.read_text() for reason in reasons)
 
 

@@ -80,6 +80,7 @@ def test_each_op_and_kernel_is_documented(line):
     assert docstring and getattr(ops, name.removesuffix("_rows")).__doc__
 
 
+@pytest.mark.slow
 def test_a_users_file_calls_the_library_of_an_installed_wheel(tmp_path):
     source = tmp_path / "source"
     junk = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "dist", "site", "build")

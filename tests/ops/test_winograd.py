@@ -26,7 +26,7 @@ def reference(x, w, bias, padding, dilation):
     [
         (tw.NCHW, (1, 17, 30, 70), 19, ((1, 1), (1, 1)), (1, 1)),
         (tw.NHWC, (3, 24, 15, 19), 130, ((0, 2), (3, 0)), (1, 1)),
-        (tw.nChw8c, (2, 21, 23, 35), 33, ((2, 2), (3, 3)), (2, 3)),
+        pytest.param(tw.nChw8c, (2, 21, 23, 35), 33, ((2, 2), (3, 3)), (2, 3), marks=pytest.mark.slow),
     ],
 )
 def test_results_and_fusion_in_any_layout(layout, shape, filters, padding, dilation):

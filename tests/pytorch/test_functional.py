@@ -150,7 +150,7 @@ def test_mistakes(name, shapes, options, text):
         getattr(twt, name)(*leaves(shapes), **options)
 
 
-@pytest.mark.parametrize("layout", train_digits.LAYOUTS)
+@pytest.mark.parametrize("layout", ["channels-last", pytest.param("NCHW", marks=pytest.mark.slow)])
 def test_training_tracks_pytorch(layout):
     with tw.backend("c"):
         ours, theirs = (train_digits.train(library, train_digits.LAYOUTS[layout], epochs=3) for library in (twt, F))
