@@ -100,6 +100,25 @@ def test_a_conditional_update_that_repeats_an_index_accumulates_in_c():
         KERNELS.fold(GREY, backend="numpy")
 
 
+@pytest.mark.parametrize(
+    "part", ["y[1:3, 2:]", "y[1:, 1:][:2, 1:]", "reshape(y[1:3, 2:], 2, 6)", "reshape(y, 2, 2, 8)[0, :, 2:]"]
+)
+def test_so_does_one_through_a_part(part):
+    kernel = tw.compile(f"""
+kernel k(x: i32[N], at: i64[N]) -> (y: i32[4, 8]):
+    part = {part}
+    r, i = axis(2), axis(N)
+    part[r, at[i]] -= x[i] * i32(r + 1) if x[i] > 0
+""").k
+    x, at = RANDOM.integers(-9, 9, 3000, np.int32), RANDOM.integers(0, 6, 3000)
+    at[x <= 0] = 99  # what the condition leaves alone is not read
+    expected, first_row = np.zeros((4, 8), np.int32), 0 if part.startswith("reshape(y,") else 1
+    expected[first_row : first_row + 2, 2:] = -np.outer([1, 2], np.bincount(at[x > 0], x[x > 0]))
+    np.testing.assert_array_equal(kernel(x, at, backend="c"), expected)
+    with pytest.raises(tw.RaceError):
+        kernel(x, at, backend="numpy")
+
+
 def test_rows_of_a_large_table(backend):
     table, ids = RANDOM.integers(-99, 99, (20_000, 70), np.int32), RANDOM.integers(0, 20_000, (90, 20))
     np.testing.assert_array_equal(KERNELS.bags(table, ids), table[ids].sum(1))

@@ -10,20 +10,9 @@ from typing import NamedTuple, TypeAlias
 
 from tilewright.backends.c.graph.algebra import Rewrite
 from tilewright.backends.c.graph.facts import Facts
+from tilewright.backends.c.graph.masks import unmasked
 from tilewright.backends.c.graph.memory import Load, Memory
-from tilewright.backends.c.graph.prove import nonnegative
-from tilewright.backends.c.graph.values import (
-    ONE,
-    Accumulation,
-    Apply,
-    Axis,
-    Poly,
-    Symbol,
-    Value,
-    merged,
-    varying,
-    walk,
-)
+from tilewright.backends.c.graph.values import ONE, Accumulation, Axis, Poly, Symbol, Value, merged, varying, walk
 from tilewright.backends.c.machine import DotUnit, Target
 from tilewright.backends.c.program import MOST_REPORTED, Failure
 from tilewright.dsl import ir
@@ -85,13 +74,11 @@ class Write(NamedTuple):
 
     def updates(self, load: Load) -> bool:
         """Whether each element that the load reads is the one that this is about to replace."""
-        indices = load.indices
-        # Where a conditional update stores nothing, its first index is moved outside, so that it reads nothing either.
-        first = indices[0].atom if indices and load.guards else None
-        if isinstance(first, Apply) and first.op == "where" and first.args[0] is self.condition:
-            is_outside = any(nonnegative(-guard - 1) for guard in load.memory.guards([Poly.of(first.args[2])]))
-            indices = (Poly.of(first.args[1]), *indices[1:]) if is_outside else indices
-        return self.target is load.memory and self.indices in (indices, load.indices)
+        if self.target is not load.memory:
+            return False
+        if self.indices == load.indices:
+            return True
+        return bool(load.guards) and unmasked(load.memory, load.indices) == (self.indices, self.condition)
 
     def rewritten(self, rewrite: Rewrite) -> Write:
         condition = self.condition and rewrite(self.condition)

@@ -6,6 +6,7 @@ from tilewright.backends.c.graph import algebra
 from tilewright.backends.c.graph.addresses import arrange, offset_of, plain_layout
 from tilewright.backends.c.graph.algebra import apply, constant, convert, value_of
 from tilewright.backends.c.graph.intervals import holds, poly_interval
+from tilewright.backends.c.graph.masks import masked, unmasked
 from tilewright.backends.c.graph.memory import Dim, Memory
 from tilewright.backends.c.graph.values import ZERO, Accumulation, Axis, Poly, Reduce, ReversedScan, Scan, Symbol, Value
 from tilewright.backends.c.lower.context import Context
@@ -125,7 +126,13 @@ def _element(
     cx: Context, span: Span, memory: Memory, indices: tuple[Poly, ...], axes: tuple[Axis, ...], fallback: Value | None
 ) -> Value:
     if part := cx.parts.get(memory):
-        value = _element(cx, span, part.source, part.in_source(indices), axes, fallback)
+        mask = None
+        if fallback and part.source.dims:
+            indices, mask = unmasked(memory, indices)
+        in_source = part.in_source(indices)
+        if mask:  # it moves to the source's indices, where a store can still tell the load for its own update
+            in_source = masked(part.source, in_source, mask)
+        value = _element(cx, span, part.source, in_source, axes, fallback)
         return apply("where", part.contains(indices), value, fallback) if fallback else value
     guards = tuple(memory.guards(indices)) if fallback else ()
     value = algebra.load(memory, indices, guards, fallback, axes, cx.here)
