@@ -151,7 +151,7 @@ def _sizes(kernel: ir.Kernel) -> list[tuple[ir.Var, int]]:
         if not isinstance(statement, ir.Size):
             continue
         var, value = statement.var, statement.value
-        if _is_quotient(value) and var not in dimensions and var not in taps & reduced:
+        if _is_rounded_up(value) and var not in dimensions and var not in taps & reduced:
             found.append((var, 0))  # a count of tiles, which would give large calls more variants than their tensors do
         elif var in taps or (isinstance(value, ir.Read) and value.var in taps):
             found.append((var, MOST_TAPS))
@@ -165,8 +165,10 @@ def _stops(nodes: Sequence[object], axes: set[ir.Axis]) -> set[ir.Var]:
     return {stop.var for stop in stops if isinstance(stop, ir.Read)}
 
 
-def _is_quotient(value: ir.Expr) -> bool:
-    return any(isinstance(part, ir.Apply) and part.op == "floordiv" for part in ir.expressions(value))
+def _is_rounded_up(value: ir.Expr) -> bool:
+    """In either form of `cdiv`. A plain quotient may be the `M` of a dimension `M * C`, which is worth a variant."""
+    ops = {part.op for part in ir.expressions(value) if isinstance(part, ir.Apply)}
+    return "floordiv" in ops and ("neg" in ops or "mod" in ops)
 
 
 def _merged_groups(kernel: ir.Kernel, geometries: Sequence[Geometry]) -> dict[tuple[int, int], tuple[object, Dim]]:

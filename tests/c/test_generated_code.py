@@ -150,6 +150,15 @@ kernel k(x: f32[N]) -> (y: f32[N]):
     assert len({peaks.emit(zeros(1024 * tiles)) for tiles in (2, 3, 4, 9)}) == 1
 
 
+def test_a_small_size_that_is_solved_from_a_dimension_is_a_constant():
+    kernel = tw.compile("""
+kernel k(x: f32[C], w: f32[M * C]) -> (y: f32[M * C]):
+    parallel m in range(M), c in tiles(C):
+        y[c * M + m] = x[c] * w[c * M + m]
+""").k
+    assert "strided" not in kernel.emit(zeros(5000), zeros(5000))
+
+
 def test_two_hundred_row_lengths_leave_few_libraries(tmp_path):
     script = """
 import numpy as np
