@@ -165,14 +165,21 @@ TW_INLINE $V $self($V x) {
         0.1818356311523001, 0.1531407691770813, 0.147957233248698);
 }
 
+//: log_split_normal
+/* m - 1, where the normal x = m * 2^n and m is within a factor of sqrt(2) from 1. `biased` gets WHOLE + BIAS + n. */
+TW_INLINE $V $self($V x, $V *biased) {
+    $U bits = ($U)x + (($U)$splat(1) - ($U)$splat($SQRT_HALF));
+    *biased = ($V)((bits >> $MANTISSA) | ($U)$splat($WHOLE));
+    return ($V)((bits & ((($S.U)1 << $MANTISSA) - 1)) + ($U)$splat($SQRT_HALF)) - 1;
+}
+
 //: log_split
-/* m - 1, where x = m * 2^exponent and m is within a factor of sqrt(2) from 1. */
+/* Likewise for subnormals too, and `exponent` gets n. */
 TW_INLINE $V $self($V x, $V *exponent) {
     $I tiny = x < $LEAST_NORMAL;
-    $U bits = ($U)$select(tiny, x * $WHOLE, x) + (($U)$splat(1) - ($U)$splat($SQRT_HALF));
-    $V biased = ($V)((bits >> $MANTISSA) | ($U)$splat($WHOLE));
+    $V biased, f = $log_split_normal($select(tiny, x * $WHOLE, x), &biased);
     *exponent = biased - $select(tiny, $splat($WHOLE + $BIAS + $MANTISSA), $splat($WHOLE + $BIAS));
-    return ($V)((bits & ((($S.U)1 << $MANTISSA) - 1)) + ($U)$splat($SQRT_HALF)) - 1;
+    return f;
 }
 
 //: log_reduce
@@ -227,44 +234,63 @@ TW_INLINE $V $self($V x) {
         0.15386757339426993, 0.13256817516501399, 0.13196331123962127);
 }
 
-//: log_extended
-/* log(x) as the result plus `low`, with some ten bits more than one float has. It is n ln 2 + 2 atanh(s), and
-   2 atanh(s) = 2 s + s^3 (2/3 + s^2 series). Each `_low` is what rounding took from its namesake. */
-TW_INLINE $V $self($V x, $V *low) {
-    $V n, f = $log_split(x, &n), inverse = 1 / (f + 2);
-    $V s = f * inverse, twice = s + s, twice_low = $product_error(s, f, f - twice) * (-2 * inverse);
-    $V square = s * s, cube = square * s;
-    $V cube_low = $muladd($product_error(s, s, square), s, $product_error(square, s, cube));
+//: log_with_tail f32 if defined(TW_HAS_FMA)
+/* 2 atanh(s) = 2 s + s^3 (2/3 + s^2 series), as the result plus `low`. The tail is at most a hundredth of the sum, so
+   its own rounding shows only in powers near the ends of f32's range. */
+TW_INLINE $V $self($V s, $V *low) {
+    $V twice = s + s, square = s * s, cube = square * s;
+    $V factor = $muladd(square, $log_tail_series(square), $splat(2.0f / 3)), sum = $muladd(cube, factor, twice);
+    *low = $muladd(cube, factor, twice - sum);
+    return sum;
+}
 
+//: log_with_tail
+/* With the tail in two floats. Each `_low` is what rounding took from its namesake. */
+TW_INLINE $V $self($V s, $V *low) {
+    $V twice = s + s, square = s * s, cube = square * s;
+    $V cube_low = $muladd($product_error(s, s, square), s, $product_error(square, s, cube));
     const $S two_thirds = 0x1.5555p-1, two_thirds_low = 0x1p-17 / 3;
     $V series = $log_tail_series(square), factor = $muladd(square, series, $splat(two_thirds));
     $V factor_low = $muladd(square, series, two_thirds - factor) + two_thirds_low;
-    $V tail = cube * factor;
+    $V tail = cube * factor, sum = twice + tail;
     $V tail_low = $muladd(cube, factor_low, $muladd(cube_low, factor, $product_error(cube, factor, tail)));
+    *low = (twice - sum + tail) + tail_low;
+    return sum;
+}
 
-    $V slope = $muladd(square, square, square) + 1; /* of atanh */
-    $V sum = twice + tail, sum_low = (twice - sum + tail) + $muladd(twice_low, slope, tail_low);
-    $V whole = n * $LN2_HIGH, total = whole + sum;
-    *low = (whole - total + sum) + $muladd(n, $splat($LN2_LOW), sum_low);
+//: log_extended
+/* log((1 + f) 2^n) = n ln 2 + 2 atanh(s), as the result plus `low`, with more bits than one float has. */
+TW_INLINE $V $self($V f, $V n, $V *low) {
+    $V inverse = 1 / (f + 2), s = f * inverse, s_excess = $product_error(s, f, f - (s + s)) * inverse;
+    $V square = s * s, slope = $muladd($muladd(square, square, square), $splat(-2), $splat(-2)); /* of -2 atanh */
+    $V sum_low, sum = $log_with_tail(s, &sum_low), whole = n * $LN2_HIGH, total = whole + sum;
+    *low = (whole - total + sum) + $muladd(n, $splat($LN2_LOW), $muladd(s_excess, slope, sum_low));
     return total;
 }
 
+//: exp_extended_unscaled
+/* exp(x + low) / 2^n, for a small `low`, with `biased` as in exp_reduce. Only the last sum has a large rounding error,
+   so an exact result stays exact. */
+TW_INLINE $V $self($V x, $V low, $V *biased) {
+    *biased = $muladd(x, $splat($LOG2E), $splat($ROUNDER + ($BIAS - 1)));
+    $V n = *biased - ($ROUNDER + ($BIAS - 1)), high = $muladd(n, $splat(-$LN2_HIGH), x);
+    low = $muladd(n, $splat(-$LN2_LOW), low);
+    $V r = high + low, sum = 1 + high;
+    return sum + $muladd(r * $expm1_series(r), r, (1 - sum + high) + low);
+}
+
 //: exp_extended
-/* exp(x + low), for a small `low`. Only the last sum has a large rounding error, so an exact result stays exact. */
 TW_INLINE $V $self($V x, $V low) {
     low = $select($abs(x) < $EXP_UNDERFLOW, low, $splat(0)); /* beside a huge x it is not small, or is NaN */
     x = $bound:min($splat($EXP_OVERFLOW), $bound:max($splat(-$EXP_UNDERFLOW), x));
-    $V biased = $muladd(x, $splat($LOG2E), $splat($ROUNDER + ($BIAS - 1))), n = biased - ($ROUNDER + ($BIAS - 1));
-    $V high = $muladd(n, $splat(-$LN2_HIGH), x);
-    low = $muladd(n, $splat(-$LN2_LOW), low);
-    $V r = high + low, sum = 1 + high;
-    return $exp_scale(sum + $muladd(r * $expm1_series(r), r, (1 - sum + high) + low), biased, x);
+    $V biased, y = $exp_extended_unscaled(x, low, &biased);
+    return $exp_scale(y, biased, x);
 }
 
-//: pow f
+//: pow_special
 /* exp(y log |x|), with the special cases of C's pow. */
-TW_INLINE $V $self($V x, $V y) {
-    $V size = $abs(x), low, high = $log_extended(size, &low);
+TW_OUTLINE $V $self($V x, $V y) {
+    $V size = $abs(x), n, f = $log_split(size, &n), low, high = $log_extended(f, n, &low);
     high = $select(size < $INF, $select(size == 0, $splat(-$INF), high), size);
     /* x^0 and 1^y are 1 whatever the other is, so a zero factor must not meet an infinity or a NaN. */
     high = $select(y == 0, $splat(0), high);
@@ -275,4 +301,15 @@ TW_INLINE $V $self($V x, $V y) {
     $I whole = $round(y) == y, odd = whole & ($round(half) != half);
     $I undefined = (x < 0) & (x > -$INF) & ~whole;
     return ($V)(($U)power | (($U)x & ($U)odd & $SIGN) | ($U)undefined); /* a mask of ones is a NaN */
+}
+
+//: pow f
+/* The same bits in half the steps, where x is positive and the result is normal, or x is 0 and y is positive. */
+TW_INLINE $V $self($V x, $V y) {
+    $V biased, f = $log_split_normal(x, &biased), low, high = $log_extended(f, biased - ($WHOLE + $BIAS), &low);
+    $V product = y * high;
+    $I vanishes = (($I)x == 0) & (y > 0), is_usual = (x >= $LEAST_NORMAL) & (x < $INF) & ($abs(product) < $EXP_NORMAL);
+    if ($rarely_any.I(~(is_usual | vanishes))) return $pow_special(x, y);
+    $V power = $exp_extended_unscaled(product, $muladd(y, low, $product_error(y, high, product)), &biased);
+    return ($V)((($U)power + ((($U)biased - ($BIAS - 1)) << $MANTISSA)) & ~($U)vanishes);
 }
