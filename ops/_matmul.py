@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 import tilewright as tw
 from tilewright.ops._arguments import Library, Operand, Shape, memoised, op
 from tilewright.ops._views import (
@@ -23,12 +21,6 @@ from tilewright.ops._views import (
 from tilewright.ops._weights import PackedLinear, QuantizedLinear
 
 _KERNELS = Library("matmul")
-
-# Threads share the sum, and not the result, in a product of a few rows and a matrix that is tall and narrow.
-_DEEP_MOST_ROWS = 15  # more rows reuse each element enough to hide its reading
-_DEEP_MOST_COLUMNS = 2048  # more give each thread long runs of its own to read
-_DEEP_LEAST_DEPTH_PER_ROW = 256  # less does not repay the partial sums
-_DEEP_LEAST_ELEMENTS = 1 << 19  # fewer stay in cache
 
 
 @op("input", "other")
@@ -59,8 +51,7 @@ def _multiply(a: Operand, b: Operand, shape: Shape, out: Operand | None, backend
     if b.ndim == 1:
         return _KERNELS._matvec(a, b, out=out, backend=backend)
     if a.ndim == b.ndim == 2:
-        kernel = _KERNELS._deep if _is_deep(a.shape[0], b) else _KERNELS.matmul
-        return kernel(a, b, out=out, backend=backend)
+        return _KERNELS.matmul(a, b, out=out, backend=backend)
     if b.ndim == 2:  # the batch is just more rows
         return _linear(a, b.transpose(), None, None, None, out, backend)
     if a.ndim == 1:
@@ -69,16 +60,6 @@ def _multiply(a: Operand, b: Operand, shape: Shape, out: Operand | None, backend
         a = positional(broadcast(a, shape[:-2] + a.shape[-2:], "input"), "a")
         b = positional(broadcast(b, shape[:-2] + b.shape[-2:], "other"), "b")
     return _KERNELS.matmul(a, b, out=out, backend=backend)
-
-
-def _is_deep(rows: int, b: Operand) -> bool:
-    """Whether reading `b` is the work, and its rows are too short for threads to share."""
-    depth, width = b.shape
-    if isinstance(b, tw.Tensor) or rows > _DEEP_MOST_ROWS or width > _DEEP_MOST_COLUMNS:
-        return False
-    if depth < _DEEP_LEAST_DEPTH_PER_ROW * rows or depth * width < _DEEP_LEAST_ELEMENTS:
-        return False
-    return b.dtype in (np.float32, np.float64) and b.strides[1] == b.itemsize
 
 
 @memoised

@@ -1,4 +1,4 @@
-"""Along which axes a statement outside every parallel loop can be cut into tiles."""
+"""Along which axes a statement outside every parallel loop can be cut into tiles, and when a loop is such tiles."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from collections import Counter
 from tilewright.backends.c.analyses.changes import Changes
 from tilewright.backends.c.analyses.races import judge_store
 from tilewright.backends.c.graph.memory import Load
-from tilewright.backends.c.graph.statements import Check, Graph, Nest
+from tilewright.backends.c.graph.statements import Check, Graph, Loop, Nest
 from tilewright.backends.c.graph.traversal import with_loops, with_places, written
-from tilewright.backends.c.graph.values import Accumulation, Axis, Place, Scan, walk
+from tilewright.backends.c.graph.values import ONE, Accumulation, Axis, Place, Scan, merged, walk
 from tilewright.backends.c.variant import SHORT
 
 
@@ -23,6 +23,24 @@ def tileable_axes(nest: Nest) -> list[Axis]:
     core = nest.core
     in_order = core.over if isinstance(core, Scan) else ()
     return [axis for axis in nest.axes if axis.bounded and axis.hint > SHORT and axis not in in_order]
+
+
+def only_nest(loop: Loop) -> Nest | None:
+    """If the loop does nothing but cut one nest into tiles and rows, whose ends nothing in it reads."""
+    if len(loop.body) != 1 or not isinstance(nest := loop.body[0], Nest) or nest.kept:
+        return None
+    variables = {r.variable for r in loop.ranges}
+    inside = {symbol for r in loop.ranges for symbol in r.symbols} | variables
+    ends = [end for r in loop.ranges for end in (r.start, r.stop)]
+    ends += [
+        end for axis in merged(nest.axes, nest.all_axes) if axis not in variables for end in (axis.start, axis.stop)
+    ]
+    if not all(end.bounded and inside.isdisjoint(end.leaves) for end in ends):
+        return None
+    if not all(r.axis in nest.axes if r.axis else r.step == ONE for r in loop.ranges):
+        return None
+    is_plain = all(write.root and not write.atomic for write in nest.writes)
+    return nest if is_plain and not any(value in inside - variables for value in nest.values()) else None
 
 
 def whole_statement_axes(graph: Graph) -> dict[Nest, list[Axis]]:

@@ -98,6 +98,11 @@ class Parts(Decision):
     size: Formula
 
 
+@dataclass(frozen=True)
+class DeepParts(Parts):
+    """Likewise for the one nest of a parallel loop."""
+
+
 class Cut(NamedTuple):
     axis: str
     size: Formula

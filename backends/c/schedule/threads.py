@@ -5,23 +5,25 @@ from __future__ import annotations
 import math
 
 from tilewright.backends.c.analyses.access import accesses, memory_order
-from tilewright.backends.c.analyses.threads import single_threaded, tileable_axes, whole_statement_axes
+from tilewright.backends.c.analyses.threads import only_nest, single_threaded, tileable_axes, whole_statement_axes
 from tilewright.backends.c.graph.memory import CACHE_LINE
 from tilewright.backends.c.graph.prove import estimate
 from tilewright.backends.c.graph.reductions import is_float_sum
 from tilewright.backends.c.graph.statements import Graph, Loop, Nest
 from tilewright.backends.c.graph.traversal import every
 from tilewright.backends.c.graph.values import Axis, Reduce, Value, likely_points, merged, varying
-from tilewright.backends.c.schedule.decisions import Parts, PrivateCopies, Spread, StatementTiles, Threaded
-from tilewright.backends.c.schedule.formulas import ExtentOf, at_least, quotient, share, times
+from tilewright.backends.c.schedule.decisions import DeepParts, Parts, PrivateCopies, Spread, StatementTiles, Threaded
+from tilewright.backends.c.schedule.formulas import ExtentOf, Formula, at_least, quotient, share, times
 from tilewright.backends.c.schedule.sites import axis_names, sites
 from tilewright.backends.c.schedule.value import Draft
-from tilewright.backends.c.variant import LONG, MIDDLE
+from tilewright.backends.c.variant import LONG, MIDDLE, SHORT
 from tilewright.dsl.types import DType
 
 _POINTS_PER_PART = 1 << 13  # a few microseconds, beside which starting a part and combining its result are nothing
 _MOST_PARTS = 64  # enough for many threads, and few enough that one thread combines them at once
 _PART_GRANULE = 64  # elements, so that a part starts with a whole vector
+_ELEMENTS_PER_DEEP_PART = 1 << 16  # of a matrix; a smaller one stays in the cache however it is read
+_DEPTH_PER_ROW = 128  # the partial results are then under a hundredth of the matrix
 _FEW_TILES = 2  # a loop with no more than this would leave most threads of a machine idle
 _LINE = CACHE_LINE // DType.f32.size  # elements that one thread should have of a row
 
@@ -73,6 +75,10 @@ def _long_axis(nest: Nest, points: int) -> Axis | None:
 
 
 def propose_threads(graph: Graph, draft: Draft) -> None:
+    for loop, site in sites(Loop, graph).items():
+        is_free = loop.threaded and loop.independent_if is None and not loop.in_order
+        if is_free and (nest := only_nest(loop)) and (deep := _deep_parts(loop, nest)):
+            draft.choose(site, deep, is_float_sum(nest.core))
     named = sites(Nest, graph)
     for nest in single_threaded(graph):
         names, axes = axis_names(nest.all_axes), tileable_axes(nest)
@@ -86,8 +92,32 @@ def propose_threads(graph: Graph, draft: Draft) -> None:
             granule = 1 if others else _PART_GRANULE
             least = share(_POINTS_PER_PART, times(ExtentOf(names.of(a)) for a in others if isinstance(a, Axis)))
             size = at_least(least, quotient(ExtentOf(names.of(axis)), _MOST_PARTS))
-            parts = Parts(names.of(axis), times([at_least(quotient(size, granule), 1), granule]))
+            parts = Parts(names.of(axis), _in_granules(size, granule))
             draft.choose(named[nest], parts, is_float_sum(nest.core))
+
+
+def _deep_parts(loop: Loop, nest: Nest) -> DeepParts | None:
+    """If a few rows of results reduce down a matrix. Threads that shared only its columns would each read slivers."""
+    axis, results = _long_axis(nest, MIDDLE), varying(nest.axes)
+    if axis is None or any(r.repeats and not r.axis for r in loop.ranges):
+        return None
+    for matrix in accesses(nest):
+        columns = next((column for column in results if matrix.is_contiguous(column)), None)
+        if columns is None or matrix.memory.private or matrix.is_uneven(axis) or matrix.likely_stride(axis) <= MIDDLE:
+            continue
+        rows = [row for row in results if row is not columns]
+        lengths = {r.axis: estimate(r.stop - r.start) for r in loop.ranges}
+        if math.prod(lengths.get(row, row.hint) for row in rows) <= SHORT and lengths.get(columns, 0) <= LONG:
+            names = axis_names(nest.all_axes)
+            enough = share(_ELEMENTS_PER_DEEP_PART, ExtentOf(names.of(columns)))
+            repaid = times([_DEPTH_PER_ROW, *(ExtentOf(names.of(row)) for row in rows)])
+            size = at_least(at_least(enough, repaid), quotient(ExtentOf(names.of(axis)), _MOST_PARTS))
+            return DeepParts(names.of(axis), _in_granules(size, _PART_GRANULE))
+    return None
+
+
+def _in_granules(size: Formula, granule: int) -> Formula:
+    return times([at_least(quotient(size, granule), 1), granule])
 
 
 def propose_private_copies(graph: Graph, draft: Draft) -> None:
