@@ -219,6 +219,7 @@ ELEMENTWISE: dict[str, Callable[..., Value]] = {
     "erfinv": _in_f64(APPLY_OPS["erfinv"].fold),
     "sigmoid": _in_f64(_sigmoid),
     "isnan": np.isnan,
+    "count_ones": lambda v: np.bitwise_count(v).astype(v.dtype),
     "philox": lambda key, counter: APPLY_OPS["philox"].fold(key.astype(np.uint64), counter.astype(np.uint64)),
     "add_overflows": _overflows(operator.add),
     "sub_overflows": _overflows(operator.sub),

@@ -158,6 +158,10 @@ def _masked(a: Interval, b: Interval) -> Interval:
     return (0, min(masks)) if masks else _same_bits(a, b)
 
 
+def _ones(v: Interval) -> Interval:
+    return 0, v[1].bit_length()
+
+
 PRIMITIVES = _table(
     Primitive(
         "where",
@@ -337,6 +341,7 @@ _OPERATORS = _table(
     Primitive("ge", "a, b", "comparison", "`a >= b`", operator.ge),
     Primitive("eq", "a, b", "comparison", "`a == b`", operator.eq),
     Primitive("ne", "a, b", "comparison", "`a != b`", operator.ne),
+    Primitive("count_ones", "v", "shift", "the bits set in an unsigned number", int.bit_count, bounds=_ones, cost=3),
     Primitive("philox", "key, counter", "shift", "two random words; it takes only u64", special.philox, cost=30),
     Primitive("add_overflows", "a, b", "overflow", "whether `a + b` wraps around", _overflows(operator.add)),
     Primitive("sub_overflows", "a, b", "overflow", "whether `a - b` wraps around", _overflows(operator.sub)),

@@ -68,6 +68,8 @@ def integer_cases(program, dtype):
     for op, exact in EXACT.items():
         wanted = wrapped([exact(x, y, dtype) for x, y in numbers], dtype)
         yield f"{op} {dtype}", applied(program, op, dtype, dtype, dtype, dtype), (a, b), wanted
+    ones = wrapped([(x % 2**dtype.bits).bit_count() for x in a.tolist()], dtype)
+    yield f"count_ones {dtype}", applied(program, "count_ones", dtype, dtype, dtype), (a,), ones
     if dtype.bits < 64:
         wide = DType[f"{dtype.kind}{2 * dtype.bits}"]
         run = program.elementwise(lambda lanes, x, y: v.multiply_wide(x, y, dtype, lanes), wide, dtype, dtype)

@@ -1,6 +1,6 @@
 """Kernels of image and signal processing: narrow integers, stencils, tables, and recurrences along rows."""
 
-from fuzz.outline import LONG, MEDIUM, SHORT, TINY, Outline, listed, tile_axes
+from fuzz.outline import LONG, MEDIUM, SHORT, THOUSANDS, TINY, Outline, listed, tile_axes
 from fuzz.scope import Value
 
 MOST_ELEMENTS = 60_000
@@ -29,6 +29,8 @@ INTEGER_FORMS = [
     "maximum({0}, {1})",
     "where({0} > {1}, {0}, {n})",
     "where({0} <= {n}, {1}, -{0})",
+    "popcount({0} ^ {1})",
+    "i32((u64({0} * {1} * 40503) & 0x0F0F0F0F0F0F0F0F) * 0x0101010101010101 >> 56)",
     "i32(u8({0}))",
     "i32(i16({0}))",
     "i32((i64({0}) * i64({1}) * 65537) >> 32)",
@@ -83,11 +85,43 @@ class Images(Outline):
                 terms.append(f"{self.image([axes[-1].size])}[{axes[-1].name}]")
             value = self.mixed(terms)
             if self.chance(0.3):
-                size = self.size(TINY, SHORT, MEDIUM, MEDIUM)
+                size = self.size(TINY, SHORT, MEDIUM, MEDIUM, LONG)
+                self.fit([*sizes, size], 10 * MOST_ELEMENTS, spared=[size])
                 over = self.whole(size)
                 term = self.mixed([value, f"{self.image([axes[-1].size, size])}[{axes[-1].name}, {over.name}]"])
                 value = f"i32({self.pick('sum', 'max', 'min')}({term} + i32({over.name} & 1), {over.name}))"
             self.store(axes, value)
+        return self.case()
+
+    def resampled(self):
+        """Pixels whose channels are reordered, dropped or repeated, at another scale."""
+        sizes, _ = self.draw_image()
+        step, own, given = self.pick(1, 1, 2, 2, 3), self.pick(2, 3, 3, 4), self.pick(2, 3, 3, 4)
+        with self.loops(sizes) as [*rows, column]:
+            channel = self.whole(str(own))
+            image = self.image([*sizes[:-1], f"{step} * {sizes[-1]}", str(max(own, given))])
+
+            def pixel():
+                across = self.pick(
+                    *(f"{step} * {column.name} + {at}" for at in range(step)), f"{column.name} // {step}"
+                )
+                within = self.pick(channel.name, channel.name, f"{own - 1} - {channel.name}", given - 1)
+                return f"{image}[{', '.join([*(row.name for row in rows), across])}, {within}]"
+
+            self.store([*rows, column, channel], self.mixed(pixel() for _ in range(self.pick(1, 2, 4))))
+        return self.case()
+
+    def totals(self):
+        """Long sums of small integers, along either axis of an image, whose runs fit in narrow lanes."""
+        kept, reduced = self.size(TINY, SHORT, MEDIUM, LONG), self.size(LONG, THOUSANDS, (5_000, 20_000))
+        self.fit([kept, reduced], 10 * MOST_ELEMENTS, spared=[self.pick(kept, reduced)])
+        self.main = "i32"
+        with self.loops([kept]) as [result]:
+            over = [self.whole(reduced), *(self.whole("2") for _ in range(self.pick(0, 0, 0, 1)))]
+            axes = self.shuffled([result, *over])
+            a, b = (f"{self.image([axis.size for axis in axes])}[{listed(axes)}]" for _ in range(2))
+            term = self.pick(a, f"({a} | 240)", f"({a} > {b})", f"({a} - {b})", f"abs({a} - {b})", self.mixed([a, b]))
+            self.store([result], f"i32(sum({term}, {listed(over)}))")
         return self.case()
 
     def stencils(self):

@@ -36,6 +36,22 @@ class Reductions(Outline):
                 self.reduce(value, tile_axes(variables), over)
         return self.case()
 
+    def deep(self):
+        """A few rows of results, down the columns of a tall matrix."""
+        self.main = self.pick("f32", "f32", "f32", "f64", "i32")
+        rows, columns = [self.size(TINY, SHORT)] * self.chance(0.6), self.size(TINY, SHORT, MEDIUM, LONG, LONG)
+        depth = self.size(LONG, THOUSANDS, THOUSANDS, VERY_LONG)
+        self.fit([depth, columns], MOST_ELEMENTS)
+        with self.loops([*rows, columns]) as variables:
+            down = self.whole(depth)
+            term = self.argument("in", self.main, [depth, columns]).name + f"[{down.name}, {variables[-1].name}]"
+            if rows:
+                term += f" {self.pick('*', '*', '-')} {self.plain_input([variables[0], down], self.main).text}"
+            axes = tile_axes(variables)
+            result = Value(f"{self.pick('sum', 'sum', 'sum', 'max')}({term}, {down.name})", self.main, axes)
+            self.new_store(axes, self.epilogue(result, axes))
+        return self.case()
+
     def terms(self, axes):
         if self.odd(0.4):
             return self.new_load(self.main, tile_axes(axes), small=True)

@@ -26,6 +26,7 @@ def test_programs_follow_from_their_seed_and_are_well_typed(family):
 def test_every_path_is_reached():
     missing = set(PATHS)
     families = ("products", "narrow", "terms", "transposes", "atomics", "rounded", "long", "stencils", "lookups")
+    families += ("resampled", "totals", "deep")
     for seed in range(30):
         for family in families:
             verdict = judge(generate(family, seed), lower_only=True)

@@ -24,6 +24,32 @@ kernel luma(x: u8[H, W, 3]) -> (y: u8[H, W]):
     parallel i in tiles(H), j in tiles(W):
         y[i, j] = (9798 * x[i, j, 0] + 19235 * x[i, j, 1] + 3735 * x[i, j, 2] + 16384) >> 15
 
+kernel halve[T: number](x: T[H, 2 * W, C]) -> (y: T[H, W, 3]):
+    parallel i in tiles(H), j in tiles(W):
+        s, c = axis(2), axis(3)
+        y[i, j, c] = sum(x[i, 2 * j + s, 2 - c], s) // 2
+
+kernel differences[T: number](a: T[M, D], b: T[N, D]) -> (y: i32[M, N], bits: i32[M, N], total: i64[1]):
+    parallel i in tiles(M), j in tiles(N):
+        d = axis(D)
+        y[i, j] = sum(abs(a[i, d] - b[j, d]), d)
+        bits[i, j] = sum(popcount(a[i, d] ^ b[j, d]), d)
+    d = axis(D)
+    total[0] = sum(a[0, d], d)
+
+kernel byte_sums(x: u64[N]) -> (small: u64[N], carrying: u64[N]):
+    parallel i in tiles(N):
+        small[i] = (x[i] & 0x1F1F1F1F1F1F1F1F) * 0x0101010101010101 >> 56
+        carrying[i] = (x[i] & 0x7F7F7F7F7F7F7F7F) * 0x0101010101010101 >> 56
+
+kernel down_columns(a: f32[M, K], b: f32[K, N], mut y: f32[M, N]) -> (peaks: f32[N]):
+    parallel i in tiles(M), j in tiles(N):
+        k = axis(K)
+        y[i, j] += 2 * dot(a[i, k], b[k, j], k) + j
+    parallel j in tiles(N, 48):
+        k = axis(K)
+        peaks[j] = max(b[k, j] + k, k)
+
 kernel recolour(x: u8[*B], table: u8[256]) -> (y: u8[*B]):
     parallel i in tiles(B):
         y[i] = table[x[i]]
@@ -75,6 +101,39 @@ def test_periodic_edges(backend):
 
 def test_interleaved_channels(backend):
     np.testing.assert_array_equal(KERNELS.luma(RGB), (RGB @ np.array([9798, 19235, 3735]) + 16384) >> 15)
+
+
+@pytest.mark.parametrize(("dtype", "channels"), [("u1", 3), ("u1", 4), ("i2", 3), ("f4", 3)])
+def test_channels_that_are_reordered_and_scaled(backend, dtype, channels):
+    x = RANDOM.integers(0, 256, (9, 2 * 301, channels))
+    np.testing.assert_array_equal(KERNELS.halve(x.astype(dtype)), (x[:, ::2, 2::-1] + x[:, 1::2, 2::-1]) // 2)
+
+
+@pytest.mark.parametrize(("dtype", "depth"), [("u1", 32), ("u1", 9000), ("i1", 9000)])
+def test_sums_of_bytes_at_their_extremes(backend, dtype, depth):
+    limits = np.iinfo(dtype)
+    a, b = (RANDOM.integers(limits.min, limits.max + 1, (count, depth), np.int32) for count in (5, 70))
+    a[0], b[0] = (limits.min, limits.max) if limits.min else (limits.max, 0)
+    y, bits, total = KERNELS.differences(a.astype(dtype), b.astype(dtype))
+    np.testing.assert_array_equal(y, abs(a[:, None] - b).sum(2))
+    np.testing.assert_array_equal(bits, np.bitwise_count((a[:, None] ^ b).view(np.uint32)).sum(2))
+    assert total[0] == a[0].sum()
+
+
+def test_a_product_that_adds_the_bytes_of_a_word(backend):
+    x = RANDOM.integers(0, 2**64, 3001, np.uint64)
+    x[0] = 2**64 - 1
+    for got, mask in zip(KERNELS.byte_sums(x), (0x1F1F1F1F1F1F1F1F, 0x7F7F7F7F7F7F7F7F)):
+        assert got.tolist() == [(word & mask) * 0x0101010101010101 % 2**64 >> 56 for word in x.tolist()]
+
+
+@pytest.mark.parametrize(("rows", "depth"), [(1, 64), (1, 3001), (7, 3001)])
+def test_a_few_rows_down_a_tall_matrix(backend, rows, depth):
+    a, b, y = (RANDOM.integers(-9, 9, shape).astype("f4") for shape in [(rows, depth), (depth, 130), (rows, 130)])
+    expected = y + 2 * a @ b + np.arange(130)
+    assert KERNELS.down_columns.explain(a, b, y).count("runs over parts of k") == 2
+    np.testing.assert_array_equal(KERNELS.down_columns(a, b, y), (b + np.arange(depth)[:, None]).max(0))
+    np.testing.assert_array_equal(y, expected)
 
 
 def test_tables_and_counts(backend):

@@ -29,6 +29,7 @@ from tilewright.dsl.types import DType
 
 _CLAMPS = ("minimum", "maximum", "abs")
 SHUFFLED_STRIDES = (-1, 2, 3, 4)  # whole vectors are loaded and shuffled
+_WIDEST_PATTERN = 4  # vectors, likewise
 _TABLE_LENGTHS = range(16, 257, 16)  # a shuffle picks from 16 bytes, and a key is one byte
 _LEAST_TABLE_LANES = 32  # each 16 bytes take four instructions, which fewer lanes would not repay
 _FEWEST_LANES = 4  # no target has a narrower vector of 32-bit lanes
@@ -75,12 +76,20 @@ class Access:
         """Whether they are the same everywhere but at clamped or periodic edges."""
         return self._inside(axis).slope(axis) is not None
 
-    def is_patterned(self, axis: Axis, lanes: int) -> bool:
-        """Whether every aligned vector picks the same few neighbours, as one of `x[k // 2]` does."""
+    def pattern(self, axis: Axis, lanes: int, folded: Axis | None = None) -> list[int] | None:
+        """The few neighbours that every aligned vector picks, if it does, as one of `x[k // 2]` does.
+
+        With a `folded` axis, the lanes count through that first, as through the channels of each pixel.
+        """
         lane, position = Lane(lanes), Symbol.size("position")
         position.multiple = lanes
-        offset = self.offset.map(substitution({axis: value_of(axis.start + position + lane)}))
-        return self.plain and lane_pattern(offset, lane) is not None
+        steps = Poly.of(lane)
+        coordinates: dict[Value, Value] = {}
+        if folded:
+            steps, rest = (integer(op, steps, folded.fixed or 1) for op in ("floordiv", "mod"))
+            coordinates[folded] = value_of(folded.start + rest)
+        offset = self.offset.map(substitution({axis: value_of(axis.start + position + steps), **coordinates}))
+        return lane_pattern(offset, lane) if self.plain and not self.is_store else None
 
     def is_short_table(self, lanes: int) -> bool:
         """Whether it is of so few adjacent bytes that shuffling all of them is quicker than a load for each lane."""
@@ -144,13 +153,13 @@ class Access:
 
 
 def lane_pattern(offset: Poly, lane: Lane) -> list[int] | None:
-    """What each lane adds to an offset, if those are constants that lie so close that one shuffle can pick them."""
+    """What each lane adds to an offset, if those are constants that lie so close that shuffles can pick them."""
     moving = offset.part([lane])
     if moving.leaves != {lane} or moving.reads:
         return None
     found = (moving.map(substitution({lane: value_of(Poly.of(i))})).constant for i in range(lane.lanes))
     picks = [pick for pick in found if pick is not None]
-    return picks if len(picks) == lane.lanes and max(picks) - min(picks) < 2 * lane.lanes else None
+    return picks if len(picks) == lane.lanes and max(picks) - min(picks) < _WIDEST_PATTERN * lane.lanes else None
 
 
 def accesses(nest: Nest) -> list[Access]:

@@ -55,10 +55,15 @@ def vector_buffer(name: str, dtype: DType, axes: tuple[Axis, ...], nest: Nest, g
     return buffer
 
 
+def staging_buffer(load: Load, nest: Nest, graph: Graph) -> Memory:
+    """For a load. Narrow integers stay narrow if the nest has more lanes than a register of 32-bit ones."""
+    is_narrow = load.dtype is DType.i32 and not load.fallback and nest.lanes > graph.target.lanes(DType.i32)
+    return vector_buffer(load.memory.name, load.memory.dtype if is_narrow else load.dtype, load.axes, nest, graph)
+
+
 def transpose_in(load: Load, nest: Nest, graph: Graph) -> Transpose | None:
     """The transpose that would fill a buffer for a load."""
-    buffer = vector_buffer(load.memory.name, load.dtype, load.axes, nest, graph)
-    return as_transpose(nest.span, load.axes, Write.into(buffer, load), graph)
+    return as_transpose(nest.span, load.axes, Write.into(staging_buffer(load, nest, graph), load), graph)
 
 
 def transpose_out(write: Write, nest: Nest, graph: Graph) -> Transpose | None:

@@ -13,13 +13,25 @@ from typing import NamedTuple, TypeGuard
 from tilewright.backends.c.graph.algebra import COMPARISONS, value_of
 from tilewright.backends.c.graph.intervals import holds, interval, narrowest, poly_interval
 from tilewright.backends.c.graph.memory import Load
-from tilewright.backends.c.graph.values import Accumulation, Apply, Constant, Convert, Leaf, Poly, Resize, Sum, Value
+from tilewright.backends.c.graph.values import (
+    Accumulation,
+    Apply,
+    Constant,
+    Convert,
+    Leaf,
+    Poly,
+    Reduce,
+    Resize,
+    Sum,
+    Value,
+)
 from tilewright.dsl.types import DType
 
 _LOW_BITS_ONLY = ("add", "sub", "neg", "mul", "muladd", "and", "or", "xor", "not", "where")  # of their operands
-_WHOLE_OPERANDS = ("minimum", "maximum", "abs", "floordiv", "mod")
+_WHOLE_OPERANDS = ("minimum", "maximum", "abs", "floordiv", "mod", "count_ones")
 _NEEDS_16_BITS = ("mul", "muladd", "shl", "shr", "floordiv", "mod", "sum")  # x86 has no such instruction for bytes
 _UNSIGNED = (DType.u8, DType.u16, DType.u32)
+_EACH_BYTE = 0x0101010101010101  # a product with it gathers the sum of a word's bytes in the top one
 
 
 class Step(NamedTuple):
@@ -41,6 +53,16 @@ def accumulator_type(core: Accumulation, least_bits: int) -> DType:
         return core.dtype
     values = interval(core.args[0] if core.op in ("max", "min") else core)
     return min(core.dtype, narrowest(values, least_bits=least_bits) or core.dtype, key=lambda dtype: dtype.bits)
+
+
+def run_type(core: Accumulation, terms: int, least_bits: int) -> DType:
+    """One that holds so many terms of a sum, if that is narrower than its `accumulator_type`."""
+    whole = accumulator_type(core, least_bits)
+    if not isinstance(core, Reduce) or core.op != "sum" or not core.dtype.is_integer:
+        return whole
+    low, high = interval(core.args[0])
+    part = narrowest((min(low * terms, 0), max(high * terms, 0)), least_bits=least_bits) or whole
+    return min(whole, part, key=lambda dtype: dtype.bits)
 
 
 class Widths:
@@ -179,6 +201,8 @@ class Widths:
         """The forms that CPUs do in lanes no wider than the operands'."""
         first, last = _unclamped(value.args[0]), value.args[-1]
         number = last.value if isinstance(last, Constant) else None
+        if (value.op, value.dtype, number) == ("shr", DType.u64, 56) and (word := _with_small_bytes(value.args[0])):
+            return Step("sum_bytes", DType.u64, (word,), 64)
         for dtype in (dtype for dtype in _UNSIGNED if dtype.bits < value.dtype.bits):
             op, operands = "", first.args
             if value.op == "shr" and number == dtype.bits > 8 and _is(first, "mul"):
@@ -205,6 +229,22 @@ def _is(value: Value, *ops: str) -> TypeGuard[Apply]:
 
 def _is_sum_plus_one(value: Value) -> bool:
     return _is(value, "add") and _is(value.args[0], "add") and interval(value.args[1]) == (1, 1)
+
+
+def _with_small_bytes(product: Value) -> Value | None:
+    """The `word` of `word * _EACH_BYTE`, if a mask keeps the sum of its bytes from carrying."""
+    word, factor = _with_constant(product, "mul")
+    _, mask = _with_constant(word, "and")
+    return word if factor == _EACH_BYTE and mask is not None and sum(mask.to_bytes(8, "little")) < 256 else None
+
+
+def _with_constant(value: Value, op: str) -> tuple[Value, int | None]:
+    """The operands of a commutative operation, if one is a constant."""
+    if _is(value, op):
+        for other, number in (value.args, value.args[::-1]):
+            if isinstance(number, Constant):
+                return other, int(number.value)
+    return value, None
 
 
 def _unclamped(value: Value) -> Value:

@@ -14,12 +14,15 @@ from tilewright.backends.c.graph.statements import Write
 from tilewright.backends.c.graph.values import ONE, Lane, Value, walk
 
 _INTERLEAVED_STRIDES = (2, 3, 4)  # as `Vectors.store_interleaved` takes
+_MOST_PENDING = 8  # stores whose operands can all wait in registers
 
 
 def store_all(code: Function, writes: Sequence[Write], lane: Lane | None) -> None:
     lanes = lane.lanes if lane else 1
     writes = [w._replace(condition=None) if w.condition is truth(True) else w for w in writes]
     _compute_before_overwriting(code, writes)
+    if 1 < len(writes) <= _MOST_PENDING and not any(write.condition for write in writes):
+        _compute_together(code, writes)
     done: set[int] = set()
     for i, write in enumerate(writes):
         if i in done or write.condition is truth(False):
@@ -43,6 +46,13 @@ def _compute_before_overwriting(code: Function, writes: Sequence[Write]) -> None
     if len(targets) > 1 and any(isinstance(value, Load) and value.memory.root in targets for value in walk(results)):
         for result in results:
             code.value(result)
+
+
+def _compute_together(code: Function, writes: Sequence[Write]) -> None:
+    """The C compiler moves no load above a store, so stores between the values would keep it from overlapping them."""
+    for write in writes:
+        for value in (write.value, *(atom for atom in write.index_atoms if atom.reads and not atom.lane)):
+            code.value(value)
 
 
 def _vectors_for(code: Function, write: Write) -> Vectors:

@@ -153,7 +153,17 @@ class Values(Hoisting):
             if isinstance(source, Load):
                 return self._load(source, narrow)
             return self._gather(source, narrow) if isinstance(source, Gather) else self._shuffled(source, narrow)
+        if isinstance(source, Resize) and source.dtype.bits < value.dtype.bits and (start := self._whole_run(source)):
+            return narrow.load_as(start, source.dtype, value.dtype, lanes_of(value))
         return narrow.cast(self.value(source), source.dtype, value.dtype, lanes_of(value))
+
+    def _whole_run(self, value: Resize) -> c.Expr | None:
+        """The address, if the value is a whole vector of adjacent elements as they are stored."""
+        [load], lane = value.args, value.lane
+        if not isinstance(load, Load) or load.memory.dtype is not value.dtype or load.guards or not lane or lane.count:
+            return None
+        offset = offset_of(load.memory, load.indices)
+        return self.address(load.memory, offset - lane) if offset.slope(lane) == ONE else None
 
     # Masks
 

@@ -204,7 +204,7 @@ class Reduction(Statement):
         self.across: Lane | None = None  # of its accumulators, if the vector axis is a reduced one
         self.dtype = core.dtype  # of its accumulators
         self.chains = 1
-        self.carries = False  # each copy has a total too
+        self.total: DType | None = None  # the type of each copy's total, if it carries
 
 
 class Accumulate(Statement):

@@ -185,7 +185,7 @@ def _loop_statement(s: st.Statement) -> Iterator[str]:
             yield f"unroll {s.axis.name} x{s.count} from {format_poly(s.first)} by {s.step}:"
             yield from _block(s.body)
         case loops.Reduction():
-            yield f"{s.core.op} in {s.chains} chains{', with carries' if s.carries else ''}:"
+            yield f"{s.core.op} in {s.chains} chains{', with carries' if s.total else ''}:"
             yield from _block(s.body)
             yield from (_lanes(s.lane) + _write(write) for write in s.writes)
         case loops.Accumulate():

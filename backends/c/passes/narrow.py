@@ -8,7 +8,7 @@ from tilewright.backends.c.analyses.widths import Step, Widths
 from tilewright.backends.c.graph.algebra import Rewrite, apply, constant, convert, in_place_of, resize, value_of
 from tilewright.backends.c.graph.intervals import holds, interval
 from tilewright.backends.c.graph.loops import Assign, Store
-from tilewright.backends.c.graph.memory import Load
+from tilewright.backends.c.graph.memory import Gather, Load, Shuffled
 from tilewright.backends.c.graph.statements import Block, Declare, Graph, Write
 from tilewright.backends.c.graph.traversal import blocks
 from tilewright.backends.c.graph.values import ONE, Convert, Poly, Sum, Value, by_serial
@@ -78,13 +78,16 @@ class _Narrowing:
         return self.done[value]
 
     def as_it_stands(self, value: Value) -> Value:
-        if isinstance(value, Load):
+        if isinstance(value, Load | Shuffled):
             stored = value.memory.dtype
             is_narrow = stored.is_integer and self.widths.least_bits < 32 and holds(stored, interval(value))
             return resize(value, stored) if is_narrow else value
         if self.widths.compares_coordinates(value):
             return value
-        return Rewrite(lambda operand: self.as_type(operand, operand.dtype)).inside(value)
+        rewritten = Rewrite(lambda operand: self.as_type(operand, operand.dtype)).inside(value)
+        if isinstance(value, Gather) and value.args[0].dtype is DType.u8:  # it is a shuffle of bytes
+            return resize(rewritten, value.memory.dtype)
+        return rewritten
 
     def compute(self, value: Value, step: Step) -> Value:
         dtype = step.dtype

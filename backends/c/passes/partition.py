@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 from tilewright.backends.c.analyses.edges import Body, interior, runs_through
 from tilewright.backends.c.analyses.lanes import needs_mask
-from tilewright.backends.c.analyses.widths import accumulator_type
+from tilewright.backends.c.analyses.widths import accumulator_type, run_type
 from tilewright.backends.c.graph.algebra import all_of, compare, integer, substitution, value_of
 from tilewright.backends.c.graph.builder import Builder, Coordinates
 from tilewright.backends.c.graph.intervals import poly_interval
@@ -71,16 +71,28 @@ class _NestLoops:
             b.add(Store(b.span, body.writes, body.lane))
             return
         reduction = Reduction(b.span, core, [], [] if isinstance(core, Scan) else body.writes, body.lane)
-        reduction.chains, reduction.carries = self.plan.chains, self.plan.carries
+        reduction.chains = self.plan.chains
         if self.vector in self.reduced:
             reduction.across = Lane(self.nest.lanes)
         if body.lane or reduction.across:
             reduction.dtype = accumulator_type(core, self.least_bits)
+        if self.plan.carries:
+            reduction.total = reduction.dtype
+            if (body.lane or reduction.across) and (terms := self.terms_per_run()):
+                reduction.dtype = run_type(core, terms, self.least_bits)
         b.add(reduction)
         with b.inside(reduction.body):
             if self.plan.carries:  # where a sum carries must not depend on the results before it
                 b.declare(self.pending, 0)
             self.nested(self.reduced, copies, body, self.term)
+
+    def terms_per_run(self) -> int | None:
+        """The most that a lane takes between two carries, if that is plain to see."""
+        rolled = [axis for axis in self.reduced if not self.loops[axis].unrolled]
+        if len(rolled) != 1:
+            return None
+        steps = math.ceil(self.loops[rolled[0]].run / (self.nest.lanes if rolled[0] is self.vector else 1))
+        return steps * math.prod(axis.fixed or 0 for axis in self.reduced if axis not in rolled)
 
     def term(self, copies: list[Coordinates], body: Body) -> None:
         core = body.core

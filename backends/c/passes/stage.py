@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tilewright.backends.c.analyses.transposes import as_transpose, transpose_in, transpose_out, vector_buffer
+from tilewright.backends.c.analyses.transposes import as_transpose, staging_buffer, transpose_in, transpose_out
 from tilewright.backends.c.graph.addresses import whole
 from tilewright.backends.c.graph.algebra import substitution
 from tilewright.backends.c.graph.memory import Load, Memory
@@ -42,7 +42,7 @@ def _stage_loads(nest: Nest, staging: Staging, graph: Graph) -> Block:
         before += [Allocate(nest.span, copy.write.target), copy]
         moved[load] = whole(copy.write.target)
     for load in names.find_each(staging.gathered_loads):
-        buffer = vector_buffer(load.memory.name, load.dtype, load.axes, nest, graph)
+        buffer = staging_buffer(load, nest, graph)
         gather = Nest(nest.span, load.axes, [Write.into(buffer, load)])
         gather.vector, gather.lanes = nest.vector, nest.lanes
         before += [Allocate(nest.span, buffer), gather]

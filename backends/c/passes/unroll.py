@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 from tilewright.backends.c.graph.algebra import (
@@ -20,8 +21,9 @@ from tilewright.backends.c.graph.loops import Accumulate, Carry, Copies, Prefetc
 from tilewright.backends.c.graph.memory import CACHE_LINE, Load
 from tilewright.backends.c.graph.reductions import COMBINE, carry, identity
 from tilewright.backends.c.graph.statements import Block, Graph, Write
-from tilewright.backends.c.graph.values import ZERO, Accumulation, Across, Apply, Lane, Poly, Symbol, Value
+from tilewright.backends.c.graph.values import Accumulation, Across, Apply, Lane, Poly, Symbol, Value
 from tilewright.backends.c.machine import UNIT_OPS
+from tilewright.dsl.types import DType
 
 
 class _Copy(NamedTuple):
@@ -35,6 +37,13 @@ class _Accumulators(NamedTuple):
 
     chains: list[Symbol]
     total: Symbol | None
+
+    @property
+    def parts(self) -> list[Value]:
+        """All of them, in one type."""
+        if self.total is None:
+            return list(self.chains)
+        return [*(resize(chain, self.total.dtype) for chain in self.chains), self.total]
 
 
 def unroll(graph: Graph) -> None:
@@ -84,27 +93,31 @@ def _next_copy(copy: _Copy, s: Copies, index: int, chains: int) -> _Copy:
 def _prefetch(b: Builder, load: Load, copies: list[_Copy]) -> None:
     lane = next(value.lane for value in copies[0].coordinates.values() if value.lane)
     per_line = max(1, CACHE_LINE // (lane.lanes * load.dtype.size))
-    for copy in copies[::per_line]:
-        first = substitution({lane: value_of(ZERO)})(substitution(copy.coordinates)(load))
-        assert isinstance(first, Load)
-        b.add(Prefetch(b.span, first))
+    places = [(copy, 0) for copy in copies[::per_line]]
+    if any(atom.reads for atom in load.index_atoms):  # a picked row may end in a line that no later step fetches
+        places.append((copies[-1], lane.lanes - 1))
+    for copy, position in places:
+        element = substitution({lane: value_of(Poly.of(position))})(substitution(copy.coordinates)(load))
+        assert isinstance(element, Load)
+        b.add(Prefetch(b.span, element))
 
 
 def _reduce(b: Builder, s: Reduction, copies: list[_Copy]) -> None:
     core = s.core
     name = core.name or core.op
 
-    def accumulator(name: str) -> Symbol:
-        return b.declare(Symbol.variable(name, s.dtype, s.across or s.lane), identity(core, s.dtype))
+    def accumulator(name: str, dtype: DType) -> Symbol:
+        return b.declare(Symbol.variable(name, dtype, s.across or s.lane), identity(core, dtype))
 
-    results = [
-        _Accumulators([accumulator(name) for _ in range(s.chains)], accumulator(f"{name}_total") if s.carries else None)
-        for _ in copies
-    ]
+    def accumulators() -> _Accumulators:
+        chains = [accumulator(name, s.dtype) for _ in range(s.chains)]
+        return _Accumulators(chains, accumulator(f"{name}_total", s.total) if s.total else None)
+
+    results = [accumulators() for _ in copies]
     _expand(s.body, [copy._replace(result=i) for i, copy in enumerate(copies)], results)
     b.add(*s.body)
     if s.writes:
-        totals = [_result(b, core, accumulators, folds=s.across is not None) for accumulators in results]
+        totals = [_result(b, core, result, folds=s.across is not None) for result in results]
         writes = [w for copy, total in zip(copies, totals) for w in _with_result(s.writes, core, total, copy)]
         b.add(Store(b.span, writes, s.lane))
 
@@ -153,8 +166,11 @@ def _scan_lanes(b: Builder, s: Accumulate, copy: _Copy, accumulators: _Accumulat
 def _carry(b: Builder, accumulators: _Accumulators) -> None:
     first, *others = accumulators.chains
     assert accumulators.total is not None
-    part = _snapshot(b, "part", _combined("add", accumulators.chains), first.lane)
-    total, lost = carry(_snapshot(b, "total", accumulators.total, first.lane), part)
+    if first.dtype.is_float:
+        part = _snapshot(b, "part", _combined("add", accumulators.chains), first.lane)
+        total, lost = carry(_snapshot(b, "total", accumulators.total, first.lane), part)
+    else:
+        total, lost = _combined("add", accumulators.parts), constant(0, first.dtype)
     b.assign(accumulators.total, total)
     b.assign(first, lost)
     for chain in others:
@@ -163,7 +179,7 @@ def _carry(b: Builder, accumulators: _Accumulators) -> None:
 
 def _result(b: Builder, core: Accumulation, accumulators: _Accumulators, folds: bool) -> Value:
     op, lane = COMBINE[core.op], accumulators.chains[0].lane
-    value = _combined(op, [*accumulators.chains, accumulators.total] if accumulators.total else accumulators.chains)
+    value = _combined(op, accumulators.parts)
     if folds:
         value, lane = Across("fold", op, value), None
     result = _snapshot(b, core.name or core.op, value, lane)
@@ -176,9 +192,9 @@ def _result(b: Builder, core: Accumulation, accumulators: _Accumulators, folds: 
     return apply("where", has_terms, resize(result, core.dtype), identity(core, core.dtype))
 
 
-def _combined(op: str, symbols: list[Symbol]) -> Value:
+def _combined(op: str, values: Sequence[Value]) -> Value:
     """In pairs, so that no operation waits for all the others."""
-    parts: list[Value] = list(symbols)
+    parts = list(values)
     while len(parts) > 1:
         parts.append(Apply(op, parts[0].dtype, (parts.pop(0), parts.pop(0))))
     return parts[0]

@@ -51,7 +51,6 @@ _TRANSPOSED_STORE = 6.0  # its scattered rows must be fetched too
 _FOLD = 8.0  # to combine the lanes of an accumulator
 _LOOP = 3.0  # to start an innermost loop
 _DEPENDENT_ADD = 2.0  # where a single result leaves nothing to do while an addition finishes
-_REPEATED = 2.0  # a short load, and a shuffle that repeats its elements
 _TABLE_BYTE = 0.1  # for each byte of a table that is shuffled
 _SCAN_STEP = 1.0  # a shuffle and an addition, which double how far a scan has got in a vector
 # And for one lane.
@@ -122,7 +121,8 @@ def has_chains(nest: Nest) -> bool:
 
 
 def has_long_latency(nest: Nest) -> bool:
-    return any(operation_cost(value) >= _LONG_LATENCY for value in nest.values())
+    """Arithmetic on coordinates does not count: the interior of a loop is rid of it."""
+    return any(operation_cost(value) >= _LONG_LATENCY and not value.bounded for value in nest.values())
 
 
 def worthwhile_transpose(access: Access, vector: Axis, lanes: int) -> tuple[Axis, ...]:
@@ -282,8 +282,8 @@ class NestCosts:
             return count * self._vector_access_cycles(access, shape.vector, shape.lanes, registers, layouts)
         if self._is_one_run(access, shape, layouts):
             return count * registers * _ACCESS
-        if shape.folded not in access.axes and access.stride(shape.vector, shape.lanes) == ONE:
-            return count * registers * _REPEATED * _points([shape.folded])
+        if picks := access.pattern(shape.vector, shape.lanes, shape.folded):
+            return _vectors({*access.axes, shape.folded}, shape.vector, shape.lanes) * registers * _shuffles(picks)
         return _points({*access.axes, shape.folded}) * _GATHERED_LANE
 
     def _vector_access_cycles(
@@ -306,8 +306,8 @@ class NestCosts:
         if run := worthwhile_transpose(access, vector, lanes):
             unused = max(1, lanes / squares / _points(run))
             return (_TRANSPOSED_STORE if access.is_store else _TRANSPOSE) * unused * squares
-        if not access.is_store and access.is_patterned(vector, lanes):
-            return _REPEATED * registers
+        if picks := access.pattern(vector, lanes):
+            return _shuffles(picks) * registers
         if not access.is_store and access.is_short_table(lanes):
             return _TABLE_BYTE * estimate(access.memory.root.dims[0].extent)
         return min(lanes, vector.hint) * (_GATHERED_LANE if stride is None else _STRIDED_LANE)
@@ -331,6 +331,11 @@ class NestCosts:
         cycles += sum(cost * _points(value.axes) / width for value, cost in self.operations if value in inside)
         epilogue = sum(cost for value, cost in self.operations if value is not self.core and value not in inside)
         return cycles + epilogue * _vectors(self.result_axes, vector, lanes)
+
+
+def _shuffles(picks: list[int]) -> float:
+    """A load, and a shuffle for each vector that the lanes' elements span."""
+    return 1 + math.ceil((max(picks) - min(picks) + 1) / len(picks))
 
 
 def _points(axes: Iterable[Axis]) -> float:

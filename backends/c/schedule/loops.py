@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from tilewright.backends.c.analyses.access import Access, accesses, is_repeatable, memory_order
 from tilewright.backends.c.analyses.lanes import lane_bytes, needs_mask
+from tilewright.backends.c.analyses.widths import accumulator_type, run_type
 from tilewright.backends.c.graph.memory import Load
 from tilewright.backends.c.graph.reductions import is_float_sum
 from tilewright.backends.c.graph.statements import Graph, Nest
@@ -36,7 +37,9 @@ _USUAL_ACCUMULATORS = 4  # the loads and arithmetic of the terms take the other 
 _FEW_ACCUMULATORS = 2
 _TAIL_RESULTS = 3  # after steps of eight, so that at most two results go alone
 
-TERMS_PER_CARRY = 128  # rounding in a run of f32 then stays near 1e-6, and a carry adds a few percent of work
+TERMS_PER_CARRY = (
+    128  # rounding in a run of f32 then stays near 1e-6, a run of bytes fits in 16 bits, and carries cost little
+)
 _POINTS_PER_POLL = 1 << 16  # well under a millisecond of work
 
 
@@ -73,9 +76,10 @@ class _Planner:
             self.results.insert(self.results.index(nest.vector or nest.folded) + 1, nest.folded)
         self.rolled = [axis for axis in self.results if axis not in self.unrolled and axis is not self.vector]
 
+        self.least_bits = 8 * target.vector_bytes // nest.lanes
         self.registers = 1  # that its widest value takes
         if self.vector:
-            widest = max(lane_bytes(nest, self.vector, 8 * target.vector_bytes // nest.lanes).values(), default=1)
+            widest = max(lane_bytes(nest, self.vector, self.least_bits).values(), default=1)
             self.registers = max(1, widest * nest.lanes // target.vector_bytes)
         self.spare_registers = target.registers // (2 * self.registers)  # for sums; the operands take the others
         self.factors: dict[Axis, int] = {}  # these axes are partitioned too
@@ -87,7 +91,7 @@ class _Planner:
         elif self.rolled and self.size <= _TINY_BODY and self.rolled[-1].hint > MIDDLE:
             self.factors[self.rolled[-1]] = _MOST_ACCUMULATORS
         if len(self.factors) < 2 and self.rolled:
-            self.factors[self.rolled[-1]] = 1
+            self.factors.setdefault(self.rolled[-1], 1)
 
     def loops(self, in_a_loop: bool) -> Loops:
         names = axis_names(self.nest.all_axes)
@@ -261,13 +265,23 @@ class _Planner:
     def _carry_run(self) -> dict[Axis, int]:
         """If the core is a sum that may be long: its innermost loop, and the positions between two carries."""
         rolled = [axis for axis in self.reduced if axis not in self.unrolled]
+        terms_per_position = likely_points(axis for axis in self.reduced if axis in self.unrolled)
+        if len(rolled) == 1 and self._has_narrow_runs():
+            lanes = self.nest.lanes if self.vector in self.over else 1
+            return {rolled[0]: self._whole_steps(rolled[0], TERMS_PER_CARRY * lanes // terms_per_position)}
         if not is_float_sum(self.core) or not rolled:
             return {}
         accumulators = self.nest.lanes * self.chains if self.vector in self.over else 1
         if math.prod(axis.longest for axis in self.reduced) <= 2 * TERMS_PER_CARRY * accumulators:
             return {}
-        terms_per_position = likely_points(axis for axis in self.reduced if axis in self.unrolled)
         return {rolled[-1]: self._whole_steps(rolled[-1], TERMS_PER_CARRY * accumulators // terms_per_position)}
+
+    def _has_narrow_runs(self) -> bool:
+        """Whether the core is an integer sum, of which a run fits in narrower lanes than the whole."""
+        if self.core is None or self.vector is None:
+            return False
+        run, whole = run_type(self.core, TERMS_PER_CARRY, self.least_bits), accumulator_type(self.core, self.least_bits)
+        return run is not whole
 
     def _poll_run(self, in_a_loop: bool) -> dict[Axis, int]:
         """If the nest may run for long: its innermost unbounded loop, and the positions between two polls."""

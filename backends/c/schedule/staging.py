@@ -23,7 +23,7 @@ _REPEATS = 8  # uses of a scattered vector that repay putting it together once, 
 
 def propose_staging(graph: Graph, draft: Draft) -> None:
     for nest, site in sites(Nest, graph).items():
-        if nest.vector:
+        if nest.vector and not nest.folded:
             draft.choose(site, _staging(nest, nest.vector, graph), usual=Staging())
 
 

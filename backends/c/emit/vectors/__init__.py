@@ -32,7 +32,7 @@ from tilewright.dsl.types import DType
 __all__ = ["Vectors"]
 
 _RULES = arithmetic.RULES | casts.RULES | lanes.RULES | memory.RULES | rearrange.RULES | sorting.RULES
-_WIDE_RULES = arithmetic.WIDE_RULES | casts.WIDE_RULES | lanes.WIDE_RULES | memory.WIDE_RULES | rearrange.WIDE_RULES
+_WIDE_RULES = arithmetic.WIDE_RULES | casts.WIDE_RULES | lanes.WIDE_RULES | rearrange.WIDE_RULES
 _SHUFFLED_STRIDES = (2, 3, 4)  # each vector is then shuffled together from at most four whole loads
 
 
@@ -89,6 +89,7 @@ class Vectors:
         `exp_nonpositive` is `exp` for an argument that is not above 0. `muladd` is `a * b + c`, fused if that is fast.
         Integers have `add_saturated`, `subtract_saturated`, `average` (rounded up), `absolute_difference` (which wraps
         if it is signed), `multiply_high`, and `multiply_halves`: the product of the low halves of the operands' bits.
+        `sum_bytes` adds the bytes of a u64, whose sum must be below 256.
         """
         if dtype.is_float and op in arithmetic.INFIX and not self._vec(dtype, lanes).is_wide:
             return c.binary(arithmetic.INFIX[op], *args)
@@ -151,6 +152,10 @@ class Vectors:
         if self._held(dtype).bits > dtype.bits and dtype.is_integer:
             return self._call("load_promoted", dtype, lanes, pointer)
         return self._call("load", dtype, lanes, pointer)
+
+    def load_as(self, pointer: c.Operand, dtype: DType, to: DType, lanes: int) -> c.Expr:
+        """A whole vector of integers, in wider lanes."""
+        return c.call(self._use("load_as", dtype, lanes, to), pointer)
 
     def store(
         self, pointer: c.Operand, value: c.Operand, dtype: DType, lanes: int, count: c.Operand | None = None

@@ -1,4 +1,4 @@
-"""Small strides of 8- and 16-bit elements, by shuffles of bytes that stay within a segment of the register."""
+"""Small strides and patterns of 8- and 16-bit elements, by shuffles of bytes within each segment of a register."""
 
 from __future__ import annotations
 
@@ -18,24 +18,42 @@ P = c.Token("p")
 
 
 def load_every(definitions: Definitions, vec: Vec, stride: int) -> str:
-    """Covers the wanted elements with whole loads, the last of which is moved back so as to end with them."""
-    raw, segment = vec.raw, _segment(vec)
-    if raw.size < _LEAST_SHUFFLED_BYTES:
+    if vec.raw.size < _LEAST_SHUFFLED_BYTES:
         return function("$V", "const $E *p", returns(c.call("$load_strided", P, stride)))
-    last = (segment.lanes - 1) * stride
-    starts: list[int] = []
-    body, picks = [], []
-    for wanted in range(0, last + 1, stride):
-        if not starts or wanted >= starts[-1] + segment.lanes:
-            starts.append(min(wanted, last + 1 - segment.lanes))
-            loaded = c.Token(f"at{starts[-1]}")
-            pointers = [P + (starts[-1] + lane * stride) for lane in range(0, raw.lanes, segment.lanes)]
-            parts = [definitions.call("load", segment, pointer) for pointer in pointers]
-            body.append(declare("$R", loaded, joined(definitions, raw, parts)))
-        picks.append((loaded, wanted - starts[-1]))
+    return load_picked(definitions, vec, range(0, vec.lanes * stride, stride))
+
+
+def can_pick(vec: Vec, picks: Sequence[int]) -> bool:
+    """Whether `load_picked` has room for a whole load."""
+    return not vec.is_wide and vec.raw.size >= _LEAST_SHUFFLED_BYTES and max(picks) + 1 >= _segment(vec).lanes
+
+
+def load_picked(definitions: Definitions, vec: Vec, picks: Sequence[int]) -> str:
+    """Lane l is `p[picks[l]]`. Each segment covers its elements with whole loads that stay among the picks."""
+    raw, segment = vec.raw, _segment(vec)
+    run, latest = segment.lanes, max(picks) + 1 - segment.lanes
+    covers = [_covering(picks[first : first + run], run, latest) for first in range(0, raw.lanes, run)]
+    loaded = [c.Token(f"loaded{turn}") for turn in range(max(map(len, covers)))]
+    body, sources = [], []
+    for turn, name in enumerate(loaded):
+        parts = [definitions.call("load", segment, P + starts[min(turn, len(starts) - 1)]) for starts in covers]
+        body.append(declare("$R", name, joined(definitions, raw, parts)))
+    for lane, pick in enumerate(picks):
+        turn, start = next((turn, start) for turn, start in enumerate(covers[lane // run]) if pick < start + run)
+        sources.append((loaded[turn], pick - start))
     merged = c.Token("merged")
-    body += _merge(definitions, raw, merged, picks)
-    return function("$V", "const $E *p", *body, returns(c.call("$widen", merged)))
+    return function(
+        "$V", "const $E *p", *body, *_merge(definitions, raw, merged, sources), returns(c.call("$widen", merged))
+    )
+
+
+def _covering(picks: Sequence[int], run: int, latest: int) -> list[int]:
+    """The starts of the fewest runs that hold all the picks."""
+    starts: list[int] = []
+    for pick in sorted(picks):
+        if not starts or pick >= starts[-1] + run:
+            starts.append(min(pick, latest))
+    return starts
 
 
 def load_every_promoted(definitions: Definitions, vec: Vec, stride: int) -> str:
@@ -100,7 +118,7 @@ def _zipped(definitions: Definitions, vec: Vec, sources: Sequence[c.Expr]) -> li
 
 
 def _merge(definitions: Definitions, vec: Vec, name: c.Token, picks: Sequence[tuple[c.Token, int]]) -> list[str]:
-    """Declares a vector. `picks` gives a source and its lane for each lane of a segment."""
+    """Declares a vector. `picks` gives a source and a lane within the same segment, for each lane, and repeats."""
     size, as_bytes = vec.dtype.size, vec.viewed_as(DType.i8)
     ctype, run = definitions.ctype(as_bytes), len(picks) * size
     body, pieces = [], []

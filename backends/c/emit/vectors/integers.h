@@ -95,6 +95,63 @@ TW_INLINE $V $self($V a, $V b) { return $sub(a | b, (a ^ b) >> 1); }
 //: absolute_difference
 TW_INLINE $V $self($V a, $V b) { return $sub($maximum(a, b), $minimum(a, b)); }
 
+//: sum_bytes u64 in 16B 32B if defined(__AVX2__)
+TW_INLINE $V $self($V a) { __asm__("vpsadbw %1, %0, %0" : "+x"(a) : "x"($splat(0))); return a; }
+
+//: sum_bytes u64 in 64B if defined(__AVX512BW__)
+TW_INLINE $V $self($V a) { __asm__("vpsadbw %1, %0, %0" : "+v"(a) : "v"($splat(0))); return a; }
+
+//: sum_bytes u64
+/* For a sum below 256. */
+TW_INLINE $V $self($V a) {
+    a += a >> 32;
+    a += a >> 16;
+    return (a + (a >> 8)) & 255;
+}
+
+//: count_byte_ones in 16B 32B if defined(__AVX2__)
+TW_INLINE $V $self($V a) {
+    $V table = $nibble_ones(), low, high;
+    __asm__("vpshufb %2, %1, %0" : "=x"(low) : "x"(table), "x"(a & 15));
+    __asm__("vpshufb %2, %1, %0" : "=x"(high) : "x"(table), "x"(($V)(($U)a >> 4)));
+    return low + high;
+}
+
+//: count_byte_ones in 64B if defined(__AVX512BW__)
+TW_INLINE $V $self($V a) {
+    $V table = $nibble_ones(), low, high;
+    __asm__("vpshufb %2, %1, %0" : "=v"(low) : "v"(table), "v"(a & 15));
+    __asm__("vpshufb %2, %1, %0" : "=v"(high) : "v"(table), "v"(($V)(($U)a >> 4)));
+    return low + high;
+}
+
+//: count_byte_ones in 16B if defined(__aarch64__)
+TW_INLINE $V $self($V a) { __asm__("cnt %0.16b, %0.16b" : "+w"(a)); return a; }
+
+//: count_byte_ones
+/* Adds neighbouring bits, then pairs, then nibbles. */
+TW_INLINE $V $self($V a) {
+    $U pairs = ($U)a - ((($U)a >> 1) & 0x55), nibbles = (pairs & 0x33) + ((pairs >> 2) & 0x33);
+    return ($V)((nibbles + (nibbles >> 4)) & 15);
+}
+
+//: nibble_ones
+/* The bits set in each of 0 to 15, over and over. It folds to a constant. */
+TW_INLINE $V $self(void) {
+    $V n = $iota();
+    return (n & 1) - ((n & 2) != 0) - ((n & 4) != 0) - ((n & 8) != 0);
+}
+
+//: count_ones in scalar
+TW_INLINE $V $self($V a) { return __builtin_popcountll(($U)a); }
+
+//: count_ones 64bit
+TW_INLINE $V $self($V a) { return ($V)$sum_bytes.U(($U)$count_byte_ones.B(($B)a)); }
+
+//: count_ones
+/* A product with a 1 in each byte gathers the sum in the top one. */
+TW_INLINE $V $self($V a) { return ($V)(($U)$count_byte_ones.B(($B)a) * ($S.U)0x01010101 >> ($BITS - 8)); }
+
 //: low_half
 /* The low half of each lane's bits, extended as the type's sign asks. */
 TW_INLINE $V $self($V a) { return ($V)(($U)a << $BITS / 2) >> $BITS / 2; }

@@ -7,6 +7,15 @@ typedef $R $self __attribute__((aligned(1), may_alias));
 //: load
 TW_INLINE $V $self(const $E *p) { return $widen(*(const $unaligned.R *)p); }
 
+//: load_as
+TW_INLINE $V.to $self(const $E *p) { return $convert:to($load(p)); }
+
+//: load_promoted i8 u8 i16 u16 in scalar vector wide
+TW_INLINE $P $self(const $E *p) { return $load_as:P(p); }
+
+//: load_promoted
+TW_INLINE $V $self(const $E *p) { return $load(p); }
+
 //: store in scalar
 TW_INLINE void $self($E *p, $V v) { *p = $narrow(v); }
 

@@ -44,14 +44,6 @@ def _below_count(vec: Vec) -> list[c.Expr]:
     return [c.binary("<", lane, COUNT) for lane in range(vec.lanes)]
 
 
-def _load_promoted(definitions: Definitions, vec: Vec) -> str:
-    """Each register of the result has a load of its own, which widens for free."""
-    if vec.promoted.is_wide:
-        parts = [c.call("$load_promoted.H", pointer) for pointer in (P, P + vec.half.lanes)]
-        return function("$P", "const $E *p", returns(c.call("$join.P", *parts)))
-    return function("$P", "const $E *p", returns(c.call("$promote", c.call("$load", P))))
-
-
 def _load_lanes(definitions: Definitions, vec: Vec) -> str:
     """The portable form of a partial load."""
     lanes = range(vec.lanes)
@@ -126,9 +118,7 @@ def _updated(definitions: Definitions, vec: Vec, op: str) -> str:
     return function("$E", "$E raw, $P v", returns(c.call("$narrow", c.call("$demote", combined))))
 
 
-WIDE_RULES: dict[str, Rule] = {"load_promoted": _load_promoted}
 RULES: dict[str, Rule] = {
-    **WIDE_RULES,
     "gather_each": _gather_each,
     "load_lanes": _load_lanes,
     "load_strided": _load_strided,

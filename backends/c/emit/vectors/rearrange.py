@@ -119,11 +119,13 @@ def _load_shuffled(definitions: Definitions, vec: Vec, pattern: str) -> str:
     count = max(picks) + 1
     if count == 1:
         return function("$V", "const $E *p", returns(c.call("$widen", c.call("$splat.R", P[0]))))
+    if vec.dtype.bits < 32 and bytewise.can_pick(vec, picks):
+        return bytewise.load_picked(definitions, vec, picks)
     # AVX-512 has none for bytes.
     has_shuffle = not vec.is_wide and (vec.dtype.bits > 8 or raw.size <= 2 * SEGMENT_BYTES)
-    if vec.lanes == 2 or (has_shuffle and count > 2 * vec.lanes):
+    if vec.lanes == 2:
         return function("$V", "const $E *p", returns(c.call("$widen", from_lanes("$R", [P[pick] for pick in picks]))))
-    if not has_shuffle:
+    if not has_shuffle or count > 2 * vec.lanes:
         parts = []
         for half in (picks[: vec.half.lanes], picks[vec.half.lanes :]):
             name = definitions.use("load_shuffled", vec.half, pattern_name([pick - min(half) for pick in half]))

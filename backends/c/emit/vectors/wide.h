@@ -21,6 +21,10 @@ TW_INLINE $V $self(int64_t low, int64_t high) {
 //: load in wide
 TW_INLINE $V $self(const $E *p) { return $join.V($load.H(p), $load.H(p + $LANES.H)); }
 
+//: load_as in wide
+/* Each register of the result has a load of its own, which widens for free. */
+TW_INLINE $V.to $self(const $E *p) { return $join.to($load_as.H:to(p), $load_as.H:to(p + $LANES.H)); }
+
 //: load_first in wide
 TW_INLINE $V $self(const $E *p, int64_t count) {
     if (count <= $LANES.H) return $join.V($load_first.H(p, count), $splat.H(0));
