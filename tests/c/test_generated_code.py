@@ -218,6 +218,26 @@ kernel rows(x: f32[R, C]) -> (y: f32[R, C], best: i64[R], count: i64[R]):
     assert min(map(int, re.findall(r"vector axis c, (\d+) lanes", mod.rows.explain(zeros(99, 99))))) == 8
 
 
+def test_channels_that_are_stored_one_by_one_are_interleaved_in_registers():
+    kernel = tw.compile("""
+kernel k(x: u8[N]) -> (y: u8[N, 3]):
+    parallel i in tiles(N):
+        y[i, 0] = x[i]
+        y[i, 1] = x[i] * 40000 >> 16
+        y[i, 2] = 255
+""").k
+    assert "tw_store_interleaved" in kernel.emit(np.zeros(9000, np.uint8))
+
+
+def test_a_loop_of_scalar_updates_is_unrolled():
+    kernel = tw.compile("""
+kernel k(x: u8[N]) -> (y: i64[256]):
+    parallel i in tiles(N):
+        atomic y[x[i]] += 1
+""").k
+    assert "i x8" in kernel.emit(np.zeros(90_000, np.uint8), stage="schedule")
+
+
 def test_a_sum_of_products_gets_a_register_tile():
     mod = tw.compile("""
 kernel product(a: f32[M, K], b: f32[K, N]) -> (c: f32[M, N]):

@@ -69,6 +69,31 @@ kernel peak(x: u8[H, W]) -> (y: u8[H, W]):
             best = maximum(best, x[i, t])
             y[i, t] = best
 
+kernel backwards(x: i32[H, W], last: int) -> (y: i32[H, W], part: i32[H, W]):
+    parallel i in tiles(H):
+        total: i32[i] = 0
+        for t in range(W - 1, -1, -1):
+            total += x[i, t]
+            y[i, t] = total
+        for t in range(W - 1, last, -1):
+            part[i, t] = 1
+
+kernel count_bright(x: u8[N], at: i64[N]) -> (y: i32[7], kept: u8[N]):
+    parallel i in tiles(N):
+        atomic y[at[i]] += 1 if x[i] > 99
+    n = 0
+    for i in range(N):
+        kept[n] = x[i] if x[i] > 99
+        n += x[i] > 99
+
+kernel steps(table: i32[K], x: u8[N]) -> (y: i32[N]):
+    parallel i in tiles(N):
+        y[i] = table[x[i] // 2 + 1] - table[x[i] // 2]
+
+kernel follow(x: i32[K], first: i64[N], second: i64[K]) -> (y: i32[N]):
+    parallel i in tiles(N):
+        y[i] = x[second[first[i]]]
+
 kernel nibbles(x: u8[H, W]) -> (y: i32[H, 2 * W]):
     parallel i in tiles(H), k in tiles(2 * W):
         y[i, k] = (x[i, k // 2] >> i32(k % 2 * 4)) & 15
@@ -146,6 +171,34 @@ def test_scans_and_recurrences(backend):
     np.testing.assert_array_equal(KERNELS.integral(GREY), GREY.cumsum(0).cumsum(1))
     rising = (GREY // 8 + np.arange(301) // 2).astype(np.uint8)
     np.testing.assert_array_equal(KERNELS.peak(rising), np.maximum.accumulate(rising, 1))
+
+
+@pytest.mark.parametrize("last", [-1, 0, 299])
+def test_a_recurrence_that_runs_backwards(backend, last):
+    y, part = KERNELS.backwards(GREY.astype(np.int32), last)
+    np.testing.assert_array_equal(y, GREY[:, ::-1].cumsum(1)[:, ::-1])
+    np.testing.assert_array_equal(part, np.broadcast_to(np.arange(301) > last, GREY.shape))
+
+
+def test_stores_under_a_condition_on_data(backend):
+    x = GREY.ravel()[:3000]
+    y, kept = KERNELS.count_bright(x, np.where(x > 99, x % np.int64(7), 2**62))
+    np.testing.assert_array_equal(y, np.bincount(x[x > 99] % 7))
+    np.testing.assert_array_equal(kept, np.pad(x[x > 99], (0, (x <= 99).sum())))
+
+
+def test_each_of_two_loaded_indices_is_checked(backend):
+    table, x = np.arange(129, dtype=np.int32) ** 2, GREY.ravel()
+    np.testing.assert_array_equal(KERNELS.steps(table, x), x // 2 * 2 + 1)
+    with pytest.raises(tw.BoundsError, match=r"table\[128\]"):
+        KERNELS.steps(table[:128], x)
+
+
+def test_an_index_is_checked_before_it_is_followed(backend):
+    first = np.arange(3000) % 50
+    first[-9] = 2**30
+    with pytest.raises(tw.BoundsError, match=r"second\[1073741824\]"):
+        KERNELS.follow(np.zeros(50, np.int32), first, np.arange(50))
 
 
 def test_a_quotient_and_a_remainder(backend):

@@ -184,11 +184,11 @@ class _Family:
         if isinstance(variable, Axis):
             start, stop = variable.start, variable.stop
         else:
-            own = next((r for r in self.unused if r.counter is variable and r.axis is None and r.step == ONE), None)
-            if own is None:
+            own = next((r for r in self.unused if r.counter is variable and r.axis is None), None)
+            if own is None or own.step not in (ONE, -ONE):
                 return None
             self.unused.remove(own)
-            start, stop = own.start, own.stop
+            start, stop = (own.start, own.stop) if own.step == ONE else (own.stop + 1, own.start + 1)
         for r in self.unused[::-1]:
             if r.axis and (r.axis.start, r.axis.stop) == (start, stop):
                 self.unused.remove(r)

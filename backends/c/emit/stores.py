@@ -73,16 +73,32 @@ def _interleaved(first: Write, writes: Sequence[Write], lane: Lane) -> list[int]
 def _store(code: Function, write: Write, memory: Memory, value: c.Expr, lane: Lane | None) -> None:
     parts = conjuncts(write.condition) if write.condition else []
     for_all = all_of(part for part in parts if not part.lane)
+    loads_late = any(atom.mutable and atom.reads for atom in write.index_atoms)  # and so only under the condition
+    if not lane and for_all.reads and not loads_late and not _is_contended(code, write):
+        code.do(_scalar_store(code, write, memory, value, _place_or_spare(code, write, memory, for_all)))
+        return
     with nullcontext() if for_all is truth(True) else code.when(code.value(for_all)):
         if lane:
             code.do(_vector_store(code, write, memory, value, all_of(part for part in parts if part.lane), lane))
         else:
-            code.do(_scalar_store(code, write, memory, value))
+            code.do(_scalar_store(code, write, memory, value, code.address(memory, write.indices[0])))
 
 
-def _scalar_store(code: Function, write: Write, memory: Memory, value: c.Expr) -> c.Expr:
-    vectors, dtype, pointer = code.vectors, memory.dtype, code.address(memory, write.indices[0])
-    if write.atomic and code.task and not memory.root.private:
+def _is_contended(code: Function, write: Write) -> bool:
+    return bool(write.atomic and code.task and write.root and not write.root.private)
+
+
+def _place_or_spare(code: Function, write: Write, memory: Memory, wanted: Value) -> c.Expr:
+    """A branch on data is often mispredicted, so an unwanted store goes to a spare element instead."""
+    element, start, offset = code.vectors.element(memory.dtype), code.address(memory), code.poly(write.indices[0])
+    spare = c.unary("&", code.declare(element, "spare", 0, mutable=True))
+    place = code.vectors.place_or_spare(code.value(wanted), start, offset, spare, memory.dtype)
+    return code.declare(f"{element} *", "place", place)
+
+
+def _scalar_store(code: Function, write: Write, memory: Memory, value: c.Expr, pointer: c.Expr) -> c.Expr:
+    vectors, dtype = code.vectors, memory.dtype
+    if write.atomic and _is_contended(code, write):
         return vectors.atomic(write.atomic, pointer, value, dtype)
     if write.atomic:
         value = vectors.apply(write.atomic, dtype.compute, 1, [vectors.load(pointer, dtype, 1), value])

@@ -39,7 +39,7 @@ def _demands(block: Block) -> Iterable[tuple[Value, int]]:
 def _narrow(block: Block, narrowing: _Narrowing) -> None:
     for s in block:
         if isinstance(s, Store):
-            s.writes = [narrowing.write(write) for write in s.writes]
+            s.writes = narrowing.writes(s.writes)
         elif isinstance(s, Assign | Declare) and s.value:
             s.value = narrowing.as_type(s.value, s.symbol.dtype)
 
@@ -51,10 +51,13 @@ class _Narrowing:
         for value in sorted(self.widths.demands, key=by_serial):  # operands first, so that recursion stays shallow
             self.narrowed(value)
 
-    def write(self, write: Write) -> Write:
-        stored = write.target.dtype
-        is_narrow = stored.is_integer and not write.atomic and self.narrowed(write.value).dtype.bits < 32
-        value = self.as_type(write.value, stored if is_narrow else write.value.dtype)
+    def writes(self, writes: list[Write]) -> list[Write]:
+        """Those to one target get one type, so that they can still be interleaved."""
+        narrow = {w.target for w in writes if w.target.dtype.is_integer and self.narrowed(w.value).dtype.bits < 32}
+        return [self.write(write, write.target in narrow and not write.atomic) for write in writes]
+
+    def write(self, write: Write, is_narrow: bool) -> Write:
+        value = self.as_type(write.value, write.target.dtype if is_narrow else write.value.dtype)
         return write._replace(value=value, condition=write.condition and self.narrowed(write.condition))
 
     def as_type(self, value: Value, dtype: DType) -> Value:

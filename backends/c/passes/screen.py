@@ -3,16 +3,31 @@
 from __future__ import annotations
 
 from tilewright.backends.c.graph.algebra import any_of, apply, compare
-from tilewright.backends.c.graph.statements import Block, Check, Declare, Graph, If, Nest, Write
-from tilewright.backends.c.graph.traversal import replace_each
-from tilewright.backends.c.graph.values import Poly, Reduce, Symbol, Value, likely_points
+from tilewright.backends.c.graph.statements import Block, Check, Declare, Graph, If, Nest, Statement, Write
+from tilewright.backends.c.graph.traversal import blocks, loads_in
+from tilewright.backends.c.graph.values import Axis, Poly, Reduce, Symbol, Value, likely_points
 from tilewright.dsl.types import DType
 
 _LEAST_INDICES = 16  # fewer would not fill a vector
 
 
 def screen_checks(graph: Graph) -> None:
-    replace_each(Check, graph.body, _screened)
+    for block in list(blocks(graph.body)):
+        runs: list[Block] = []
+        for statement in block:
+            if runs and _can_join(runs[-1], statement):
+                runs[-1].append(statement)
+            else:
+                runs.append([statement])
+        block[:] = [statement for run in runs for statement in (_screened(run) if _screened_axes(run[0]) else run)]
+
+
+def _can_join(run: Block, check: Statement) -> bool:
+    """Not if it reads a tensor whose indices the run has yet to check."""
+    axes = _screened_axes(check)
+    if not axes or axes != _screened_axes(run[0]):
+        return False
+    return loads_in([check]).keys().isdisjoint(other.memory.root for other in run if isinstance(other, Check))
 
 
 def _is_negative(guard: Poly) -> Value:
@@ -23,15 +38,25 @@ def _is_negative(guard: Poly) -> Value:
     return compare("gt", -moving, guard - moving)
 
 
-def _screened(check: Check) -> Block:
+def _fault(check: Check) -> Value:
     fault = any_of(map(_is_negative, check.guards))
-    if check.condition:
-        fault = apply("and", fault, check.condition)
-    is_linear = all(guard.slope(axis) is not None for guard in check.guards for axis in guard.axes)
-    if is_linear or len({guard.axes for guard in check.guards}) > 1 or likely_points(fault.axes) < _LEAST_INDICES:
-        return [check]
+    return apply("and", fault, check.condition) if check.condition else fault
+
+
+def _screened_axes(statement: Statement) -> tuple[Axis, ...]:
+    """Those of its indices, if it is a check that vectors would speed up."""
+    if not isinstance(statement, Check):
+        return ()
+    guards, axes = statement.guards, _fault(statement).axes
+    is_linear = all(guard.slope(axis) is not None for guard in guards for axis in guard.axes)
+    is_worthwhile = len({guard.axes for guard in guards}) == 1 and likely_points(axes) >= _LEAST_INDICES
+    return axes if is_worthwhile and not is_linear else ()
+
+
+def _screened(checks: Block) -> Block:
+    """Neighbouring checks share one test, in which the work on their indices is done once."""
+    span, fault = checks[0].span, any_of(_fault(check) for check in checks if isinstance(check, Check))
     found = Symbol("out_of_bounds", DType.bool)
-    search = If(check.span, found, [check])
+    search = If(span, found, checks)
     search.is_rare = True
-    test = Nest(check.span, (), [Write(found, (), Reduce("any", (fault,), fault.axes))])
-    return [Declare(check.span, found), test, search]
+    return [Declare(span, found), Nest(span, (), [Write(found, (), Reduce("any", (fault,), fault.axes))]), search]

@@ -293,7 +293,10 @@ class NestCosts:
         squares = max(registers, lanes / self.target.lanes(DType.f32))
         if not access.memory.is_arranged:
             contiguous = layouts[access.memory]
-            if vector not in access.indices[access.memory.axes.index(contiguous)].axes:
+            along_rows = access.indices[access.memory.axes.index(contiguous)].axes
+            if not along_rows:  # the nest has one element of each row, and so nothing to transpose
+                return lanes * _STRIDED_LANE
+            if vector not in along_rows:
                 return _TRANSPOSE * squares
             return _MASKED_STORE if is_dense_along(access.memory, contiguous) else _ACCESS * registers
         stride = access.stride(vector, lanes)

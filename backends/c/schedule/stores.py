@@ -13,6 +13,7 @@ from tilewright.backends.c.graph.values import (
     Accumulation,
     Apply,
     Axis,
+    Convert,
     Sum,
     Value,
     by_serial,
@@ -65,6 +66,8 @@ def _is_better_stored(candidate: Candidate, cost: float, indirections: int) -> b
         return candidate.in_later_loop or is_narrowed
     if _is_coordinate_arithmetic(value):
         return False  # addresses and edges are derived from it, so it stays in sight
+    if isinstance(value, Convert) and value.to is DType.i64 and _is_computed_i32(value.args[0]):
+        return False  # that is stored in its place, at half the width
     is_index = any(use.role == "index" for use in uses)
     if is_index and indirections > 1:
         return True  # each lane of each later load would follow the whole chain again
@@ -80,6 +83,10 @@ def _is_better_stored(candidate: Candidate, cost: float, indirections: int) -> b
     if any(use.role == "index" and use.host.writes and use.axes != value.axes for use in uses):
         return True  # a table of indices, which a gather can use as it stands
     return _is_repeated(candidate) and cost > _WORTH_STORING
+
+
+def _is_computed_i32(value: Value) -> bool:
+    return value.dtype is DType.i32 and not isinstance(value, Load) and not _is_coordinate_arithmetic(value)
 
 
 def _is_shared_by_unrolling(value: Value, use: Use, cost: float) -> bool:

@@ -107,7 +107,8 @@ def _deep_parts(loop: Loop, nest: Nest) -> DeepParts | None:
             continue
         rows = [row for row in results if row is not columns]
         lengths = {r.axis: estimate(r.stop - r.start) for r in loop.ranges}
-        if math.prod(lengths.get(row, row.hint) for row in rows) <= SHORT and lengths.get(columns, 0) <= LONG:
+        few = MIDDLE if axis.hint > LONG else SHORT
+        if math.prod(lengths.get(row, row.hint) for row in rows) <= few and lengths.get(columns, 0) <= LONG:
             names = axis_names(nest.all_axes)
             enough = share(_ELEMENTS_PER_DEEP_PART, ExtentOf(names.of(columns)))
             repaid = times([_DEPTH_PER_ROW, *(ExtentOf(names.of(row)) for row in rows)])

@@ -274,6 +274,12 @@ class Vectors:
         """The name of `f(worker, sorted, keys, count)`, for one finite f64 or more. `sorting.py` has the method."""
         return self._definitions.use("sort", self._vec(DType.f64, lanes))
 
+    def place_or_spare(
+        self, wanted: c.Operand, pointer: c.Operand, offset: c.Operand, spare: c.Operand, dtype: DType
+    ) -> c.Expr:
+        """`wanted ? pointer + offset : spare`, with no branch."""
+        return self._call("place_or_spare", dtype, 1, wanted, pointer, offset, spare)
+
     def atomic(self, op: str, pointer: c.Operand, value: c.Operand, dtype: DType) -> c.Expr:
         """Combines an element with a scalar by a binary op, with relaxed ordering."""
         return c.call(self._use("atomic", dtype, 1, op), pointer, value)

@@ -165,6 +165,13 @@ TW_INLINE void $self($E.to *dst, const int64_t *dst_rows, const $E *src, const i
         $store_promoted.to(dst + dst_rows[k], $load_promoted(src + *src_rows + k));
 }
 
+//: place_or_spare in scalar
+/* In integers, which the C compiler will not turn into a branch, and for which any offset is allowed. */
+TW_INLINE $E *$self(int wanted, $E *p, int64_t offset, $E *spare) {
+    uintptr_t mask = -(uintptr_t)(wanted != 0), place = (uintptr_t)p + (uintptr_t)offset * sizeof *p;
+    return ($E *)((place & mask) | ((uintptr_t)spare & ~mask));
+}
+
 //: atomic:add|sub|and|or|xor i u
 TW_INLINE void $self($E *p, $P v) { __atomic_fetch_${op}(p, ($E)v, __ATOMIC_RELAXED); }
 
