@@ -42,9 +42,11 @@ class Reductions(Outline):
         rows, columns = [self.size(TINY, SHORT)] * self.chance(0.6), self.size(TINY, SHORT, MEDIUM, LONG, LONG)
         depth = self.size(LONG, THOUSANDS, THOUSANDS, VERY_LONG)
         self.fit([depth, columns], MOST_ELEMENTS)
+        self.fit([depth], MOST_ELEMENTS // 20)  # its rows may be wider than the columns
         with self.loops([*rows, columns]) as variables:
             down = self.whole(depth)
-            term = self.argument("in", self.main, [depth, columns]).name + f"[{down.name}, {variables[-1].name}]"
+            matrix = self.argument("in", self.main, [depth, self.pick(columns, columns, f"{columns} + 70")]).name
+            term = f"{matrix}[{down.name}, {variables[-1].name}]"
             if rows:
                 term += f" {self.pick('*', '*', '-')} {self.plain_input([variables[0], down], self.main).text}"
             axes = tile_axes(variables)

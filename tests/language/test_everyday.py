@@ -90,9 +90,12 @@ kernel steps(table: i32[K], x: u8[N]) -> (y: i32[N]):
     parallel i in tiles(N):
         y[i] = table[x[i] // 2 + 1] - table[x[i] // 2]
 
-kernel follow(x: i32[K], first: i64[N], second: i64[K]) -> (y: i32[N]):
-    parallel i in tiles(N):
-        y[i] = x[second[first[i]]]
+layout Plain(k) = [k]
+
+kernel follow(x: i32[K], places: i64[K], step: int) -> (y: i32[3000]):
+    copy = relayout(places, Plain)
+    parallel i in tiles(3000):
+        y[i] = x[copy[i * i * step]]
 
 kernel nibbles(x: u8[H, W]) -> (y: i32[H, 2 * W]):
     parallel i in tiles(H), k in tiles(2 * W):
@@ -161,6 +164,11 @@ def test_a_few_rows_down_a_tall_matrix(backend, rows, depth):
     np.testing.assert_array_equal(y, expected)
 
 
+def test_a_few_columns_of_a_tall_and_wide_matrix(backend):
+    a, b = (RANDOM.integers(-9, 9, shape).astype("f4") for shape in [(7, 3000), (3000, 130)])
+    np.testing.assert_array_equal(tw.ops.matmul(a, b[:, :12]), a @ b[:, :12])
+
+
 def test_tables_and_counts(backend):
     table = RANDOM.permutation(256).astype(np.uint8)
     np.testing.assert_array_equal(KERNELS.recolour(RGB, table), table[RGB])
@@ -195,10 +203,8 @@ def test_each_of_two_loaded_indices_is_checked(backend):
 
 
 def test_an_index_is_checked_before_it_is_followed(backend):
-    first = np.arange(3000) % 50
-    first[-9] = 2**30
-    with pytest.raises(tw.BoundsError, match=r"second\[1073741824\]"):
-        KERNELS.follow(np.zeros(50, np.int32), first, np.arange(50))
+    with pytest.raises(tw.BoundsError, match=r"\[1073741824\]"):
+        KERNELS.follow(np.zeros(64, np.int32), np.arange(64), 2**30)
 
 
 def test_a_quotient_and_a_remainder(backend):

@@ -160,6 +160,26 @@ def test_ctrl_c_stops_an_endless_kernel(threads, flags):
     assert finish(process) == "stopped True"
 
 
+def test_ctrl_c_stops_a_statement_of_very_many_short_sums():
+    code = """
+        distances = tw.compile('''
+        kernel k(a: u8[M, D], mut y: u8[M, M]):
+            parallel _ in range(1):
+                i, j, d = axis(M), axis(M), axis(D)
+                y[i, j] = 1 | sum(abs(a[i, d] - a[j, d]), d)
+        ''').k
+        a, y = np.zeros((30_000, 120), np.uint8), np.zeros((30_000, 30_000), np.uint8)
+        signal.signal(signal.SIGALRM, lambda *_: y[0, 0] and signal.default_int_handler(0, None))
+        signal.setitimer(signal.ITIMER_REAL, 0.05, 0.05)
+        try:
+            distances(a, y)
+        except KeyboardInterrupt:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+        print(y[0, 0], y[-1, -1])
+    """
+    assert finish(start(code)) == "1 0"
+
+
 def test_the_hosts_handler_decides_even_while_the_caller_waits_for_a_helper():
     code = """
         from runtime.support import runner

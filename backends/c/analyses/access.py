@@ -29,7 +29,7 @@ from tilewright.dsl.types import DType
 
 _CLAMPS = ("minimum", "maximum", "abs")
 SHUFFLED_STRIDES = (-1, 2, 3, 4)  # whole vectors are loaded and shuffled
-_WIDEST_PATTERN = 4  # vectors, likewise
+_WIDEST_PATTERN = 4  # vectors that a pattern may span, at a load and a shuffle for each
 _TABLE_LENGTHS = range(16, 257, 16)  # a shuffle picks from 16 bytes, and a key is one byte
 _LEAST_TABLE_LANES = 32  # each 16 bytes take four instructions, which fewer lanes would not repay
 _FEWEST_LANES = 4  # no target has a narrower vector of 32-bit lanes

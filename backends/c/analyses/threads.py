@@ -1,4 +1,4 @@
-"""Along which axes a statement outside every parallel loop can be cut into tiles, and when a loop is such tiles."""
+"""Along which axes a statement outside `parallel` can be cut into tiles, and which loops are only such tiles."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def tileable_axes(nest: Nest) -> list[Axis]:
 
 
 def only_nest(loop: Loop) -> Nest | None:
-    """If the loop does nothing but cut one nest into tiles and rows, whose ends nothing in it reads."""
+    """The loop's one statement, if that is a nest which would do the same with the whole ranges as its axes."""
     if len(loop.body) != 1 or not isinstance(nest := loop.body[0], Nest) or nest.kept:
         return None
     variables = {r.variable for r in loop.ranges}

@@ -85,9 +85,14 @@ class _NestLoops:
             if self.plan.carries:  # where a sum carries must not depend on the results before it
                 b.declare(self.pending, 0)
             self.nested(self.reduced, copies, body, self.term)
+        if self.plan.carries and any(axis.is_unbounded for axis in self.results):
+            b.add(Poll(b.span))  # a sum that is shorter than a run has not polled
 
     def terms_per_run(self) -> int | None:
-        """The most that a lane takes between two carries, if that is plain to see."""
+        """The most that a lane takes between two carries, which is all that keeps a narrow sum from overflowing.
+
+        It is known only for a single loop: each result starts a new run, and each run but the last ends in a carry.
+        """
         rolled = [axis for axis in self.reduced if not self.loops[axis].unrolled]
         if len(rolled) != 1:
             return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tilewright.backends.c.graph.algebra import any_of, apply, compare
+from tilewright.backends.c.graph.memory import Load
 from tilewright.backends.c.graph.statements import Block, Check, Declare, Graph, If, Nest, Statement, Write
 from tilewright.backends.c.graph.traversal import blocks, loads_in
 from tilewright.backends.c.graph.values import Axis, Poly, Reduce, Symbol, Value, likely_points
@@ -15,19 +16,21 @@ def screen_checks(graph: Graph) -> None:
     for block in list(blocks(graph.body)):
         runs: list[Block] = []
         for statement in block:
-            if runs and _can_join(runs[-1], statement):
+            if runs and _can_join(runs[-1][0], statement):
                 runs[-1].append(statement)
             else:
                 runs.append([statement])
         block[:] = [statement for run in runs for statement in (_screened(run) if _screened_axes(run[0]) else run)]
 
 
-def _can_join(run: Block, check: Statement) -> bool:
-    """Not if it reads a tensor whose indices the run has yet to check."""
+def _can_join(first: Statement, check: Statement) -> bool:
+    """Only if it loads nothing more, since a further load might be one that the first check guards."""
     axes = _screened_axes(check)
-    if not axes or axes != _screened_axes(run[0]):
-        return False
-    return loads_in([check]).keys().isdisjoint(other.memory.root for other in run if isinstance(other, Check))
+    return bool(axes) and axes == _screened_axes(first) and _loads(check) <= _loads(first)
+
+
+def _loads(check: Statement) -> set[Load]:
+    return {load for loads in loads_in([check]).values() for load in loads}
 
 
 def _is_negative(guard: Poly) -> Value:

@@ -1,4 +1,4 @@
-"""Puts threaded loops around statements that have none: over tiles of their results, or over parts of a reduction."""
+"""Gives threads more to share: tiles of the results of a statement outside `parallel`, or parts of a reduction."""
 
 from __future__ import annotations
 
@@ -85,7 +85,8 @@ def _loop_in_parts(loop: Loop, parts: Parts) -> Block:
     loop.ranges.insert(0, split.pieces)
     loop.body[0] = split.step
     loop.notes.append(f"runs over parts of {split.pieces.variable.name} too, so that each thread reads whole rows")
-    return [split.allocation, loop, _in_tiles(split.finish, tileable_axes(split.finish), ())]
+    axes = tileable_axes(split.finish)
+    return [split.allocation, loop, _in_tiles(split.finish, axes, ()) if axes else split.finish]
 
 
 def _whole(r: Range) -> Axis:

@@ -37,9 +37,8 @@ _USUAL_ACCUMULATORS = 4  # the loads and arithmetic of the terms take the other 
 _FEW_ACCUMULATORS = 2
 _TAIL_RESULTS = 3  # after steps of eight, so that at most two results go alone
 
-TERMS_PER_CARRY = (
-    128  # rounding in a run of f32 then stays near 1e-6, a run of bytes fits in 16 bits, and carries cost little
-)
+# Rounding in a run of f32 then stays near 1e-6, a run of bytes fits in 16 bits, and a carry adds a few percent of work.
+TERMS_PER_CARRY = 128
 _POINTS_PER_POLL = 1 << 16  # well under a millisecond of work
 
 

@@ -67,7 +67,7 @@ def _is_better_stored(candidate: Candidate, cost: float, indirections: int) -> b
     if _is_coordinate_arithmetic(value):
         return False  # addresses and edges are derived from it, so it stays in sight
     if isinstance(value, Convert) and value.to is DType.i64 and _is_computed_i32(value.args[0]):
-        return False  # that is stored in its place, at half the width
+        return False  # its operand can be stored instead, in half the bytes
     is_index = any(use.role == "index" for use in uses)
     if is_index and indirections > 1:
         return True  # each lane of each later load would follow the whole chain again
