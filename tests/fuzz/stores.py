@@ -33,7 +33,7 @@ class Stores(Outline):
 
     def fills(self):
         """Outputs and scratch start as zeros, which the compiler leaves out where it proves that stores cover them."""
-        self.sizes = {"H": self.between((30, 70)), "W": self.between((30, 70)), "R": 16}
+        self.sizes = {"H": self.between((33, 70)), "W": self.between((33, 70)), "R": 16}  # no extent is negative
         for _ in range(self.pick(1, 2, 3)):
             self.nearly_cover()
         sizes = [self.sizes]
@@ -85,7 +85,12 @@ class Stores(Outline):
             self.line(f"{self.pick('parallel', 'parallel', 'for')} {', '.join(ranges)}:")
             self.depth += 1
         for at in used:
-            if at not in looped:
+            if at not in looped and self.chance(0.25):
+                self.line(
+                    f"for {names[at]} in range(({extents[at]}) - {self.pick(1, 1, 2)}, {self.pick(-1, -1, 0)}, -1):"
+                )
+                self.depth += 1
+            elif at not in looped:
                 self.line(f"{names[at]} = axis({extents[at]})")
         place, first = ", ".join(indices).format(*names), names[used[0]]
         condition = self.pick(*[""] * 6, f" if {first} >= 0", f" if {first} != 3", f" if {first} < H")
