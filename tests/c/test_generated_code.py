@@ -229,6 +229,17 @@ kernel k(x: u8[N]) -> (y: u8[N, 3]):
     assert "tw_store_interleaved" in kernel.emit(np.zeros(9000, np.uint8))
 
 
+def test_lanes_do_not_run_through_channels_that_share_costly_work():
+    kernel = tw.compile("""
+kernel k(x: f32[N, 3]) -> (y: f32[N, 3]):
+    parallel i in tiles(N):
+        j, d = axis(N), axis(3)
+        gap = x[j, d] - x[i, d]
+        y[i, d] = sum(gap * rsqrt(sum(gap * gap, d) + 1), j)
+""").k
+    assert "run through" not in kernel.explain(np.zeros((4096, 3), np.float32))
+
+
 def test_a_loop_of_scalar_updates_is_unrolled():
     kernel = tw.compile("""
 kernel k(x: u8[N]) -> (y: i64[256]):
