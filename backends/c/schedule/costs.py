@@ -251,7 +251,8 @@ class NestCosts:
             is_arithmetic = not shape or not isinstance(value, Sum | Convert) or value in self._lane_bytes[shape[:2]]
             count = _vectors(self._loops_around(value, vector), vector, lanes)
             if shape and shape.folded and vector in value.axes and shape.folded not in value.axes:
-                count *= 2 - 1 / _points([shape.folded])  # each channel's lanes repeat what unrolled copies would share
+                # Unrolled channels would compute it once between them. Folded, all but the first compute it again.
+                count *= 2 - 1 / _points([shape.folded])
             cycles += cost * count * (registers(value) ** _CROWDING if is_arithmetic else 1)
         cycles += sum(self._access_cycles(access, shape, layouts) for access in self.accesses)
         if isinstance(self.core, Sort):

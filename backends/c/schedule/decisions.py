@@ -100,7 +100,7 @@ class Parts(Decision):
 
 @dataclass(frozen=True)
 class DeepParts(Parts):
-    """Likewise for the one nest of a parallel loop."""
+    """A parallel loop whose one nest has few results runs over parts of its reduction too."""
 
 
 class Cut(NamedTuple):

@@ -23,7 +23,7 @@ _REPEATS = 8  # uses of a scattered vector that repay putting it together once, 
 
 def propose_staging(graph: Graph, draft: Draft) -> None:
     for nest, site in sites(Nest, graph).items():
-        if nest.vector and not nest.folded:
+        if nest.vector and not nest.folded:  # a buffer along the vector axis would tear the folded channels apart
             draft.choose(site, _staging(nest, nest.vector, graph), usual=Staging())
 
 
